@@ -1,0 +1,45 @@
+"""The exceptions that ontrain raises."""
+
+
+class Error(Exception):
+    """The base of every error that ontrain raises on purpose."""
+
+
+class OptionError(Error, ValueError):
+    """An argument has a value that makes no sense, or that selects nothing."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs an optional package; the message names the command that installs it."""
+
+
+class ModelError(Error):
+    """The model file is malformed, or cannot be written as asked."""
+
+
+class UnsupportedModelError(ModelError):
+    """The file is valid, but uses something that ontrain cannot train."""
+
+
+class DataError(Error):
+    """Inputs or targets do not fit the model."""
+
+
+class CheckpointError(Error):
+    """A checkpoint is damaged, or belongs to another model."""
+
+
+class MemoryBudgetError(Error):
+    """No plan fits the memory budget; `smallest_bytes` is the least that would."""
+
+    def __init__(self, message: str, smallest_bytes: int = 0) -> None:
+        super().__init__(message)
+        self.smallest_bytes = smallest_bytes
+
+
+class DivergenceError(Error):
+    """The loss or a gradient stopped being finite at `step`; the weights are as they were before it."""
+
+    def __init__(self, message: str, step: int = 0) -> None:
+        super().__init__(message)
+        self.step = step

@@ -1,0 +1,86 @@
+"""Tensors, operators and the graph that joins them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+Shape = tuple[int, ...]
+ABSENT = -1  # the tensor number of an optional input that is left out
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = (code - zero_point) * scale, with one pair in all or one for each cell along `axis`."""
+
+    scale: np.ndarray
+    zero_point: np.ndarray
+    axis: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: Shape  # in one invocation of the file
+    dtype: str = "float32"  # the schema's type name in lower case, which is NumPy's where NumPy has the type
+    data: np.ndarray | None = None  # a constant's values, of this shape and type
+    quantization: Quantization | None = None
+    dynamic_axes: tuple[int, ...] = ()
+    variable: bool = False  # state that the runtime keeps between invocations
+    sparse: bool = False
+    weight: str | None = None  # the name of the weight that this tensor stands for; it then has no `data`
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    index: int  # the position in the file, which operators made by a rewrite inherit
+    kind: str  # the schema's name, such as CONV_2D, or a custom operator's own
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    # The options table by the circle schema's field names (stride_h, fused_activation_function), with enums as
+    # numbers and vectors as tuples. Empty if the file has none. A custom operator's bytes are under "custom".
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"operator {self.index} ({self.kind})"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    tensors: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]  # each after those that feed it
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    @cached_property
+    def producers(self) -> dict[int, Operator]:
+        return {tensor: operator for operator in self.operators for tensor in operator.outputs}
+
+    @cached_property
+    def consumers(self) -> dict[int, list[Operator]]:
+        """The readers of every tensor; an operator that reads it twice is listed twice."""
+        readers: dict[int, list[Operator]] = {tensor: [] for tensor in range(len(self.tensors))}
+        for operator in self.operators:
+            for tensor in operator.inputs:
+                if tensor != ABSENT:
+                    readers[tensor].append(operator)
+        return readers
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A constant of the file that can be trained."""
+
+    name: str  # <operator index>/<role>
+    tensor: int  # the file's tensor that stores it, and whose layout it has
+    shape: Shape
+    uses: tuple[tuple[int, int], ...]  # the (operator index, input slot) pairs that it reaches; several if tied
+    layer: int | None  # the index of the layer that owns it; None for a constant of arithmetic
+    is_bias: bool = False

@@ -1,0 +1,1 @@
+"""The trainer, with its losses, optimizers, metrics, callbacks and checkpoints."""
