@@ -18,6 +18,25 @@ from ontrain.errors import (
 if TYPE_CHECKING:
     from ontrain.formats.model import Model as Model
     from ontrain.formats.model import load as load
+    from ontrain.training.losses import BinaryCrossentropy as BinaryCrossentropy
+    from ontrain.training.losses import BinaryFocalCrossentropy as BinaryFocalCrossentropy
+    from ontrain.training.losses import CategoricalCrossentropy as CategoricalCrossentropy
+    from ontrain.training.losses import CategoricalFocalCrossentropy as CategoricalFocalCrossentropy
+    from ontrain.training.losses import Huber as Huber
+    from ontrain.training.losses import Loss as Loss
+    from ontrain.training.losses import MeanAbsoluteError as MeanAbsoluteError
+    from ontrain.training.losses import MeanSquaredError as MeanSquaredError
+    from ontrain.training.losses import SparseCategoricalCrossentropy as SparseCategoricalCrossentropy
+    from ontrain.training.metrics import TopKAccuracy as TopKAccuracy
+    from ontrain.training.optimizers import SGD as SGD
+    from ontrain.training.optimizers import Adadelta as Adadelta
+    from ontrain.training.optimizers import Adam as Adam
+    from ontrain.training.optimizers import AdamW as AdamW
+    from ontrain.training.optimizers import Optimizer as Optimizer
+    from ontrain.training.optimizers import RMSprop as RMSprop
+    from ontrain.training.schedules import ConstantRate as ConstantRate
+    from ontrain.training.schedules import CosineDecay as CosineDecay
+    from ontrain.training.schedules import StepDecay as StepDecay
 
 __version__ = "0.1.0"
 
@@ -25,6 +44,25 @@ __version__ = "0.1.0"
 _HOMES = {
     "Model": "formats.model",
     "load": "formats.model",
+    "Optimizer": "training.optimizers",
+    "SGD": "training.optimizers",
+    "Adam": "training.optimizers",
+    "AdamW": "training.optimizers",
+    "RMSprop": "training.optimizers",
+    "Adadelta": "training.optimizers",
+    "Loss": "training.losses",
+    "MeanSquaredError": "training.losses",
+    "MeanAbsoluteError": "training.losses",
+    "Huber": "training.losses",
+    "CategoricalCrossentropy": "training.losses",
+    "SparseCategoricalCrossentropy": "training.losses",
+    "BinaryCrossentropy": "training.losses",
+    "CategoricalFocalCrossentropy": "training.losses",
+    "BinaryFocalCrossentropy": "training.losses",
+    "TopKAccuracy": "training.metrics",
+    "ConstantRate": "training.schedules",
+    "StepDecay": "training.schedules",
+    "CosineDecay": "training.schedules",
 }
 
 __all__ = [

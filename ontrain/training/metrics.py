@@ -1,0 +1,60 @@
+"""Metrics, as plain settings."""
+
+import re
+from dataclasses import dataclass
+
+from ontrain.errors import OptionError
+from ontrain.training.options import integer, look_up, settle
+
+KINDS = ("accuracy", "top_k", "mean_absolute_error", "mean_squared_error")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure reported beside the loss, under `name`."""
+
+    name: str
+    kind: str
+    k: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or self.name in ("", "loss"):
+            raise OptionError(f"a metric cannot be called {self.name!r}")
+        if self.kind not in KINDS:
+            raise OptionError(f"a metric's kind is one of {', '.join(KINDS)}, not {self.kind!r}")
+        settle(self, k=integer("k", self.k))
+
+
+class TopKAccuracy(Metric):
+    """How often the right class is among the `k` highest outputs; reported as "top_<k>_accuracy"."""
+
+    def __init__(self, k: int = 5, name: str | None = None) -> None:
+        super().__init__(f"top_{k}_accuracy" if name is None else name, "top_k", k)
+
+
+METRICS = {
+    "accuracy": "accuracy",
+    "acc": "accuracy",
+    "categorical_accuracy": "accuracy",
+    "sparse_categorical_accuracy": "accuracy",
+    "binary_accuracy": "accuracy",
+    "top_k_categorical_accuracy": "top_k",
+    "sparse_top_k_categorical_accuracy": "top_k",
+    "top_5_accuracy": "top_k",
+    "mean_absolute_error": "mean_absolute_error",
+    "mae": "mean_absolute_error",
+    "mean_squared_error": "mean_squared_error",
+    "mse": "mean_squared_error",
+}
+
+
+def get_metric(metric: str | Metric) -> Metric:
+    """The metric itself, or the one of that name, which it is then reported under."""
+    if isinstance(metric, Metric):
+        return metric
+    if not isinstance(metric, str):
+        raise OptionError(f"a metric must be a name or an object such as ontrain.TopKAccuracy(3), not {metric!r}")
+    if top := re.fullmatch(r"top_?(\d{1,9})(_accuracy)?", metric):
+        return TopKAccuracy(int(top[1]), metric)
+    kind = look_up("metric", metric, METRICS)
+    return Metric(metric, kind, 5 if kind == "top_k" else 1)

@@ -1,0 +1,141 @@
+"""Optimizers, as plain settings. Names, defaults and formulas are Keras'."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+from ontrain.errors import OptionError
+from ontrain.training.options import flag, look_up, number, settle
+
+LearningRate = float | Callable[[int], float]
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """What all optimizers share.
+
+    `learning_rate` is a number, or a function of the step, which counts from 0. `clipnorm` bounds the norm of each
+    weight's gradient, `global_clipnorm` that of all together. `weight_decay` shrinks each weight by
+    `weight_decay * learning_rate` of itself before the update.
+    """
+
+    learning_rate: LearningRate = 0.001
+    _: KW_ONLY
+    weight_decay: float | None = None
+    clipnorm: float | None = None
+    global_clipnorm: float | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.learning_rate):
+            settle(self, learning_rate=number("learning_rate", self.learning_rate, at_least=0))
+        if self.weight_decay is not None:
+            settle(self, weight_decay=number("weight_decay", self.weight_decay, at_least=0))
+        if self.clipnorm is not None:
+            settle(self, clipnorm=number("clipnorm", self.clipnorm, above=0))
+        if self.global_clipnorm is not None:
+            settle(self, global_clipnorm=number("global_clipnorm", self.global_clipnorm, above=0))
+        if self.clipnorm is not None and self.global_clipnorm is not None:
+            raise OptionError("give clipnorm or global_clipnorm, not both")
+
+    def learning_rate_at(self, step: int) -> float:
+        """The rate of the update that follows `step` earlier ones."""
+        rate = self.learning_rate
+        if callable(rate):
+            return number(f"the learning rate at step {step}", rate(step), at_least=0)
+        return rate
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Gradient descent, with optional momentum."""
+
+    learning_rate: LearningRate = 0.01
+    momentum: float = 0.0
+    nesterov: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle(
+            self,
+            momentum=number("momentum", self.momentum, at_least=0, at_most=1),
+            nesterov=flag("nesterov", self.nesterov),
+        )
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Adam; `epsilon` is added to the root before bias correction."""
+
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-7
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle(
+            self,
+            beta_1=number("beta_1", self.beta_1, at_least=0, below=1),
+            beta_2=number("beta_2", self.beta_2, at_least=0, below=1),
+            epsilon=number("epsilon", self.epsilon, above=0),
+        )
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam with decoupled weight decay."""
+
+    _: KW_ONLY
+    weight_decay: float | None = 0.004
+
+
+@dataclass(frozen=True)
+class RMSprop(Optimizer):
+    """RMSprop; `centered` divides by the gradient's deviation instead of its root mean square."""
+
+    rho: float = 0.9
+    momentum: float = 0.0
+    epsilon: float = 1e-7
+    centered: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle(
+            self,
+            rho=number("rho", self.rho, at_least=0, below=1),
+            momentum=number("momentum", self.momentum, at_least=0, at_most=1),
+            epsilon=number("epsilon", self.epsilon, above=0),
+            centered=flag("centered", self.centered),
+        )
+
+
+@dataclass(frozen=True)
+class Adadelta(Optimizer):
+    """Adadelta; the paper's form has a learning rate of 1."""
+
+    rho: float = 0.95
+    epsilon: float = 1e-7
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settle(
+            self,
+            rho=number("rho", self.rho, at_least=0, below=1),
+            epsilon=number("epsilon", self.epsilon, above=0),
+        )
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    "sgd": SGD,
+    "adam": Adam,
+    "adamw": AdamW,
+    "rmsprop": RMSprop,
+    "adadelta": Adadelta,
+}
+
+
+def get_optimizer(optimizer: str | Optimizer) -> Optimizer:
+    """The optimizer itself, or the one of that name with its defaults."""
+    if isinstance(optimizer, str):
+        return look_up("optimizer", optimizer, OPTIMIZERS)()
+    if isinstance(optimizer, tuple(OPTIMIZERS.values())):
+        return optimizer
+    raise OptionError(f"optimizer must be a name or an object such as ontrain.Adam(), not {optimizer!r}")
