@@ -1,0 +1,195 @@
+"""`load`, and the `Model` that it returns."""
+
+import hashlib
+import html
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ontrain.errors import ModelError
+from ontrain.formats import ends, schema, traininfo
+from ontrain.formats.reader import graph_of
+from ontrain.formats.sources import read_source
+from ontrain.graph import Graph, Port, Shape, Weight
+from ontrain.passes.quantization import is_quantized
+from ontrain.passes.real import to_real
+from ontrain.passes.weights import find_weights
+
+_MOST_ROWS_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An operator that has weights."""
+
+    index: int  # its position in the file, with which its weights' names begin
+    kind: str
+    name: str  # of its output tensor
+    output_shape: Shape  # in one invocation of the file
+    weights: Mapping[str, Shape]
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(shape) for shape in self.weights.values())
+
+
+class Model:
+    """A model file, read and checked. It never changes: a `Trainer` keeps its own copy of the weights.
+
+    `inputs` and `outputs` have a `name`, the `shape` of one sample, and the file's `dtype` and `quantization`.
+    `labels` are the class names packed in the file, or None. Get a Model from `ontrain.load`.
+    """
+
+    def __init__(self, data: bytes, path: Path | None = None, outputs: Any = None, input_shapes: Any = None) -> None:
+        self._data, self._path, self._format = data, path, schema.format_of(data)
+        self._outputs_option, self._input_shapes_option = outputs, input_shapes
+        self._new_head: tuple[str, ...] = ()
+        stored = schema.unpack(data)
+        self._whole = graph = graph_of(stored, self._format)  # as the file has it, which is what export writes
+        self._whole_weights = find_weights(graph)
+        self._entries = {schema.text(entry.name): stored.buffers[entry.buffer].data for entry in stored.metadata}
+        aliases = ends.signature_names(stored)
+        if input_shapes is not None:
+            graph = ends.with_input_shapes(graph, aliases, input_shapes)
+        if outputs is not None:
+            graph = ends.cut(graph, aliases, outputs)
+        self._graph = graph
+        self._weights = _weights_within(graph, self._whole_weights)
+        self._real = to_real(graph, self._weights)
+        shapes = {number: self._real.tensors[number].shape for number in graph.inputs + graph.outputs}
+        self._samples_per_invocation = samples = ends.samples_per_invocation(list(shapes.values()))
+        ports = {n: ends.port(graph.tensors[n], shape, samples, aliases.get(n, ())) for n, shape in shapes.items()}
+        self.inputs: tuple[Port, ...] = tuple(ports[number] for number in graph.inputs)
+        self.outputs: tuple[Port, ...] = tuple(ports[number] for number in graph.outputs)
+        self._is_quantized = any(
+            is_quantized(graph.tensors[number])
+            for number in (*graph.inputs, *self._real.producers)
+            if number < len(graph.tensors) and number not in self._constant_results
+        )
+        settings = self._entry(traininfo.METADATA_NAME)
+        self._training_defaults = (
+            None if settings is None else traininfo.read_training_info(settings, len(self._whole.operators))
+        )
+        self.labels: tuple[str, ...] | None = None
+        self._input_range = None
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        """The operators that have weights, in the file's order. A tied weight is listed with its first layer."""
+        owned: dict[int, dict[str, Shape]] = {}
+        for weight in self._weights:
+            if weight.layer is not None:
+                owned.setdefault(weight.layer, {})[weight.name] = weight.shape
+        layers = []
+        for operator in sorted(self._graph.operators, key=lambda operator: operator.index):
+            if operator.index in owned and operator.outputs:
+                output = self._real.tensors[operator.outputs[0]]
+                layers.append(Layer(operator.index, operator.kind, output.name, output.shape, owned[operator.index]))
+        return tuple(layers)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(_describe, ports)) for ports in (self.inputs, self.outputs))
+        return f"<ontrain.Model {inputs} -> {outputs}; {self._summary()}>"
+
+    def _repr_html_(self) -> str:
+        rows: list[Sequence[object]] = [("input", port.dtype, port.name, port.shape, "") for port in self.inputs]
+        for layer in self.layers[:_MOST_ROWS_SHOWN]:
+            rows.append((layer.index, layer.kind, layer.name, layer.output_shape, f"{layer.parameters:,}"))
+        if len(self.layers) > _MOST_ROWS_SHOWN:
+            rows.append(("", "", f"and {len(self.layers) - _MOST_ROWS_SHOWN:,} more layers", "", ""))
+        rows += [("output", port.dtype, port.name, port.shape, "") for port in self.outputs]
+        head = "".join(f"<th>{title}</th>" for title in ("", "Kind", "Name", "Shape", "Parameters"))
+        body = "".join(f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in rows)
+        return f"<table><caption>{self._summary()}</caption><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+    def _summary(self) -> str:
+        parameters = sum(layer.parameters for layer in self.layers)
+        counts = f"{len(self._graph.operators):,} operators, {len(self.layers):,} layers, {parameters:,} parameters"
+        return f"{'quantized ' if self._is_quantized else ''}{self._format}, {counts}"
+
+    def _entry(self, name: str) -> bytes | None:
+        """The bytes of one of the file's metadata entries."""
+        data = self._entries.get(name)
+        return None if data is None or not len(data) else data.tobytes()
+
+    @cached_property
+    def _constant_results(self) -> frozenset[int]:
+        """Tensors that are computed, but from no input."""
+        varying = set(self._whole.inputs)
+        for operator in self._whole.operators:
+            if not varying.isdisjoint(operator.inputs):
+                varying.update(operator.outputs)
+        return frozenset(self._whole.producers.keys() - varying)
+
+    def _unsized_inputs(self) -> list[int]:
+        return [number for number in self._graph.inputs if any(self._graph.tensors[number].dynamic_axes)]
+
+    def _check_static(self) -> None:
+        """Refuse a model with a dynamic dimension besides the batch."""
+        if unsized := [self._graph.tensors[number] for number in self._unsized_inputs()]:
+            found = " and ".join(f"{tensor.name!r} has shape {ends.signature(tensor)}" for tensor in unsized)
+            sizes = ", ".join("N" if size is None else str(size) for size in ends.signature(unsized[0])[1:])
+            raise ModelError(
+                f"input {found}, with a dynamic dimension besides the batch; "
+                f"give its size, as in load(..., input_shapes={{{unsized[0].name!r}: (1, {sizes})}})"
+            )
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """The same for models of one structure, whatever their format, names and weight values."""
+        graph = self._graph
+        structure = (
+            [(op.index, op.kind, op.inputs, op.outputs, _settings(op.options)) for op in graph.operators],
+            [(port.shape, port.dtype) for port in self.inputs + self.outputs],
+            [(weight.name, weight.shape) for weight in self._weights],
+            graph.inputs,
+            graph.outputs,
+        )
+        return hashlib.sha256(repr(structure).encode()).hexdigest()
+
+
+def load(source: Any, outputs: Any = None, input_shapes: Any = None) -> Model:
+    """Read a .tflite or .circle file, an nnpackage folder, or a model's bytes.
+
+    `outputs` names inner tensors to end at, instead of the file's outputs. `input_shapes` gives sizes to dynamic
+    dimensions, as `{input name: shape}`. Only a malformed file is refused, with a ModelError.
+    """
+    if not isinstance(source, Model):
+        return Model(*read_source(source), outputs, input_shapes)
+    if outputs is None and input_shapes is None:
+        return source
+    model = Model(
+        source._data,
+        source._path,
+        source._outputs_option if outputs is None else outputs,
+        source._input_shapes_option if input_shapes is None else input_shapes,
+    )
+    model._new_head = tuple(weight.name for weight in model._weights if weight.name in source._new_head)
+    return model
+
+
+def _weights_within(graph: Graph, weights: tuple[Weight, ...]) -> tuple[Weight, ...]:
+    """The weights, and those of their uses, that are left after a cut."""
+    present, kept = {operator.index for operator in graph.operators}, []
+    for weight in weights:
+        if uses := tuple(use for use in weight.uses if use[0] in present):
+            layer = weight.layer if weight.layer is None or weight.layer in present else uses[0][0]
+            kept.append(replace(weight, uses=uses, layer=layer))
+    return tuple(kept)
+
+
+def _settings(options: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    # Defaults are left out, so that a newer schema with more fields gives the same fingerprint.
+    return sorted((name, value) for name, value in options.items() if value)
+
+
+def _describe(port: Port) -> str:
+    return f"{port.name!r} {port.dtype}{list(port.shape)}"
+
+
+def _html_cell(value: object) -> str:
+    # Notebooks typeset whatever lies between dollar signs, unless told not to.
+    return f'<td class="tex2jax_ignore mathjax_ignore">{html.escape(str(value))}</td>'

@@ -1,0 +1,199 @@
+"""From a file's bytes to a graph whose every index and size has been checked."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ontrain.errors import ModelError
+from ontrain.formats import limits, schema
+from ontrain.graph import ABSENT, Graph, Operator, Quantization, Shape, Tensor, topological_order
+from ontrain.passes.quantization import CODE_RANGES
+
+_NUMPY_TYPES = frozenset(
+    {"bool", "float16", "float32", "float64", "complex64", "complex128"}
+    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+)
+
+
+def read_graph(data: bytes) -> Graph:
+    """The main subgraph of a .tflite or .circle file. Constants are read-only views of `data`.
+
+    A constant that NumPy cannot show (strings, sparse or compressed values) has no `data`; int4 is widened to int8.
+    """
+    return graph_of(schema.unpack(data), schema.format_of(data))
+
+
+def graph_of(model: Any, format: str) -> Graph:
+    if not model.subgraphs:
+        raise ModelError("the file holds no graph")
+    _check_references(model)
+    main = model.subgraphs[0]
+    operands = sum(len(v) for op in main.operators for v in (op.inputs, op.outputs) if v is not None)
+    limits.check(operands, limits.OPERANDS, "the number of operands")
+    count = len(main.tensors)
+    kinds = [schema.operator_kind(code) for code in model.operatorCodes]
+    operators = [_operator(index, operator, kinds, count) for index, operator in enumerate(main.operators)]
+    inputs, outputs = _ends(main.inputs, "input", count), _ends(main.outputs, "output", count)
+    if not outputs:
+        raise ModelError("the model has no output")
+    if len(set(inputs)) < len(inputs):
+        raise ModelError("the model lists one tensor as an input twice")
+    computed = {*inputs, *(number for operator in operators for number in operator.outputs)}
+    tensors = tuple(_tensor(n, tensor, model.buffers, n in computed) for n, tensor in enumerate(main.tensors))
+    graph = Graph(tensors, topological_order(operators), inputs, outputs)
+    stored = {number for number, tensor in enumerate(main.tensors) if _is_stored(tensor, model.buffers, format)}
+    _check_flow(graph, stored)
+    return graph
+
+
+def describe(number: int, name: str) -> str:
+    return f"tensor {number} ({name[:200]!r})"
+
+
+def _check_references(model: Any) -> None:
+    """The indices outside the main subgraph, which export follows too."""
+    for entry in model.metadata:
+        _check_index(entry.buffer, len(model.buffers), f"metadata {schema.text(entry.name)!r}", "buffer")
+    for subgraph in model.subgraphs:
+        for number, tensor in enumerate(subgraph.tensors):
+            if tensor.buffer:
+                _check_index(tensor.buffer, len(model.buffers), describe(number, schema.text(tensor.name)), "buffer")
+        for index, operator in enumerate(subgraph.operators):
+            _check_index(operator.opcodeIndex, len(model.operatorCodes), f"operator {index}", "operator code")
+    for signature in model.signatureDefs:
+        _check_index(signature.subgraphIndex, len(model.subgraphs), "a signature", "subgraph")
+        count = len(model.subgraphs[signature.subgraphIndex].tensors)
+        for entry in (signature.inputs or []) + (signature.outputs or []):
+            _check_index(entry.tensorIndex, count, "a signature", "tensor")
+
+
+def _check_index(index: int, count: int, owner: object, what: str) -> None:
+    if not 0 <= index < count:
+        raise ModelError(f"{owner} refers to {what} {index}, which is out of range: there are {count}")
+
+
+def _ends(vector: Any, what: str, count: int) -> tuple[int, ...]:
+    limits.check(0 if vector is None else len(vector), limits.OPERATORS, f"the number of {what}s")
+    for number in (ends := tuple(schema.numbers(vector))):
+        _check_index(number, count, f"an {what} of the model", "tensor")
+    return ends
+
+
+def _stored_bytes(tensor: Any, buffers: list[Any]) -> np.ndarray | None:
+    data = buffers[tensor.buffer].data if buffers else None
+    return data if data is not None and len(data) else None
+
+
+def _is_stored(tensor: Any, buffers: list[Any], format: str) -> bool:
+    external = format == "tflite" and tensor.compressionType != 0  # tflite keeps external_buffer in that slot
+    return external or _stored_bytes(tensor, buffers) is not None
+
+
+def _tensor(number: int, tensor: Any, buffers: list[Any], computed: bool) -> Tensor:
+    name = schema.text(tensor.name)
+    label = describe(number, name)
+    shape, dynamic_axes = _shape(tensor, label)
+    dtype = schema.TYPE_NAMES.get(tensor.type, f"type_{tensor.type}")
+    raw, sparse = _stored_bytes(tensor, buffers), tensor.sparsity is not None
+    data = None
+    if not (sparse or tensor.compressionType or tensor.isVariable):
+        if raw is not None:
+            data = _values(raw, shape, dtype, label)
+        elif 0 in shape and not computed and dtype in _NUMPY_TYPES:
+            data = np.zeros(shape, dtype)  # such as the shape of a scalar
+    quantization = _quantization(tensor.quantization, shape, dtype, label)
+    return Tensor(name, shape, dtype, data, quantization, dynamic_axes, bool(tensor.isVariable), sparse)
+
+
+def _shape(tensor: Any, label: str) -> tuple[Shape, tuple[int, ...]]:
+    for vector in (tensor.shape, tensor.shapeSignature):
+        limits.check(0 if vector is None else len(vector), limits.RANK, f"the rank of {label}")
+    sizes, signature = schema.numbers(tensor.shape), schema.numbers(tensor.shapeSignature)
+    if min(sizes, default=0) < -1:
+        raise ModelError(f"{label} has a negative dimension: {tuple(sizes)}")
+    if len(signature) != len(sizes):
+        signature = sizes
+    shape = tuple(1 if size == -1 else size for size in sizes)
+    limits.check(math.prod(size or 1 for size in shape), limits.TENSOR_ELEMENTS, f"the number of elements in {label}")
+    return shape, tuple(axis for axis, pair in enumerate(zip(sizes, signature, strict=True)) if -1 in pair)
+
+
+def _values(raw: np.ndarray, shape: Shape, dtype: str, label: str) -> np.ndarray | None:
+    if dtype not in _NUMPY_TYPES and dtype != "int4":
+        return None
+    count = math.prod(shape)
+    needed = (count + 1) // 2 if dtype == "int4" else count * np.dtype(dtype).itemsize
+    if len(raw) != needed:
+        raise ModelError(f"{label} is {dtype} of shape {shape}, which takes {needed} bytes; its buffer has {len(raw)}")
+    if dtype == "int4":
+        halves = np.stack([raw << 4, raw], axis=1).view(np.int8) >> 4  # the low half comes first
+        return halves.reshape(-1)[:count].reshape(shape)
+    return raw.view(dtype).reshape(shape)
+
+
+def _quantization(stored: Any, shape: Shape, dtype: str, label: str) -> Quantization | None:
+    if stored is None or stored.scale is None or not len(stored.scale) or dtype not in CODE_RANGES:
+        return None
+    scale, axis = stored.scale, stored.quantizedDimension
+    zero_point = np.zeros(1, np.int64) if stored.zeroPoint is None or not len(stored.zeroPoint) else stored.zeroPoint
+    if len(scale) == 1:
+        axis = 0
+    else:
+        if len(shape) == 1:  # converters give a bias the axis of its kernel
+            axis = 0
+        if not 0 <= axis < len(shape) or shape[axis] != len(scale):
+            raise ModelError(f"{label} has {len(scale)} quantization scales, which do not fit axis {axis} of {shape}")
+    if len(zero_point) not in (1, len(scale)):
+        raise ModelError(f"{label} has {len(scale)} quantization scales but {len(zero_point)} zero points")
+    with np.errstate(invalid="ignore"):
+        bad = scale[~(np.isfinite(scale) & (scale > 0))]
+    if len(bad):
+        raise ModelError(f"{label} has a quantization scale of {bad[0]}; a scale must be positive and finite")
+    lowest, highest = CODE_RANGES[dtype]
+    if zero_point.min() < lowest or zero_point.max() > highest:
+        raise ModelError(f"{label} has a quantization zero point outside the range of {dtype}")
+    return Quantization(scale, np.broadcast_to(zero_point, scale.shape), axis)
+
+
+def _operator(index: int, stored: Any, kinds: list[str], tensor_count: int) -> Operator:
+    options: dict[str, Any] = {}
+    table = stored.builtinOptions or stored.builtinOptions2
+    for field, value in (vars(table) if table else {}).items():
+        if isinstance(value, np.ndarray):
+            limits.check(len(value), limits.OPTION_VALUES, f"the length of an option of operator {index}")
+            value = tuple(value.tolist())
+        options[schema.snake_case(field)] = () if value is None else value
+    kind = kinds[stored.opcodeIndex]
+    if kind not in schema.OPERATOR_CODES and stored.customOptions is not None:
+        options["custom"] = stored.customOptions.tobytes()
+    inputs, outputs = tuple(schema.numbers(stored.inputs)), tuple(schema.numbers(stored.outputs))
+    operator = Operator(index, kind, inputs, outputs, options)
+    for number in (*(number for number in inputs if number != ABSENT), *outputs):
+        _check_index(number, tensor_count, operator, "tensor")
+    return operator
+
+
+def _check_flow(graph: Graph, stored: set[int]) -> None:
+    """Every tensor that is read has exactly one source."""
+
+    def label(number: int) -> str:
+        return describe(number, graph.tensors[number].name)
+
+    sources = {number: "a constant" for number in stored if not graph.tensors[number].variable}
+    for number in graph.inputs:
+        if number in sources:
+            raise ModelError(f"{label(number)} is both an input of the model and a constant")
+        sources[number] = "an input of the model"
+    for operator in graph.operators:
+        for number in operator.outputs:
+            if number in sources:
+                raise ModelError(f"{operator} writes {label(number)}, which is already {sources[number]}")
+            sources[number] = f"the output of {operator}"
+    readers = [(operator, operator.inputs) for operator in graph.operators]
+    for reader, numbers in [*readers, ("an output of the model", graph.outputs)]:
+        for number in numbers:
+            if number == ABSENT or number in sources:
+                continue
+            if not graph.tensors[number].variable and graph.tensors[number].size:
+                raise ModelError(f"{reader} needs {label(number)}, which nothing produces")

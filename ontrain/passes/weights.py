@@ -1,0 +1,195 @@
+"""Which constants of a file are weights, and what they are called."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ontrain.graph import ABSENT, Graph, Operator, Shape, Weight
+from ontrain.passes.quantization import is_quantized, real_values
+
+_GATES = ("input", "forget", "cell", "output")
+_LSTM_ROLES = (
+    *(f"{gate}_kernel" for gate in _GATES),
+    *(f"{gate}_recurrent_kernel" for gate in _GATES),
+    *(f"{gate}_peephole" for gate in ("input", "forget", "output")),
+    *(f"{gate}_bias" for gate in _GATES),
+    "projection_kernel",
+    "projection_bias",
+)
+# The role of the constant in each input slot of a layer.
+LAYER_ROLES: dict[str, dict[int, str]] = {
+    "CONV_2D": {1: "kernel", 2: "bias"},
+    "DEPTHWISE_CONV_2D": {1: "kernel", 2: "bias"},
+    "FULLY_CONNECTED": {1: "kernel", 2: "bias"},
+    "TRANSPOSE_CONV": {1: "kernel", 3: "bias"},
+    "Convolution2DTransposeBias": {1: "kernel", 2: "bias"},
+    "BATCH_MATMUL": {0: "kernel", 1: "kernel"},
+    "PRELU": {1: "alpha"},
+    "GATHER": {0: "embeddings"},
+    "EMBEDDING_LOOKUP": {1: "embeddings"},
+    "INSTANCE_NORM": {1: "gamma", 2: "beta"},
+    "RMS_NORM": {1: "gamma"},
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": {
+        **dict(enumerate(_LSTM_ROLES, start=1)),
+        **{slot: f"{gate}_norm" for slot, gate in enumerate(_GATES, start=20)},
+    },
+}
+_ARITHMETIC_ROLES = {"ADD": "offset", "SUB": "offset", "MUL": "scale", "DIV": "scale"}
+CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
+RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
+_CARRIERS = CONVERSIONS | RESHAPES | {"TRANSPOSE"}  # what may lie between a weight and its layer
+_MOVEMENTS = _CARRIERS | {"BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SLICE", "STRIDED_SLICE"}
+_LONGEST_ROUTE = 16  # converters write three operators at most; the bound keeps the search linear
+
+
+class _Use(NamedTuple):
+    name: str
+    operator: int
+    slot: int
+    tensor: int
+    layer: int | None
+    is_bias: bool
+
+
+def find_weights(graph: Graph) -> tuple[Weight, ...]:
+    """Every constant that can be trained, in the file's order."""
+    uses = list(_layer_uses(graph))
+    uses += _added_biases(graph, uses)
+    uses += _arithmetic_uses(graph, uses)
+    uniform = {tensor: _is_uniform(graph, tensor) for tensor in {use.tensor for use in uses}}
+    tied: dict[object, list[_Use]] = {}
+    for use in sorted(uses, key=lambda use: (use.operator, use.slot)):
+        # Converters merge equal constants, such as the zero biases of a new model: that is chance, not tying.
+        tied.setdefault(use if uniform[use.tensor] else (use.tensor, use.layer is None), []).append(use)
+    return tuple(
+        Weight(
+            name=group[0].name,
+            tensor=group[0].tensor,
+            shape=graph.tensors[group[0].tensor].shape,
+            uses=tuple((use.operator, use.slot) for use in group),
+            layer=group[0].layer,
+            is_bias=group[0].is_bias,
+        )
+        for group in tied.values()
+    )
+
+
+def weight_values(graph: Graph, weight: Weight) -> np.ndarray:
+    """The weight as float32, laid out as stored. A float32 one is a read-only view of the file."""
+    return real_values(graph.tensors[weight.tensor])
+
+
+def route_to(graph: Graph, tensor: int, through: frozenset[str] = _CARRIERS) -> tuple[int, list[Operator]]:
+    """The tensor that `tensor` is made from by operators of the given kinds, and those operators in running order."""
+    route: list[Operator] = []
+    while len(route) < _LONGEST_ROUTE and (producer := graph.producers.get(tensor)):
+        if producer.kind not in through or len(producer.outputs) != 1 or producer.inputs[:1] in ((), (ABSENT,)):
+            break
+        route.insert(0, producer)
+        tensor = producer.inputs[0]
+    return tensor, route
+
+
+def _stored(graph: Graph, number: int, is_bias: bool = False) -> int | None:
+    """The real-valued constant behind an operand, if there is one."""
+    if number == ABSENT:
+        return None
+    source, route = route_to(graph, number)
+    tensor = graph.tensors[source]
+    if tensor.data is None or not tensor.size:
+        return None
+    wide_codes = tensor.quantization is not None and (is_bias or any(step.kind == "DEQUANTIZE" for step in route))
+    return source if tensor.dtype in ("float32", "float16") or is_quantized(tensor) or wide_codes else None
+
+
+def _is_uniform(graph: Graph, number: int) -> bool:
+    tensor = graph.tensors[number]
+    assert tensor.data is not None
+    if tensor.data.flat[0] != tensor.data.flat[-1]:
+        return False
+    values = real_values(tensor)
+    return bool((values == values.flat[0]).all())
+
+
+def _layer_uses(graph: Graph) -> Iterator[_Use]:
+    for operator in graph.operators:
+        taken = set()
+        for slot, role in LAYER_ROLES.get(operator.kind, {}).items():
+            is_bias = role.endswith(("bias", "beta"))
+            if slot < len(operator.inputs) and (tensor := _stored(graph, operator.inputs[slot], is_bias)) is not None:
+                name = f"{operator.index}/{role}" + (f"_{slot}" if role in taken else "")
+                taken.add(role)
+                yield _Use(name, operator.index, slot, tensor, operator.index, is_bias)
+
+
+def _constant_operands(graph: Graph, operator: Operator) -> Iterator[tuple[int, int, int]]:
+    """(slot, stored constant, other operand) where exactly one operand of a binary operator is a constant."""
+    if len(operator.inputs) == 2:
+        stored = [_stored(graph, number) for number in operator.inputs]
+        for slot, tensor in enumerate(stored):
+            if tensor is not None and stored[1 - slot] is None:
+                yield slot, tensor, operator.inputs[1 - slot]
+
+
+def _added_biases(graph: Graph, uses: list[_Use]) -> list[_Use]:
+    kernels = {use.operator: use for use in uses if use.name.endswith("/kernel")}
+    names, found = {use.name for use in uses}, []
+    for operator in graph.operators:
+        for slot, tensor, other in _constant_operands(graph, operator) if operator.kind == "ADD" else ():
+            layer = graph.producers.get(route_to(graph, other, _MOVEMENTS)[0])
+            if layer is None or layer.index not in kernels:
+                continue
+            size, channels = graph.tensors[tensor].size, _channels(graph, layer, kernels[layer.index].slot)
+            # Movement may fold channels into space, which leaves a divisor of them.
+            if size == channels or (1 < size < channels and channels % size == 0):
+                name = f"{operator.index if f'{layer.index}/bias' in names else layer.index}/bias"
+                names.add(name)
+                found.append(_Use(name, operator.index, slot, tensor, layer.index, True))
+    return found
+
+
+def _channels(graph: Graph, layer: Operator, slot: int) -> int:
+    """How many output channels a layer has, or 0 if its kernel is malformed."""
+    shape = _shape_at_layer(graph, layer.inputs[slot])
+    if len(shape) < 2 or 0 in shape:
+        return 0
+    if layer.kind == "BATCH_MATMUL":
+        adjoint = bool(layer.options.get("adjoint_rhs" if slot else "adjoint_lhs"))
+        return math.prod(shape) // shape[-1 if adjoint == bool(slot) else -2]
+    return shape[-1 if layer.kind == "DEPTHWISE_CONV_2D" else 0]
+
+
+def _shape_at_layer(graph: Graph, number: int) -> Shape:
+    source, route = route_to(graph, number)
+    shape = graph.tensors[source].shape
+    for step in route:
+        operand = graph.tensors[step.inputs[1]].data if step.inputs[1:2] not in ((), (ABSENT,)) else None
+        given = operand.ravel()[:16].tolist() if operand is not None and operand.dtype.kind == "i" else []
+        if step.kind == "TRANSPOSE" and sorted(given) == list(range(len(shape))):
+            shape = tuple(shape[axis] for axis in given)
+        elif step.kind == "RESHAPE" and (given := given or list(step.options.get("new_shape", ()))):
+            rest = math.prod(shape) // (abs(math.prod(given)) or 1)
+            shape = tuple(rest if size < 0 else size for size in given)
+        elif step.kind not in CONVERSIONS:
+            shape = graph.tensors[step.outputs[0]].shape
+    return shape
+
+
+def _arithmetic_uses(graph: Graph, uses: list[_Use]) -> list[_Use]:
+    """Constants of arithmetic after a layer. Those before any are the input's preprocessing, and stay fixed."""
+    layers, found = {use.operator for use in uses}, []
+    after_layer: set[int] = set()
+    for operator in graph.operators:
+        if operator.index in layers:
+            after_layer.update(operator.outputs)
+        elif operator.kind != "SHAPE" and not after_layer.isdisjoint(operator.inputs):
+            after_layer.update(operator.outputs)
+            if role := _ARITHMETIC_ROLES.get(operator.kind):
+                found += [
+                    _Use(f"{operator.index}/{role}", operator.index, slot, tensor, None, False)
+                    for slot, tensor, _ in _constant_operands(graph, operator)
+                    if graph.tensors[tensor].size > 1
+                ]
+    return found
