@@ -18,6 +18,12 @@ from ontrain.errors import (
 if TYPE_CHECKING:
     from ontrain.formats.model import Model as Model
     from ontrain.formats.model import load as load
+    from ontrain.training.callbacks import Callback as Callback
+    from ontrain.training.callbacks import EarlyStopping as EarlyStopping
+    from ontrain.training.callbacks import HistoryLogger as HistoryLogger
+    from ontrain.training.callbacks import KeepBest as KeepBest
+    from ontrain.training.callbacks import ReduceLROnPlateau as ReduceLROnPlateau
+    from ontrain.training.history import History as History
     from ontrain.training.losses import BinaryCrossentropy as BinaryCrossentropy
     from ontrain.training.losses import BinaryFocalCrossentropy as BinaryFocalCrossentropy
     from ontrain.training.losses import CategoricalCrossentropy as CategoricalCrossentropy
@@ -34,9 +40,12 @@ if TYPE_CHECKING:
     from ontrain.training.optimizers import AdamW as AdamW
     from ontrain.training.optimizers import Optimizer as Optimizer
     from ontrain.training.optimizers import RMSprop as RMSprop
+    from ontrain.training.progress import Progress as Progress
     from ontrain.training.schedules import ConstantRate as ConstantRate
     from ontrain.training.schedules import CosineDecay as CosineDecay
     from ontrain.training.schedules import StepDecay as StepDecay
+    from ontrain.training.trainer import Trainer as Trainer
+    from ontrain.training.trainer import plan_memory as plan_memory
 
 __version__ = "0.1.0"
 
@@ -63,6 +72,15 @@ _HOMES = {
     "ConstantRate": "training.schedules",
     "StepDecay": "training.schedules",
     "CosineDecay": "training.schedules",
+    "Trainer": "training.trainer",
+    "plan_memory": "training.trainer",
+    "History": "training.history",
+    "Callback": "training.callbacks",
+    "EarlyStopping": "training.callbacks",
+    "KeepBest": "training.callbacks",
+    "ReduceLROnPlateau": "training.callbacks",
+    "HistoryLogger": "training.callbacks",
+    "Progress": "training.progress",
 }
 
 __all__ = [

@@ -1,0 +1,131 @@
+"""The figures of a run, epoch by epoch."""
+
+import csv
+import html
+import io
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ontrain._extras import require
+from ontrain._files import atomic_write
+from ontrain.errors import OptionError
+
+PathLike = str | os.PathLike[str]
+
+
+class History(Mapping[str, list[float]]):
+    """What `fit` returns: `history["loss"]` and `history["val_accuracy"]` hold a float for each finished epoch."""
+
+    def __init__(self, figures: Mapping[str, list[float]] | None = None) -> None:
+        self._figures = {name: list(values) for name, values in (figures or {}).items()}
+        self.seconds: list[float] = []  # the time that each epoch took, validation included
+        self.interrupted = False  # by Trainer.stop(); fit(resume=True) carries on
+        self.stopped_early = False  # by a callback, or because a stream ran out
+        self.best_epoch: int | None = None  # the index of the epoch whose weights were restored, if any were
+
+    def __getitem__(self, name: str) -> list[float]:
+        return self._figures[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._figures)
+
+    def __len__(self) -> int:
+        return len(self._figures)
+
+    @property
+    def epochs(self) -> int:
+        """The number of finished epochs."""
+        return len(self._figures.get("loss", ()))
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """The figures as a plain dict, under the name that Keras gives it."""
+        return {name: list(values) for name, values in self._figures.items()}
+
+    def to_csv(self, path: PathLike | None = None) -> str:
+        """A row for each epoch, counted from 1; also written to `path` if given."""
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        # A spreadsheet would run a name from the model file that starts like a formula.
+        writer.writerow(["epoch", *("'" + name if name.startswith(tuple("=+-@\t\r")) else name for name in self)])
+        writer.writerows(self._rows())
+        return _written(text.getvalue(), path)
+
+    def to_json(self, path: PathLike | None = None) -> str:
+        """An object of lists, with null for a missing figure; also written to `path` if given."""
+        figures = {name: [each if math.isfinite(each) else None for each in values] for name, values in self.items()}
+        return _written(json.dumps(figures, indent=2) + "\n", path)
+
+    def plot(self, path: PathLike | None = None) -> Any:
+        """A Matplotlib figure with a panel for each metric; also saved, in the format of its suffix, to `path`."""
+        figure_module = require("matplotlib.figure", "plot", "Plotting a history")
+        ticker = require("matplotlib.ticker", "plot", "Plotting a history")
+        names = [name for name in self if not (name.startswith("val_") and name[4:] in self)] or ["loss"]
+        columns = min(len(names), 3)
+        rows = math.ceil(len(names) / columns)
+        figure = figure_module.Figure(figsize=(4.5 * columns, 3.4 * rows), layout="constrained")
+        for position, name in enumerate(names, 1):
+            axes = figure.add_subplot(rows, columns, position)
+            for label, key in (("training", name), ("validation", "val_" + name)):
+                if key in self:
+                    axes.plot(range(1, self.epochs + 1), self[key], marker="o" if self.epochs < 30 else "", label=label)
+            if "val_" + name in self:
+                axes.legend()
+            axes.set_title(printable(name), parse_math=False, usetex=False)
+            axes.set_xlabel("epoch")
+            axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+            axes.grid(alpha=0.3)
+        if path is not None:
+            kind = Path(path).suffix[1:].lower() or "png"
+            if kind not in figure.canvas.get_supported_filetypes():
+                raise OptionError(f"cannot draw a .{kind} file; use .png, .svg or .pdf")
+            picture = io.BytesIO()
+            figure.savefig(picture, format=kind, dpi=120)
+            atomic_write(path, picture.getvalue())
+        return figure
+
+    def __repr__(self) -> str:
+        last = describe({name: values[-1] for name, values in self.items() if values})
+        return f"<History of {self.epochs} epoch{'' if self.epochs == 1 else 's'}{': ' + last if last else ''}>"
+
+    def _repr_html_(self) -> str:
+        head = "".join(f"<th>{html.escape(printable(name))}</th>" for name in ["epoch", *self])
+        body = "".join(
+            f"<tr><th>{epoch}</th>{''.join(f'<td>{_rounded(value)}</td>' for value in values)}</tr>"
+            for epoch, *values in self._rows()
+        )
+        return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+    def _rows(self) -> Iterator[tuple[float, ...]]:
+        return zip(range(1, self.epochs + 1), *self.values(), strict=True)
+
+    def _append(self, figures: Mapping[str, float], seconds: float) -> None:
+        done = self.epochs
+        for name in figures:
+            self._figures.setdefault(name, [math.nan] * done)
+        for name, values in self._figures.items():
+            values.append(float(figures.get(name, math.nan)))
+        self.seconds.append(seconds)
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a name from a file cannot drive a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def describe(figures: Mapping[str, float]) -> str:
+    return " - ".join(f"{printable(name)}: {_rounded(value)}" for name, value in figures.items())
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3e}"
+
+
+def _written(text: str, path: PathLike | None) -> str:
+    if path is not None:
+        atomic_write(path, text.encode())
+    return text
