@@ -16,6 +16,12 @@ from ontrain.errors import (
 )
 
 if TYPE_CHECKING:
+    from ontrain.data.array_files import read_array as read_array
+    from ontrain.data.dataset import Dataset as Dataset
+    from ontrain.data.raw import read_raw as read_raw
+    from ontrain.data.raw import write_raw as write_raw
+    from ontrain.data.readers import read_images as read_images
+    from ontrain.data.readers import read_table as read_table
     from ontrain.formats.model import Model as Model
     from ontrain.formats.model import load as load
     from ontrain.training.callbacks import Callback as Callback
@@ -51,6 +57,12 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `import ontrain` does not pay for Numba.
 _HOMES = {
+    "Dataset": "data.dataset",
+    "read_array": "data.array_files",
+    "read_images": "data.readers",
+    "read_raw": "data.raw",
+    "read_table": "data.readers",
+    "write_raw": "data.raw",
     "Model": "formats.model",
     "load": "formats.model",
     "Optimizer": "training.optimizers",

@@ -1,0 +1,21 @@
+"""What the readers give back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Samples read from files, ready for `trainer.fit(data.x, data.y)`."""
+
+    x: Any  # an array, or a list of them for several inputs; images are read when they are indexed
+    y: Any = None  # class numbers or values; None if the files hold no targets
+    classes: tuple[str, ...] | None = None  # the name of each class number, if the files have names
+    input_range: tuple[Any, Any] | None = None  # what pixel values 0 and 255 became, for images
+    columns: tuple[str, ...] | None = None  # the names of the input columns in lower case, for a table with a header
+
+    def __len__(self) -> int:
+        return len(self.x[0] if isinstance(self.x, list) else self.x)
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self)} samples{f' in {len(self.classes)} classes' if self.classes else ''}>"

@@ -1,0 +1,131 @@
+"""From the bytes of a table to its rows: the encoding and the separator."""
+
+import codecs
+import csv
+import io
+import itertools
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ontrain.data.opening import FilePath, open_bytes, reading
+from ontrain.data.table_cells import is_number
+from ontrain.errors import DataError, OptionError
+
+_log = logging.getLogger(__name__)
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SEPARATORS = "\t;|,"  # a tie goes to the earlier one, since a comma can also be a decimal mark
+_SAMPLE_ROWS = 200
+_SAMPLE_CELLS = 50_000
+_LONGEST_LINE = 64 << 20
+
+
+class Row(NamedTuple):
+    number: int  # the line that it starts on, from 1
+    cells: list[str]  # without the empty ones at its end
+
+
+class TableText:
+    """The rows of a file that are not empty. Each iteration reads the file again, so no size is too large."""
+
+    def __init__(self, path: FilePath, encoding: str | None = None) -> None:
+        self.path = path
+        with reading(path):
+            self._encoding = _checked(encoding) if encoding else _detect_encoding(path)
+        self.separator = self._detect_separator()
+
+    def __iter__(self) -> Iterator[Row]:
+        return self._split(self._lines(), self.separator, strict=True)
+
+    def sample(self) -> list[Row]:
+        """Enough of the first rows to tell the layout from."""
+        rows: list[Row] = []
+        cells = 0
+        for row in itertools.islice(self, _SAMPLE_ROWS):
+            rows.append(row)
+            cells += len(row.cells)
+            if cells > _SAMPLE_CELLS and len(rows) >= 12:
+                break
+        return rows
+
+    def _lines(self) -> Iterator[str]:
+        try:
+            with reading(self.path), io.TextIOWrapper(open_bytes(self.path), self._encoding) as file:
+                while line := file.readline(_LONGEST_LINE):
+                    if len(line) == _LONGEST_LINE:
+                        raise DataError(f"{self.path} has a line of over {_LONGEST_LINE} characters")
+                    yield line.lstrip("\ufeff").rstrip("\x1a")
+        except UnicodeError as problem:
+            raise DataError(f"{self.path} is not {self._encoding} text; name its encoding ({problem})") from problem
+
+    def _split(self, lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
+        if separator == " ":
+            lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        number = 1
+        try:
+            for cells in reader:
+                while cells and not cells[-1].strip():
+                    cells.pop()
+                if cells and not cells[0].startswith("```"):
+                    yield Row(number, cells)
+                number = reader.line_num + 1
+        except csv.Error as problem:
+            raise DataError(f"{self.path}, row {number}: a quotation mark is out of place ({problem})") from problem
+
+    def _detect_separator(self) -> str:
+        lines = [line[:2000] for line in itertools.islice(filter(str.strip, self._lines()), 60)]
+        if lines and (declared := re.fullmatch(r'"?sep=([^"\n])"?\n?', lines[0], re.IGNORECASE)):
+            return declared[1]
+
+        def rows(separator: str) -> list[list[str]]:
+            return [row.cells for row in self._split(lines, separator, strict=False)]
+
+        def characters_in_numbers(separator: str) -> int:
+            return sum(len(cell.strip()) for cells in rows(separator) for cell in cells if is_number(cell))
+
+        present = [mark for mark in _SEPARATORS if any(mark in line for line in lines)]
+        if not any(2 * sum(mark in line for line in lines) > len(lines) for mark in present):
+            spaced = sum(sum(map(is_number, cells)) > 1 for cells in rows(" "))
+            if 2 * spaced > len(lines):
+                return " "
+        return max(present, key=characters_in_numbers, default=",")
+
+
+def _checked(encoding: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except (LookupError, TypeError, ValueError) as problem:
+        raise OptionError(f"{encoding!r} is not the name of a text encoding") from problem
+    return encoding
+
+
+def _detect_encoding(path: FilePath) -> str:
+    with open_bytes(path) as file:
+        start = file.read(4096)
+        for mark, encoding in _MARKS:
+            if start.startswith(mark):
+                return encoding
+        for zeros, others, encoding in ((start[1::2], start[::2], "utf-16-le"), (start[::2], start[1::2], "utf-16-be")):
+            if 2 * zeros.count(0) > len(zeros) and 20 * others.count(0) < len(others):
+                return encoding
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise DataError(f"{path} is a spreadsheet's own file: save it as CSV")
+        if len(re.findall(rb"[\x01-\x08\x0e-\x19]", start)) > max(1, len(start) // 100):
+            raise DataError(f"{path} is not a text table, nor a .npy, .npz or idx file; a raw file must end in .bin")
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        try:
+            decoder.decode(start)
+            while data := file.read(1 << 20):
+                decoder.decode(data)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            _log.warning(f"{path} is not UTF-8, so it is read as Windows-1252; if names look wrong, give --encoding")
+            return "cp1252"
+    return "utf-8"
