@@ -2,8 +2,9 @@
 
 import hashlib
 import html
+import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,11 @@ from typing import Any
 
 from ontrain.errors import ModelError
 from ontrain.formats import ends, schema, traininfo
+from ontrain.formats.archive import packed_files
+from ontrain.formats.calibration import varying_tensors
+from ontrain.formats.editor import Editor
+from ontrain.formats.head import with_new_head
+from ontrain.formats.metadata import METADATA_NAME, InputRange, Metadata
 from ontrain.formats.reader import graph_of
 from ontrain.formats.sources import read_source
 from ontrain.graph import Graph, Port, Shape, Weight
@@ -18,6 +24,7 @@ from ontrain.passes.quantization import is_quantized
 from ontrain.passes.real import to_real
 from ontrain.passes.weights import find_weights
 
+_log = logging.getLogger("ontrain")
 _MOST_ROWS_SHOWN = 200
 
 
@@ -64,17 +71,16 @@ class Model:
         ports = {n: ends.port(graph.tensors[n], shape, samples, aliases.get(n, ())) for n, shape in shapes.items()}
         self.inputs: tuple[Port, ...] = tuple(ports[number] for number in graph.inputs)
         self.outputs: tuple[Port, ...] = tuple(ports[number] for number in graph.outputs)
-        self._is_quantized = any(
-            is_quantized(graph.tensors[number])
-            for number in (*graph.inputs, *self._real.producers)
-            if number < len(graph.tensors) and number not in self._constant_results
-        )
+        self._is_quantized = any(is_quantized(graph.tensors[number]) for number in varying_tensors(graph))
         settings = self._entry(traininfo.METADATA_NAME)
         self._training_defaults = (
             None if settings is None else traininfo.read_training_info(settings, len(self._whole.operators))
         )
-        self.labels: tuple[str, ...] | None = None
-        self._input_range = None
+        described = self._metadata() if METADATA_NAME in self._entries else None
+        self._input_range = described.input_range() if described else None
+        labels = described.labels() if described else None
+        fitting = labels and any(len(labels) in port.shape for port in self.outputs)
+        self.labels: tuple[str, ...] | None = labels if fitting else None
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
@@ -89,6 +95,14 @@ class Model:
                 output = self._real.tensors[operator.outputs[0]]
                 layers.append(Layer(operator.index, operator.kind, output.name, output.shape, owned[operator.index]))
         return tuple(layers)
+
+    def with_new_head(self, classes: int | Iterable[str], keep: Any = None) -> "Model":
+        """A model for other classes, given as names or as a count. A `Trainer` then trains only its head, by default.
+
+        A last dense layer or 1 x 1 convolution is replaced; a feature extractor gets one appended. `keep` starts
+        new classes from old ones: True for those with the same name, a list of old classes, or `{new: old}`.
+        """
+        return with_new_head(self, classes, keep)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(_describe, ports)) for ports in (self.inputs, self.outputs))
@@ -115,14 +129,25 @@ class Model:
         data = self._entries.get(name)
         return None if data is None or not len(data) else data.tobytes()
 
-    @cached_property
-    def _constant_results(self) -> frozenset[int]:
-        """Tensors that are computed, but from no input."""
-        varying = set(self._whole.inputs)
-        for operator in self._whole.operators:
-            if not varying.isdisjoint(operator.inputs):
-                varying.update(operator.outputs)
-        return frozenset(self._whole.producers.keys() - varying)
+    def _metadata(self) -> Metadata | None:
+        """Inference needs no metadata, so a model whose metadata is damaged still loads, without it."""
+        try:
+            return Metadata(self._entry(METADATA_NAME), packed_files(self._data))
+        except ModelError as problem:
+            _log.warning("%s; its labels and normalization are ignored", problem)
+            return None
+
+    def _with_data(self, data: bytes) -> "Model":
+        """The uncut model in an edited file."""
+        return Model(data, None, None, self._input_shapes_option)
+
+    def _with_input_range(self, value_range: InputRange) -> "Model":
+        """This model, with metadata that tells apps to scale pixels to this range."""
+        editor = Editor(self._data)
+        editor.metadata().set_input_range(value_range, self._graph.tensors[self._graph.inputs[0]].shape)
+        model = Model(editor.to_bytes(self._format), self._path, self._outputs_option, self._input_shapes_option)
+        model._new_head = self._new_head
+        return model
 
     def _unsized_inputs(self) -> list[int]:
         return [number for number in self._graph.inputs if any(self._graph.tensors[number].dynamic_axes)]

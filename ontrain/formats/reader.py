@@ -1,6 +1,7 @@
 """From a file's bytes to a graph whose every index and size has been checked."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ _NUMPY_TYPES = frozenset(
     {"bool", "float16", "float32", "float64", "complex64", "complex128"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
+_HYBRID_LAYERS = ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
 def read_graph(data: bytes) -> Graph:
@@ -41,7 +43,7 @@ def graph_of(model: Any, format: str) -> Graph:
         raise ModelError("the model lists one tensor as an input twice")
     computed = {*inputs, *(number for operator in operators for number in operator.outputs)}
     tensors = tuple(_tensor(n, tensor, model.buffers, n in computed) for n, tensor in enumerate(main.tensors))
-    graph = Graph(tensors, topological_order(operators), inputs, outputs)
+    graph = Graph(_with_signed_hybrids(tensors, operators), topological_order(operators), inputs, outputs)
     stored = {number for number, tensor in enumerate(main.tensors) if _is_stored(tensor, model.buffers, format)}
     _check_flow(graph, stored)
     return graph
@@ -154,6 +156,19 @@ def _quantization(stored: Any, shape: Shape, dtype: str, label: str) -> Quantiza
     if zero_point.min() < lowest or zero_point.max() > highest:
         raise ModelError(f"{label} has a quantization zero point outside the range of {dtype}")
     return Quantization(scale, np.broadcast_to(zero_point, scale.shape), axis)
+
+
+def _with_signed_hybrids(tensors: tuple[Tensor, ...], operators: list[Operator]) -> tuple[Tensor, ...]:
+    """The first converters of hybrid models marked int8 weights as uint8, and runtimes still read them as signed."""
+    corrected = list(tensors)
+    for operator in operators:
+        if operator.kind in _HYBRID_LAYERS and all(tensors[n].dtype == "float32" for n in operator.outputs):
+            for number in set(operator.inputs) - {ABSENT}:
+                tensor = tensors[number]
+                symmetric = tensor.quantization is not None and not tensor.quantization.zero_point.any()
+                if tensor.dtype == "uint8" and tensor.data is not None and symmetric:
+                    corrected[number] = replace(tensor, dtype="int8", data=tensor.data.view(np.int8))
+    return tuple(corrected)
 
 
 def _operator(index: int, stored: Any, kinds: list[str], tensor_count: int) -> Operator:

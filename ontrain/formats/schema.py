@@ -17,7 +17,7 @@ from ontrain.formats import limits
 IDENTIFIERS = {"tflite": b"TFL3", "circle": b"CIR0"}
 TFLITE_VERSION = 3
 BUFFER_ALIGNMENT = 16
-_GREATER_CODES = 127  # what the old one-byte operator code holds when the real one does not fit
+GREATER_CODES = 127  # what the old one-byte operator code holds when the real one does not fit
 
 
 def enum(name: str) -> dict[str, int]:
@@ -28,6 +28,7 @@ def enum(name: str) -> dict[str, int]:
 OPERATOR_CODES = enum("BuiltinOperator")
 OPERATOR_NAMES = {code: name for name, code in OPERATOR_CODES.items()}
 OPTION_TABLES = enum("BuiltinOptions")
+LAST_OPTIONS_2 = max(enum("BuiltinOptions2").values())
 TYPE_CODES = {name.lower(): code for name, code in enum("TensorType").items()}
 TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
 
@@ -45,7 +46,7 @@ def new_operator_code(kind: str, version: int = 1) -> Any:
     return new(
         "OperatorCode",
         builtinCode=code,
-        deprecatedBuiltinCode=min(code, _GREATER_CODES),
+        deprecatedBuiltinCode=min(code, GREATER_CODES),
         customCode=None if kind in OPERATOR_CODES else kind,
         version=version,
     )

@@ -13,6 +13,7 @@ CODE_RANGES = {
     "int64": (-(2**63), 2**63 - 1),
 }
 BIAS_TYPES = ("int32", "int64")
+SMALLEST_SCALE = 1e-12  # the product of two must stay a normal float32
 
 
 def is_quantized(tensor: Tensor) -> bool:
@@ -54,3 +55,11 @@ def real_range(quantization: Quantization, dtype: str) -> tuple[float, float]:
     scale, zero_point = float(quantization.scale[0]), int(quantization.zero_point[0])
     lowest, highest = CODE_RANGES[dtype]
     return (lowest - zero_point) * scale, (highest - zero_point) * scale
+
+
+def covering(low: np.ndarray, high: np.ndarray, dtype: str, axis: int = 0) -> Quantization:
+    """The asymmetric parameters that hold each range, and 0 exactly. Every range has `low <= 0 <= high`."""
+    lowest, highest = CODE_RANGES[dtype]
+    scale = np.maximum((high - low) / (highest - lowest), SMALLEST_SCALE).astype(np.float32)
+    zero_point = np.clip(np.rint(lowest - low / scale), lowest, highest)
+    return Quantization(scale, zero_point.astype(np.int64), axis)

@@ -10,7 +10,7 @@ from ontrain.passes.quantization import is_quantized, real_range, real_values
 from ontrain.passes.weights import CONVERSIONS, route_to
 
 FUSED_RELU, FUSED_RELU6 = 1, 3
-_LAYERS_THAT_FUSE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+LAYERS_THAT_FUSE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 
 
 def to_real(graph: Graph, weights: Iterable[Weight]) -> Graph:
@@ -33,13 +33,14 @@ def implied_activation(graph: Graph, operator: Operator) -> str | None:
     """RELU, RELU6 or RELU_0_TO_1, where a converter dropped it because the quantized range clamps anyway."""
     if operator.options.get("fused_activation_function") or len(operator.outputs) != 1:
         return None
-    if operator.kind == "ADD":
-        # A sum of values that are never negative starts at 0 by itself.
-        if all(_starts_at_zero(graph.tensors[number]) for number in operator.inputs if number != ABSENT):
-            return None
-    elif operator.kind not in _LAYERS_THAT_FUSE:
-        return None
     output = graph.tensors[operator.outputs[0]]
+    if operator.kind == "ADD":
+        # Only the old uint8 converter drops a sum's ReLU, and a sum of values that are never negative needs none.
+        operands = (graph.tensors[number] for number in operator.inputs if number != ABSENT)
+        if output.dtype != "uint8" or all(map(_starts_at_zero, operands)):
+            return None
+    elif operator.kind not in LAYERS_THAT_FUSE:
+        return None
     if output.quantization is None or not _starts_at_zero(output):
         return None
     top, half_step = real_range(output.quantization, output.dtype)[1], output.quantization.scale[0] / 2
@@ -51,7 +52,7 @@ def _starts_at_zero(tensor: Tensor) -> bool:
     return quantization is not None and is_quantized(tensor) and real_range(quantization, tensor.dtype)[0] == 0
 
 
-def is_sole_owner(graph: Graph, weight: Weight, operators: Mapping[int, Operator]) -> bool:
+def _is_sole_owner(graph: Graph, weight: Weight, operators: Mapping[int, Operator]) -> bool:
     """Whether the stored tensor, and all that is made from it on the way, reach nothing but this weight's uses."""
     steps = [step for index, slot in weight.uses for step in route_to(graph, operators[index].inputs[slot])[1]]
     edges = {*weight.uses, *((step.index, 0) for step in steps)}
@@ -77,7 +78,7 @@ def _attach_weights(graph: Graph, weights: Iterable[Weight], tensors: list[Tenso
     rebuilt: dict[int, list[Operator]] = {}  # by the index of the operator that they stand beside
     replaced, carriers = set(), set()
     for weight in weights:
-        owner = is_sole_owner(graph, weight, by_index)
+        owner = _is_sole_owner(graph, weight, by_index)
         named = replace(graph.tensors[weight.tensor], dtype="float32", data=None, weight=weight.name)
         if owner:
             tensors[weight.tensor] = named

@@ -152,7 +152,7 @@ def _added_biases(graph: Graph, uses: list[_Use]) -> list[_Use]:
 
 def _channels(graph: Graph, layer: Operator, slot: int) -> int:
     """How many output channels a layer has, or 0 if its kernel is malformed."""
-    shape = _shape_at_layer(graph, layer.inputs[slot])
+    shape = shape_at_layer(graph, layer.inputs[slot])
     if len(shape) < 2 or 0 in shape:
         return 0
     if layer.kind == "BATCH_MATMUL":
@@ -161,7 +161,8 @@ def _channels(graph: Graph, layer: Operator, slot: int) -> int:
     return shape[-1 if layer.kind == "DEPTHWISE_CONV_2D" else 0]
 
 
-def _shape_at_layer(graph: Graph, number: int) -> Shape:
+def shape_at_layer(graph: Graph, number: int) -> Shape:
+    """The shape of an operand that is made from a constant; the file may not record it."""
     source, route = route_to(graph, number)
     shape = graph.tensors[source].shape
     for step in route:

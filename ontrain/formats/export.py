@@ -1,0 +1,108 @@
+"""Writing a model with new weights, as an edit of the file that it came from."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ontrain._files import PathLike, atomic_write, check_writable
+from ontrain.errors import DataError, OptionError
+from ontrain.formats import floating, schema, traininfo
+from ontrain.formats.calibration import Ranges
+from ontrain.formats.editor import Editor
+from ontrain.formats.storing import WeightStore
+from ontrain.formats.traininfo import TrainingInfo
+from ontrain.passes.weights import weight_values
+
+if TYPE_CHECKING:
+    from ontrain.formats.model import Model
+
+_SUFFIXES = {".tflite": "tflite", ".lite": "tflite", ".circle": "circle", ".circleplus": "circle", ".circle+": "circle"}
+_MOST_ERASED = 0.5
+
+
+def format_for(model: "Model", path: PathLike) -> str:
+    """The format that a path's suffix asks for; with any other suffix, the source's."""
+    return _SUFFIXES.get(Path(os.fspath(path)).suffix.lower(), model._format)
+
+
+def export(
+    model: "Model",
+    path: PathLike,
+    weights: Mapping[str, np.ndarray],
+    *,
+    dtype: Any = None,
+    ranges: Ranges | None = None,
+    training: TrainingInfo | None = None,
+    format: str | None = None,
+) -> None:
+    """Write what `export_bytes` gives, atomically. `path` may be the source file."""
+    check_writable(path)
+    format = format or format_for(model, path)
+    data = export_bytes(model, weights, format=format, dtype=dtype, ranges=ranges, training=training)
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def export_bytes(
+    model: "Model",
+    weights: Mapping[str, np.ndarray],
+    *,
+    format: str | None = None,
+    dtype: Any = None,
+    ranges: Ranges | None = None,
+    training: TrainingInfo | None = None,
+) -> bytes:
+    """The whole file, also of a model that was cut, with any part of its weights replaced.
+
+    `dtype` is None for the file's own types, or "float32". `ranges` gives the least and greatest value of numbered
+    tensors under the new weights; it is called at most once, and only if quantized activations have moved.
+    `training` is written as circle+ metadata.
+    """
+    if format not in (None, *schema.IDENTIFIERS):
+        raise OptionError(f'the format is "tflite" or "circle", not {format!r}')
+    as_float32 = _asks_for_float32(dtype)
+    graph, changed, editor = model._whole, _changed(model, weights), Editor(model._data)
+    if training is not None:
+        stored = traininfo.write_training_info(training)
+        traininfo.read_training_info(stored, len(graph.operators))  # what is written must load again
+        editor.set_entry(traininfo.METADATA_NAME, stored)
+    erased = 0.0
+    if as_float32 and not floating.is_float32(graph):
+        floating.make_float32(editor, graph, model._whole_weights, changed)
+    else:
+        erased = WeightStore(editor, graph, model._whole_weights, changed).write(ranges)
+    data = editor.to_bytes(format or model._format)
+    if erased > _MOST_ERASED:
+        warnings.warn(
+            f"rounding to the file's types erases most of the update ({erased:.0%}): the weights moved by less than "
+            'one quantization step. Train for longer or at a higher rate, or export with dtype="float32"',
+            stacklevel=4,
+        )
+    return data
+
+
+def _asks_for_float32(dtype: Any) -> bool:
+    if dtype is None:
+        return False
+    if dtype is np.float32 or (isinstance(dtype, str | np.dtype) and str(dtype) == "float32"):
+        return True
+    raise OptionError(f'dtype is None, for the file\'s own types, or "float32", not {dtype!r}')
+
+
+def _changed(model: "Model", weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    known, changed = {weight.name: weight for weight in model._whole_weights}, {}
+    for name, given in weights.items():
+        if name not in known:
+            raise OptionError(f"the model has no weight named {name!r}")
+        values = np.asarray(given, np.float32)
+        if values.shape != known[name].shape:
+            raise DataError(f"weight {name} has shape {known[name].shape}, not {values.shape}")
+        if not np.array_equal(values, weight_values(model._whole, known[name]), equal_nan=True):
+            if not np.isfinite(values).all():
+                raise DataError(f"weight {name} has values that are not finite")
+            changed[name] = values
+    return changed

@@ -1,0 +1,187 @@
+"""TFLITE_METADATA, from which MediaPipe and the Task Library learn a model's labels and how to scale its input."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ontrain.errors import ModelError
+from ontrain.formats import tables
+from ontrain.graph import Shape
+
+METADATA_NAME = "TFLITE_METADATA"
+InputRange = tuple[Any, Any]  # what pixels 0 and 255 become: two numbers, or two tuples with one for each channel
+Fields = dict[str, Any]
+
+_IDENTIFIER = b"M001"
+_AXIS_LABELS, _VALUE_LABELS, _SCORE_CALIBRATION = 2, 3, 4
+_COLOR_SPACES = {3: 1, 1: 2}  # by the number of channels
+_FILES = "[File]"
+# Version 1.5.0 of the schema.
+_TABLES: tables.Description = {
+    "Model": {
+        "name": "string",
+        "description": "string",
+        "version": "string",
+        "subgraphs": "[Subgraph]",
+        "author": "string",
+        "license": "string",
+        "files": _FILES,
+        "min_parser_version": "string",
+    },
+    "Subgraph": {
+        "name": "string",
+        "description": "string",
+        "inputs": "[Tensor]",
+        "outputs": "[Tensor]",
+        "files": _FILES,
+        "input_units": "[Unit]",
+        "output_units": "[Unit]",
+        "input_groups": "[Group]",
+        "output_groups": "[Group]",
+        "custom": "[Custom]",
+    },
+    "Tensor": {
+        "name": "string",
+        "description": "string",
+        "dimension_names": "[string]",
+        "content": "Content",
+        "units": "[Unit]",
+        "stats": "Stats",
+        "files": _FILES,
+    },
+    "File": {"name": "string", "description": "string", "type": "int8", "locale": "string", "version": "string"},
+    "Content": {"properties": ("Feature", "Image", "BoundingBox", "Audio"), "range": "Range"},
+    "Feature": {},
+    "Image": {"color_space": "int8", "default_size": "Size"},
+    "Size": {"width": "uint32", "height": "uint32"},
+    "BoundingBox": {"index": "[uint32]", "type": "int8", "coordinate_type": "int8"},
+    "Audio": {"sample_rate": "uint32", "channels": "uint32"},
+    "Range": {"min": "int32", "max": "int32"},
+    "Unit": {"options": ("Normalization", "Calibration", "Thresholding", "Bert", "SentencePiece", "Regex")},
+    "Normalization": {"mean": "[float32]", "std": "[float32]"},
+    "Calibration": {"transformation": "int8", "default_score": "float32"},
+    "Thresholding": {"threshold": "float32"},
+    "Bert": {"vocabulary": _FILES},
+    "SentencePiece": {"model": _FILES, "vocabulary": _FILES},
+    "Regex": {"delimiter": "string", "vocabulary": _FILES},
+    "Stats": {"max": "[float32]", "min": "[float32]"},
+    "Group": {"name": "string", "tensor_names": "[string]"},
+    "Custom": {"name": "string", "data": "[uint8]"},
+}
+
+
+class Metadata:
+    """The metadata's tables as dicts, with the packed `files` that they name. Edits change both."""
+
+    def __init__(self, data: bytes | None, files: dict[str, bytes]) -> None:
+        reader = tables.Reader(_TABLES, "the model's TFLITE_METADATA")
+        self._root: Fields = reader.read(data, "Model", _IDENTIFIER) if data else {"min_parser_version": "1.0.0"}
+        self._complete, self.files = reader.complete, files
+        self._root["subgraphs"] = self._root.get("subgraphs") or [{}]
+        self._main: Fields = self._root["subgraphs"][0]
+        # Some writers pack a file under its whole path, which runtimes then fail to find.
+        recorded = self._recorded_names()
+        unclaimed = {_base_name(name): name for name in files if name not in recorded}
+        for name in sorted(recorded - files.keys()):
+            if packed_as := unclaimed.pop(_base_name(name), None):
+                files[name] = files.pop(packed_as)
+
+    def to_bytes(self) -> bytes:
+        if not self._complete:
+            raise ModelError("the model's TFLITE_METADATA has fields newer than version 1.5, which would be lost")
+        return tables.write(_TABLES, "Model", self._root, _IDENTIFIER)
+
+    def labels(self) -> tuple[str, ...] | None:
+        """From the first label file of the outputs; the others are translations."""
+        for output in self._main.get("outputs", []):
+            for file in output.get("files", []):
+                if file.get("type") == _AXIS_LABELS and file.get("name") in self.files:
+                    content = self.files[file["name"]].decode("utf-8-sig", errors="replace")
+                    return tuple(re.split("\r\n|\r|\n", content.rstrip("\r\n")))
+        return None
+
+    def input_range(self) -> InputRange | None:
+        for unit in (self._main.get("inputs") or [{}])[0].get("units", []):
+            kind, options = unit.get("options", ("", {}))
+            if kind != "Normalization":
+                continue
+            mean, std = options.get("mean", ()), options.get("std", ())
+            if not {len(mean), len(std)} <= {1, 3} or not (np.isfinite(mean).all() and np.isfinite(std).all()):
+                return None
+            if not std.all():
+                return None
+            low, high = (((pixel - mean.astype(np.float64)) / std).tolist() for pixel in (0, 255))
+            return (low[0], high[0]) if len(set(low)) == len(set(high)) == 1 else (tuple(low), tuple(high))
+        return None
+
+    def describe_inputs(self, names: Sequence[str]) -> None:
+        """Runtimes insist on one entry for each input."""
+        if len(self._main.get("inputs", [])) != len(names):
+            self._main["inputs"] = [{"name": name} for name in names]
+
+    def describe_outputs(self, names: Sequence[str]) -> None:
+        if len(self._main.get("outputs", [])) != len(names):
+            self._main["outputs"] = [{"name": name} for name in names]
+
+    def set_input_range(self, value_range: InputRange, shape: Shape) -> None:
+        """Record how pixels are scaled for the first input, an image of this shape."""
+        entry = self._main["inputs"][0]
+        low, high = np.broadcast_arrays(*(np.array(end, np.float64, ndmin=1) for end in value_range))
+        std = 255 / (high - low)
+        others = [unit for unit in entry.get("units", []) if unit.get("options", ("",))[0] != "Normalization"]
+        entry["units"] = [{"options": ("Normalization", {"mean": -low * std, "std": std})}, *others]
+        entry["stats"] = {"min": np.minimum(low, high), "max": np.maximum(low, high)}
+        if entry.get("content", {}).get("properties", ("Feature",))[0] == "Feature":
+            entry["content"] = {"properties": ("Image", {"color_space": _COLOR_SPACES.get(shape[-1], 0)})}
+
+    def set_classifier_output(self, labels: Sequence[str] | None, replaces: int | None) -> None:
+        """Leave one output, with these labels. It inherits what is still true of the old output at `replaces`."""
+        before, outputs = self._recorded_names(), self._main.get("outputs", [])
+        old = outputs[replaces] if replaces is not None and replaces < len(outputs) else {}
+        stale = (_AXIS_LABELS, _VALUE_LABELS, _SCORE_CALIBRATION)
+        entry = {
+            "name": old.get("name", "scores"),
+            "description": "A score for each class.",
+            "dimension_names": old.get("dimension_names"),
+            "content": old.get("content", {"properties": ("Feature", {})}),
+            "files": [file for file in old.get("files", []) if file.get("type") not in stale],
+        }
+        self._main["outputs"] = [entry]
+        self._main.pop("output_groups", None)
+        if "output_units" in self._main:
+            scoring = ("Calibration", "Thresholding")
+            units = self._main["output_units"]
+            self._main["output_units"] = [unit for unit in units if unit.get("options", ("",))[0] not in scoring]
+        for name in before - self._recorded_names():
+            self.files.pop(name, None)
+        if labels is not None:
+            # An app may open the label file by its name.
+            names = [file.get("name") for file in old.get("files", []) if file.get("type") == _AXIS_LABELS]
+            name = names[0] if names and names[0] else "labels.txt"
+            while name in self._recorded_names():
+                name = "new_" + name
+            entry["files"].insert(0, {"name": name, "description": "The name of each class.", "type": _AXIS_LABELS})
+            self.files[name] = "".join(f"{label}\n" for label in labels).encode()
+
+    def _recorded_names(self) -> set[str]:
+        return {file["name"] for file in _named_files(self._root) if "name" in file}
+
+
+def is_image(shape: Shape) -> bool:
+    return len(shape) == 4 and shape[-1] in _COLOR_SPACES and min(shape[1:3]) > 1
+
+
+def _base_name(name: str) -> str:
+    return posixpath.basename(name.replace("\\", "/"))
+
+
+def _named_files(value: Any) -> Iterator[Fields]:
+    if isinstance(value, list | tuple):
+        for element in value:
+            yield from _named_files(element)
+    elif isinstance(value, dict):
+        for field, element in value.items():
+            yield from element if field in ("files", "vocabulary", "model") else _named_files(element)
