@@ -1,0 +1,190 @@
+"""From the teams' gradients to new weights: their sum, its norm, clipping, and Keras' update rules.
+
+Every array here is a whole number of cache lines long.
+"""
+
+import math
+from typing import Any
+
+from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, InOut, Static, Work
+from ontrain.kernels.compiler import kernel, subroutine
+from ontrain.kernels.control import APPROVED, BAD_DATA, DECAY, FACTOR, LOSS, NORM, RATE
+from ontrain.kernels.lanes import sqrt, where
+from ontrain.kernels.simd import at, chosen_formula, first_lane, fma, formula, lane_sum, load, share, splat, store
+from ontrain.kernels.target import LANES, LINE
+
+_STRETCH = 2048  # floats summed at a time: they stay in L1, and their float32 sum stays accurate
+_root = formula(lambda x: sqrt(x))
+
+
+@subroutine
+def _sum_of_squares(x: Any, start: int, stop: int) -> float:
+    total = 0.0
+    for position in range(start, stop, _STRETCH):
+        squares = splat(0)
+        for j in range(position, min(position + _STRETCH, stop), LINE):
+            line = load(x, j) * load(x, j)
+            for lane in range(LANES, LINE, LANES):
+                line = fma(load(x, j + lane), load(x, j + lane), line)
+            squares += line
+        total += lane_sum(squares)
+    return total
+
+
+class Reduction(Arguments):
+    """Adds the other teams' gradients to the first's, in their order, and leaves each part's sum of squares."""
+
+    gradients: InOut
+    size: int
+    copy_step: int  # from one team's copy to the next; 0 if there is nothing to add
+    squares: DoublesOut  # [parts]
+
+
+@kernel
+def reduce_gradients(r: Reduction, work: Work) -> None:
+    start, stop = share(r.size, work.part, work.parts, LINE)
+    total = 0.0
+    for position in range(start, stop, _STRETCH):
+        end = min(position + _STRETCH, stop)
+        for team in range(1, work.teams if r.copy_step else 1):
+            for j in range(position, end, LANES):
+                store(r.gradients, j, load(r.gradients, j) + load(r.gradients, team * r.copy_step + j))
+        total += _sum_of_squares(r.gradients, position, end)
+    r.squares[work.part] = total
+
+
+class Verdict(Arguments):
+    """Approves the update only if the data, the loss and the gradient are all sound."""
+
+    squares: DoublesIn
+    parts: int
+    largest_norm: float
+    control: DoublesOut
+
+
+@kernel
+def judge(v: Verdict, work: Work) -> None:
+    total = 0.0
+    for part in range(v.parts):
+        total += v.squares[part]
+    norm = first_lane(_root(total))
+    v.control[NORM] = norm
+    v.control[FACTOR] = v.largest_norm / norm if norm > v.largest_norm else 1.0
+    v.control[APPROVED] = norm < math.inf and -math.inf < v.control[LOSS] < math.inf and v.control[BAD_DATA] == 0
+
+
+class Clipping(Arguments):
+    gradient: InOut  # of one weight
+    size: int
+    largest_norm: float
+
+
+@kernel
+def clip_norm(c: Clipping, work: Work) -> None:
+    norm = first_lane(_root(_sum_of_squares(c.gradient, 0, c.size)))
+    if norm > c.largest_norm:
+        for j in range(0, c.size, LANES):
+            store(c.gradient, j, load(c.gradient, j) * (c.largest_norm / norm))
+
+
+def _momentum(nesterov: bool) -> Any:
+    def rule(g: Any, state: Any, rate: Any, momentum: Any, *_: Any) -> tuple[Any, ...]:
+        velocity = state[0] * momentum - g * rate
+        return velocity * momentum - g * rate if nesterov else velocity, velocity
+
+    return rule
+
+
+def _adam(g: Any, state: Any, rate: Any, forget_m: Any, forget_v: Any, epsilon: Any) -> tuple[Any, ...]:
+    m, v = state[0] + (g - state[0]) * forget_m, state[1] + (g * g - state[1]) * forget_v
+    return -(m * rate) / (sqrt(v) + epsilon), m, v
+
+
+def _rmsprop(centered: bool, with_momentum: bool) -> Any:
+    def rule(g: Any, state: Any, rate: Any, forget: Any, momentum: Any, epsilon: Any) -> tuple[Any, ...]:
+        kept = [state[0] + (g * g - state[0]) * forget]
+        variance = kept[0]
+        if centered:
+            kept.append(state[1] + (g - state[1]) * forget)
+            variance = variance - kept[1] * kept[1]
+        step = rate * g / sqrt(where(variance < 0, 0, variance) + epsilon)
+        if with_momentum:
+            step = momentum * state[len(kept)] + step
+            kept.append(step)
+        return -step, *kept
+
+    return rule
+
+
+def _adadelta(g: Any, state: Any, rate: Any, forget: Any, _: Any, epsilon: Any) -> tuple[Any, ...]:
+    squares = state[0] + (g * g - state[0]) * forget
+    step = -sqrt(state[1] + epsilon) * g / sqrt(squares + epsilon)
+    return rate * step, squares, state[1] + (step * step - state[1]) * forget
+
+
+# (gradient, state, rate, first, second, epsilon) -> (change of the weight, new state...)
+_RULES = {
+    "sgd": lambda g, _, rate, *__: (-(g * rate),),
+    "momentum": _momentum(False),
+    "nesterov": _momentum(True),
+    "adam": _adam,
+    "rmsprop": _rmsprop(False, False),
+    "rmsprop_centered": _rmsprop(True, False),
+    "rmsprop_momentum": _rmsprop(False, True),
+    "rmsprop_centered_momentum": _rmsprop(True, True),
+    "adadelta": _adadelta,
+}
+
+
+def _rule_named(name: str) -> Any:
+    def apply(g: Any, first: Any, second: Any, third: Any, *settings: Any) -> tuple[Any, ...]:
+        change, *state = _RULES[name](g, (first, second, third), *settings)
+        # The state of a dead unit decays into denormals, which many processors handle a hundred times slower.
+        return change, *(where(abs(value) < 1e-36, 0, value) for value in state), *[0] * (3 - len(state))
+
+    return apply
+
+
+_apply_rule = chosen_formula(_rule_named, 8, 4)
+
+
+class Update(Arguments):
+    weights: InOut
+    gradients: InOut
+    state: InOut  # [slots, size]
+    size: int
+    first: float = 0.0
+    second: float = 0.0
+    epsilon: float = 0.0
+    control: DoublesIn
+    formula: Static
+    slots: Static
+
+
+@kernel
+def update(u: Update, work: Work) -> None:
+    if not u.control[APPROVED]:
+        return
+    rate, factor, decay = splat(u.control[RATE]), splat(u.control[FACTOR]), splat(u.control[DECAY])
+    first, second, third = u.state, at(u.state, u.size), at(u.state, 2 * u.size)
+    start, stop = share(u.size, work.part, work.parts, LINE)
+    for j in range(start, stop, LANES):
+        change, a, b, c = _apply_rule(
+            u,
+            load(u.gradients, j) * factor,
+            load(first, j) if u.slots > 0 else rate,
+            load(second, j) if u.slots > 1 else rate,
+            load(third, j) if u.slots > 2 else rate,
+            rate,
+            u.first,
+            u.second,
+            u.epsilon,
+        )
+        weight = load(u.weights, j)
+        store(u.weights, j, weight - weight * decay + change)
+        if u.slots > 0:
+            store(first, j, a)
+        if u.slots > 1:
+            store(second, j, b)
+        if u.slots > 2:
+            store(third, j, c)

@@ -1,0 +1,223 @@
+"""The matrix product C = A B that serves dense layers and convolutions, forward and backward.
+
+A is read where it lies, at the sum of a row's offset and a column's. Each of those walks up to three nested axes,
+so A can be a transposed matrix, or the im2col patch matrix of an image that is never written out. B is repacked
+one cache-sized block at a time, which costs less than keeping a packed copy of weights that change every step.
+"""
+
+from typing import Any
+
+from ontrain.kernels.arguments import Arguments, In, Out, PerAxis, Static, WordsOut, Work, present
+from ontrain.kernels.compiler import kernel, subroutine
+from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.simd import (
+    at,
+    clip,
+    either,
+    fma,
+    inside,
+    load,
+    load_columns,
+    prefetch,
+    share,
+    splat,
+    store,
+    store_first,
+    vectors,
+    words,
+)
+from ontrain.kernels.target import LANES
+
+BATCH, ROWS, COLUMNS = range(3)
+ROW_BLOCK = 240  # rows whose offsets are worked out at once: a multiple of every tile's height
+
+
+class Walk(Arguments):
+    """An index made of three nested axes, and the steps that each takes in A, B and C."""
+
+    sizes: PerAxis
+    a: PerAxis
+    b: PerAxis
+    c: PerAxis
+    per_sample: bool  # the outer axis repeats for each invocation in the micro-batch
+
+
+class Product(Arguments):
+    """C's columns are adjacent. In B, either the columns or the innermost depth axis should be.
+
+    The bias is laid out as one row of C is, batches included.
+    """
+
+    a: In
+    b: In
+    c: Out
+    batch: Walk
+    rows: Walk
+    depth: Walk
+    columns: int
+    b_column_step: int
+    then: Epilogue
+    packed: Out  # for each part, (depth_block + 3) x column_block floats; None reads B in place, at even depth steps
+    offsets: WordsOut  # for each part, 2 x (depth_block + ROW_BLOCK) words
+    depth_block: int
+    column_block: int  # a multiple of the tile's width
+    split: int  # what the parts share out: BATCH, ROWS or COLUMNS
+    tile_rows: Static
+    tile_vectors: Static
+
+
+@subroutine
+def _list_offsets(offsets: Any, sizes: Any, steps: Any, start: int, count: int) -> None:
+    """The offsets of `count` positions of a walk, from `start` on."""
+    middle_size, inner_size, inner_step = sizes[1], sizes[2], steps[2]
+    line, inner = divmod(start, inner_size)
+    outer, middle = divmod(line, middle_size)
+    done = 0
+    while done < count:
+        run = min(inner_size - inner, count - done)
+        offset = outer * steps[0] + middle * steps[1] + inner * inner_step
+        for n in range(run):
+            offsets[done + n] = offset + n * inner_step
+        done, inner, middle = done + run, 0, middle + 1
+        if middle == middle_size:
+            outer, middle = outer + 1, 0
+
+
+@subroutine
+def _pack(packed: Any, b: Any, offsets: Any, depth: int, columns: int, column_step: int, width: int) -> None:
+    """Lay a block of B out as panels of [depth + 3, width]; the spare rows take what a transpose overshoots."""
+    panel = (depth + 3) * width
+    if column_step == 1:
+        for k in range(depth):
+            source, target = at(b, offsets[k]), at(packed, k * width)
+            for j in range(0, columns, width):
+                for v in range(0, width, LANES):
+                    store(target, v, load(source, j + v))
+                target = at(target, panel)
+        return
+    for j in range(0, columns, LANES):
+        source, target = at(b, j * column_step), at(packed, j // width * panel + j % width)
+        k = 0
+        while k < depth:
+            offset = offsets[k]
+            first, second, third, fourth = load_columns(at(source, offset), column_step, columns - j)
+            store(target, k * width, first)
+            store(target, (k + 1) * width, second)
+            store(target, (k + 2) * width, third)
+            store(target, (k + 3) * width, fourth)
+            if k + 3 < depth and offsets[k + 3] == offset + 3 and offsets[k + 1] == offset + 1:
+                k += 4
+            else:
+                k += 1
+
+
+@subroutine
+def _store_edge(c: Any, c_rows: Any, tile: Any, rows: int, columns: int, width: int) -> None:
+    for r in range(rows):
+        for j in range(0, columns, LANES):
+            store_first(c, c_rows[r] + j, tile[(r * width + j) // LANES], columns - j)
+
+
+@subroutine
+def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any) -> None:
+    """Register tiles over one block: a band of rows at a time, so that A is read once and C is written in order."""
+    rows, depth, columns, b_step, b_panel, c_start, opens, closes, adds = block
+    a_rows, c_rows, a_depth_end = offsets, at(offsets, ROW_BLOCK), at(offsets, 2 * ROW_BLOCK + depth)
+    then, width = p.then, p.tile_vectors * LANES
+    addend, adds = either(then.addend, c, opens), adds or not opens
+    has_bias, has_gate, clamps = opens and present(then.bias), closes and present(then.gate), closes and then.clamps
+    sums, edge, b_row, a_at, c_at = vectors(32), vectors(32), vectors(4), words(16), words(16)
+    for i in range(0, rows, p.tile_rows):
+        for r in range(p.tile_rows):  # a short tile repeats its last row, which stores the same values again
+            row = min(i + r, rows - 1)
+            a_at[r], c_at[r] = a_rows[row], c_rows[row] + c_start
+        panel = b
+        for j in range(0, columns, width):
+            for n in range(p.tile_rows * p.tile_vectors):
+                sums[n] = splat(0)
+            for r in range(p.tile_rows):
+                prefetch(c, c_at[r] + j + width - 1)
+            if has_gate:
+                for r in range(p.tile_rows):
+                    prefetch(then.gate, c_at[r] + j + width - 1)
+            source = panel
+            for k in range(-depth, 0):  # counting up to zero frees a register
+                column = a_depth_end[k]
+                for v in range(p.tile_vectors):
+                    b_row[v] = load(source, v * LANES)
+                for r in range(p.tile_rows):
+                    cell = splat(at(a, a_at[r])[column])
+                    for v in range(p.tile_vectors):
+                        sums[r * p.tile_vectors + v] = fma(cell, b_row[v], sums[r * p.tile_vectors + v])
+                source = at(source, b_step)
+            panel = at(panel, b_panel)
+            if has_bias:
+                for v in range(p.tile_vectors):
+                    for r in range(p.tile_rows):
+                        sums[r * p.tile_vectors + v] += load(then.bias, c_start + j + v * LANES)
+            if adds:
+                for r in range(p.tile_rows):
+                    for v in range(p.tile_vectors):
+                        sums[r * p.tile_vectors + v] += load(addend, c_at[r] + j + v * LANES)
+            if clamps:
+                for n in range(p.tile_rows * p.tile_vectors):
+                    sums[n] = clip(sums[n], then.low, then.high)
+            if has_gate:
+                for r in range(p.tile_rows):
+                    for v in range(p.tile_vectors):
+                        n = r * p.tile_vectors + v
+                        sums[n] = inside(load(then.gate, c_at[r] + j + v * LANES), then.low, then.high, sums[n])
+            if j + width <= columns:
+                for r in range(p.tile_rows):
+                    for v in range(p.tile_vectors):
+                        store(c, c_at[r] + j + v * LANES, sums[r * p.tile_vectors + v])
+            else:
+                for n in range(p.tile_rows * p.tile_vectors):
+                    edge[n] = sums[n]
+                _store_edge(at(c, c_start + j), at(c_rows, i), edge, min(p.tile_rows, rows - i), columns - j, width)
+
+
+@subroutine
+def _length(walk: Any, count: int) -> int:
+    return walk.sizes[0] * walk.sizes[1] * walk.sizes[2] * (count if walk.per_sample else 1)
+
+
+@kernel
+def product(p: Product, work: Work) -> None:
+    width = p.tile_vectors * LANES
+    batches, rows, depth = _length(p.batch, work.count), _length(p.rows, work.count), _length(p.depth, work.count)
+    batch_start, batch_stop, row_start, row_stop, column_start, column_stop = 0, batches, 0, rows, 0, p.columns
+    if p.split == BATCH:
+        batch_start, batch_stop = share(batches, work.part, work.parts, 1)
+    elif p.split == ROWS:
+        row_start, row_stop = share(rows, work.part, work.parts, p.tile_rows)
+    else:
+        column_start, column_stop = share(p.columns, work.part, work.parts, width)
+    offsets = at(p.offsets, work.part * 2 * (p.depth_block + ROW_BLOCK))
+    a_depth = at(offsets, 2 * ROW_BLOCK)
+    b_depth = at(a_depth, p.depth_block)
+    packed = at(p.packed, work.part * (p.depth_block + 3) * p.column_block)
+    adds = present(p.then.addend) and not (p.then.fresh and work.done == 0)
+    bases = words(3)
+    for item in range(batch_start, batch_stop):
+        _list_offsets(bases, p.batch.sizes, p.batch.a, item, 1)
+        _list_offsets(at(bases, 1), p.batch.sizes, p.batch.b, item, 1)
+        _list_offsets(at(bases, 2), p.batch.sizes, p.batch.c, item, 1)
+        for k in range(0, depth, p.depth_block):
+            deep = min(p.depth_block, depth - k)
+            _list_offsets(a_depth, p.depth.sizes, p.depth.a, k, deep)
+            _list_offsets(b_depth, p.depth.sizes, p.depth.b, k, deep if present(p.packed) else 1)
+            for j in range(column_start, column_stop, p.column_block):
+                wide = min(p.column_block, column_stop - j)
+                b = at(p.b, bases[1] + j * p.b_column_step)
+                if present(p.packed):
+                    _pack(packed, b, b_depth, deep, wide, p.b_column_step, width)
+                    b, b_step, b_panel = packed, width, (deep + 3) * width
+                else:
+                    b, b_step, b_panel = at(b, b_depth[0]), p.depth.b[2], width
+                for i in range(row_start, row_stop, ROW_BLOCK):
+                    high = min(ROW_BLOCK, row_stop - i)
+                    _list_offsets(offsets, p.rows.sizes, p.rows.a, i, high)
+                    _list_offsets(at(offsets, ROW_BLOCK), p.rows.sizes, p.rows.c, i, high)
+                    block = (high, deep, wide, b_step, b_panel, bases[2] + j, k == 0, k + deep == depth, adds)
+                    _multiply_block(p, at(p.a, bases[0]), b, p.c, block, offsets)

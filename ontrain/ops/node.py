@@ -1,0 +1,86 @@
+"""An operator together with its tensors, and the checks that operators share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ontrain.errors import ModelError, UnsupportedModelError
+from ontrain.graph import ABSENT, Operator, Shape, Tensor
+
+
+class Node:
+    def __init__(self, operator: Operator, tensors: Sequence[Tensor]) -> None:
+        self.operator, self.kind, self._tensors = operator, operator.kind, tensors
+
+    def has(self, slot: int) -> bool:
+        return slot < len(self.operator.inputs) and self.operator.inputs[slot] != ABSENT
+
+    def input(self, slot: int) -> Tensor:
+        if not self.has(slot):
+            raise self.malformed(f"its input {slot} is missing")
+        return self._tensors[self.operator.inputs[slot]]
+
+    def output(self, slot: int = 0) -> Tensor:
+        """Until shapes are inferred, only its type can be trusted."""
+        return self._tensors[self.operator.outputs[slot]]
+
+    @property
+    def slots(self) -> list[int]:
+        """The inputs that are present."""
+        return [slot for slot, tensor in enumerate(self.operator.inputs) if tensor != ABSENT]
+
+    def shape(self, slot: int, rank: int | None = None) -> Shape:
+        shape = self.input(slot).shape
+        if rank is not None and len(shape) != rank:
+            raise self.malformed(f"its input {slot} has shape {list(shape)}, but must have {rank} dimensions")
+        return shape
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        value = self.operator.options.get(name)
+        return default if value is None else value
+
+    def positive(self, name: str, default: int = 0) -> int:
+        if (value := self.option(name, default)) < 1:
+            raise self.malformed(f"its {name} is {value}, but must be at least 1")
+        return int(value)
+
+    def integers(self, slot: int) -> np.ndarray:
+        """An input that shapes the operator, and so must be known before anything runs."""
+        tensor = self.input(slot)
+        if not tensor.dtype.startswith(("int", "uint")):
+            raise self.malformed(f"its input {slot} is {tensor.dtype}, but must hold integers")
+        if tensor.data is None:
+            raise self.unsupported(f"its input {slot} depends on the data, but must be constant")
+        return tensor.data.astype(np.int64)
+
+    def axis(self, axis: int, rank: int) -> int:
+        if not -rank <= axis < rank:
+            raise self.malformed(f"axis {axis} is out of range for {rank} dimensions")
+        return int(axis) % rank
+
+    def broadcast(self, *shapes: Shape) -> Shape:
+        rank = max(map(len, shapes))
+        sizes = [set(column) - {1} for column in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)]
+        if any(len(column) > 1 for column in sizes):
+            raise self.malformed(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
+        return tuple(column.pop() if column else 1 for column in sizes)
+
+    def same_type(self, *slots: int, result: bool = True) -> str:
+        """The type of those of these inputs that are present, which must agree, with the outputs' too if `result`."""
+        tensors = [self.input(slot) for slot in slots if self.has(slot)]
+        tensors += [self.output(slot) for slot in range(len(self.operator.outputs)) if result]
+        if len(types := {tensor.dtype for tensor in tensors}) > 1:
+            raise self.malformed(f"its tensors must have one type, but have {' and '.join(sorted(types))}")
+        return types.pop()
+
+    def floats(self, *slots: int) -> None:
+        """Require these inputs, and the outputs, to be real numbers."""
+        if (dtype := self.same_type(*slots)) != "float32":
+            raise self.unsupported(f"it computes in {dtype}")
+
+    def malformed(self, cause: str) -> ModelError:
+        return ModelError(f"{self.operator}: {cause}")
+
+    def unsupported(self, cause: str) -> UnsupportedModelError:
+        return UnsupportedModelError(f"{self.operator}: {cause}")

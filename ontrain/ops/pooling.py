@@ -1,0 +1,62 @@
+"""MAX_POOL_2D and AVERAGE_POOL_2D over x[images, height, width, channels]."""
+
+import math
+
+import numpy as np
+
+from ontrain.graph import Shape
+from ontrain.kernels.pooling import Pool, PoolGradient, pool, pool_gradient
+from ontrain.kernels.window import Window
+from ontrain.ops.layer import Layer
+from ontrain.ops.node import Node
+from ontrain.ops.registry import Add, Op, register
+from ontrain.ops.windows import output_shape, window_of
+
+_MOST_TAPS = 2**24  # the winner's number is kept in a float
+
+
+def _window(node: Node) -> Window:
+    return window_of(node, node.shape(0, rank=4), node.positive("filter_height"), node.positive("filter_width"))
+
+
+@register("MAX_POOL_2D", "AVERAGE_POOL_2D")
+class Pool2D(Op):
+    fuses_clamp = True
+    limits = "A tie goes to the first cell. Padding never wins, and is left out of averages"
+
+    def shapes(self, node: Node) -> list[Shape]:
+        node.floats(0)
+        window = _window(node)
+        if window.taps_y * window.taps_x > _MOST_TAPS:
+            raise node.unsupported(f"its window has more than {_MOST_TAPS} cells")
+        return [output_shape(window, window.channels)]
+
+    def keeps_samples_apart(self, node: Node) -> bool:
+        return True
+
+    def expand(self, node: Node, add: Add) -> list[int] | None:
+        w = _window(node)
+        covers_all = w.out_height == w.out_width == 1 and w.taps_y - w.top >= w.height and w.taps_x - w.left >= w.width
+        if node.kind == "AVERAGE_POOL_2D" and covers_all:
+            return [add("MEAN", node.operator.inputs[0], np.array([1, 2], np.int32), keep_dims=True)]
+        return None
+
+    def forward(self, layer: Layer) -> None:
+        x, y, maximum = layer.input(0), layer.output(), layer.node.kind == "MAX_POOL_2D"
+        winners = layer.scratch(y.shape, per_sample=bool(y.sample_step)) if maximum and layer.wants(0) else None
+        layer.saved["winners"] = winners
+        low, high = layer.node.option("clamp", (-math.inf, math.inf))
+        arguments = Pool(x=x, y=y, winners=winners, window=_window(layer.node), low=low, high=high, maximum=maximum)
+        layer.call(pool, arguments, layer.parts(x.size * layer.samples), flops=x.size)
+
+    def backward(self, layer: Layer) -> None:
+        target = layer.gradient(0)
+        arguments = PoolGradient(
+            dy=layer.output_gradient(),
+            winners=layer.saved["winners"],
+            dx=target.view,
+            window=_window(layer.node),
+            then=target.epilogue(),
+            maximum=layer.node.kind == "MAX_POOL_2D",
+        )
+        layer.call(pool_gradient, arguments, layer.parts(target.view.size * layer.samples), flops=target.view.size)

@@ -1,0 +1,103 @@
+"""Reductions over any set of axes."""
+
+from typing import Any
+
+import numpy as np
+
+from ontrain.graph import Shape
+from ontrain.ops.layer import Layer
+from ontrain.ops.loops import compute, copy
+from ontrain.ops.node import Node
+from ontrain.ops.registry import Add, Op, known, register
+
+_NUMPY: dict[str, Any] = {
+    "MEAN": np.mean,
+    "SUM": np.sum,
+    "REDUCE_MAX": np.max,
+    "REDUCE_MIN": np.min,
+    "REDUCE_PROD": np.prod,
+}
+
+
+def _axes(node: Node) -> tuple[int, ...]:
+    rank = len(node.shape(0))
+    return tuple(sorted({node.axis(axis, rank) for axis in node.integers(1).ravel().tolist() if rank}))
+
+
+def _kept_shape(node: Node) -> Shape:
+    axes = _axes(node)
+    return tuple(1 if axis in axes else size for axis, size in enumerate(node.shape(0)))
+
+
+class _Reduction(Op):
+    operands = (2, 2)
+
+    def shapes(self, node: Node) -> list[Shape]:
+        axes, shape = _axes(node), _kept_shape(node)
+        node.same_type(0)
+        if node.input(0).size == 0 and node.kind not in ("SUM", "REDUCE_PROD"):
+            raise node.unsupported("its input is empty")
+        return [shape if node.option("keep_dims") else tuple(n for axis, n in enumerate(shape) if axis not in axes)]
+
+    def fold(self, node: Node) -> list[np.ndarray] | None:
+        return (values := known(node)) and [
+            _NUMPY[node.kind](values[0], _axes(node), keepdims=node.option("keep_dims"))
+        ]
+
+    def keeps_samples_apart(self, node: Node) -> bool:
+        return 0 not in _axes(node)
+
+
+@register("MEAN", "SUM")
+class Sum(_Reduction):
+    def shapes(self, node: Node) -> list[Shape]:
+        shapes = super().shapes(node)
+        if node.kind == "MEAN" and node.input(0).data is None:
+            node.floats(0)
+        return shapes
+
+    def _factor(self, node: Node) -> float:
+        return node.output().size / node.input(0).size if node.kind == "MEAN" else 1.0
+
+    def forward(self, layer: Layer) -> None:
+        y = layer.output().reshape(*_kept_shape(layer.node))
+        compute(layer, "SCALE", [layer.input(0)], y, self._factor(layer.node))
+
+    def backward(self, layer: Layer) -> None:
+        dy = layer.output_gradient().reshape(*_kept_shape(layer.node))
+        compute(layer, "SCALE", [dy], layer.gradient(0), self._factor(layer.node))
+
+
+@register("REDUCE_MAX", "REDUCE_MIN")
+class Extreme(_Reduction):
+    limits = "Cells that tie share the gradient equally"
+
+    def expand(self, node: Node, add: Add) -> list[int] | None:
+        if node.kind == "REDUCE_MAX":
+            return None
+        (x, axes), dtype = node.operator.inputs, node.output().dtype
+        largest = add("REDUCE_MAX", add("NEG", x, dtype=dtype), axes, dtype=dtype, **node.operator.options)
+        return [add("NEG", largest, dtype=dtype)]
+
+    def forward(self, layer: Layer) -> None:
+        compute(layer, "COPY", [layer.input(0)], layer.output().reshape(*_kept_shape(layer.node)), maximum=True)
+
+    def backward(self, layer: Layer) -> None:
+        x, shape = layer.input(0), _kept_shape(layer.node)
+        y, dy = layer.output().reshape(*shape), layer.output_gradient().reshape(*shape)
+        winners, shares = (layer.scratch(each, per_sample=bool(x.sample_step)) for each in (x.shape, shape))
+        compute(layer, "EQUAL", [x, y], winners)
+        copy(layer, winners, shares)
+        compute(layer, "DIV", [dy, shares], shares)
+        compute(layer, "MUL", [winners, shares], layer.gradient(0))
+
+
+@register("REDUCE_PROD")
+class Product(_Reduction):
+    limits = "Only in shape arithmetic"
+
+    def shapes(self, node: Node) -> list[Shape]:
+        shapes = super().shapes(node)
+        if node.input(0).data is None:
+            raise node.unsupported("it is supported only on constants and shapes")
+        return shapes

@@ -1,0 +1,46 @@
+"""SOFTMAX and LOG_SOFTMAX along the last axis."""
+
+import math
+from typing import Any
+
+from ontrain.graph import Shape
+from ontrain.kernels.softmax import Softmax, SoftmaxGradient, softmax, softmax_gradient
+from ontrain.ops.layer import Layer
+from ontrain.ops.loops import copy
+from ontrain.ops.node import Node
+from ontrain.ops.registry import Op, register
+
+
+def _settings(node: Node) -> dict[str, Any]:
+    *leading, columns = node.shape(0)
+    logarithm = node.kind == "LOG_SOFTMAX"
+    beta = 1.0 if logarithm else node.option("beta", 1.0)
+    return {"rows": math.prod(leading), "columns": columns, "beta": beta, "logarithm": logarithm}
+
+
+@register("SOFTMAX", "LOG_SOFTMAX")
+class SoftmaxOp(Op):
+    def shapes(self, node: Node) -> list[Shape]:
+        node.floats(0)
+        if not node.shape(0):
+            raise node.malformed("its input is a scalar")
+        if not math.isfinite(beta := node.option("beta", 1.0)):
+            raise node.malformed(f"its beta is {beta}")
+        return [node.shape(0)]
+
+    def keeps_samples_apart(self, node: Node) -> bool:
+        return len(node.shape(0)) > 1
+
+    def forward(self, layer: Layer) -> None:
+        x = layer.input(0)
+        arguments = Softmax(x=x, y=layer.output(), **_settings(layer.node))
+        layer.call(softmax, arguments, layer.parts(2 * x.size * layer.samples), flops=4 * x.size)
+
+    def backward(self, layer: Layer) -> None:
+        y, target = layer.output(), layer.gradient(0)
+        direct = target.addend is None and target.gate is None
+        dx = target.view if direct else layer.scratch(y.shape, per_sample=bool(y.sample_step))
+        arguments = SoftmaxGradient(y=y, dy=layer.output_gradient(), dx=dx, **_settings(layer.node))
+        layer.call(softmax_gradient, arguments, layer.parts(y.size * layer.samples), flops=4 * y.size)
+        if not direct:
+            copy(layer, dx, target)
