@@ -17,6 +17,7 @@ from ontrain.errors import (
 
 if TYPE_CHECKING:
     from ontrain.data.array_files import read_array as read_array
+    from ontrain.data.arrays import Quantized as Quantized
     from ontrain.data.dataset import Dataset as Dataset
     from ontrain.data.raw import read_raw as read_raw
     from ontrain.data.raw import write_raw as write_raw
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ontrain.training.callbacks import HistoryLogger as HistoryLogger
     from ontrain.training.callbacks import KeepBest as KeepBest
     from ontrain.training.callbacks import ReduceLROnPlateau as ReduceLROnPlateau
+    from ontrain.training.function_loss import check_loss as check_loss
     from ontrain.training.history import History as History
     from ontrain.training.losses import BinaryCrossentropy as BinaryCrossentropy
     from ontrain.training.losses import BinaryFocalCrossentropy as BinaryFocalCrossentropy
@@ -52,6 +54,7 @@ if TYPE_CHECKING:
     from ontrain.training.schedules import StepDecay as StepDecay
     from ontrain.training.trainer import Trainer as Trainer
     from ontrain.training.trainer import plan_memory as plan_memory
+    from ontrain.training.watch import TrainingWarning as TrainingWarning
 
 __version__ = "0.1.0"
 
@@ -93,6 +96,9 @@ _HOMES = {
     "ReduceLROnPlateau": "training.callbacks",
     "HistoryLogger": "training.callbacks",
     "Progress": "training.progress",
+    "TrainingWarning": "training.watch",
+    "check_loss": "training.function_loss",
+    "Quantized": "data.arrays",
 }
 
 __all__ = [

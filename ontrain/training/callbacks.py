@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ontrain._files import check_writable
+from ontrain._files import PathLike, check_writable
 from ontrain.errors import OptionError
-from ontrain.training.history import History, PathLike
+from ontrain.training.history import History
 from ontrain.training.options import flag, integer, number
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Callback:
     trainer: Trainer
     history: History
     params: dict[str, Any]
+    _more_figures = False  # an earlier callback may add to the logs
 
     def on_train_begin(self, logs: Logs) -> None:
         """Called first; a resumed run calls `set_state` next."""
@@ -73,7 +74,7 @@ class _Monitor(Callback):
     def on_train_begin(self, logs: Logs) -> None:
         figures = self.params["figures"]
         self._name = self._monitor or ("val_loss" if "val_loss" in figures else "loss")
-        if self._name not in figures and not self.params["custom_figures"]:
+        if self._name not in figures and not self._more_figures:
             raise self._unknown(figures)
         rises = self._name.endswith(("acc", "accuracy")) or self._name.endswith(self.trainer._rising_metrics)
         self._sign = -1.0 if self._mode == "max" or (self._mode == "auto" and rises) else 1.0
@@ -230,16 +231,14 @@ class HistoryLogger(Callback):
             History().plot()  # a missing extra shows now, not after the first epoch
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        history = History(self.history)
-        history._append(logs, 0.0)
-        self._write(history)
+        self._write()
 
     def on_train_end(self, logs: Logs) -> None:
         if self.history.epochs:
-            self._write(self.history)
+            self._write()
 
-    def _write(self, history: History) -> None:
-        suffix = self._path.suffix.lower()
+    def _write(self) -> None:
+        suffix, history = self._path.suffix.lower(), self.history
         (history.plot if suffix in _PICTURES else history.to_json if suffix == ".json" else history.to_csv)(self._path)
 
 

@@ -5,23 +5,20 @@ import html
 import io
 import json
 import math
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ontrain._extras import require
-from ontrain._files import atomic_write
+from ontrain._files import PathLike, atomic_write
 from ontrain.errors import OptionError
-
-PathLike = str | os.PathLike[str]
 
 
 class History(Mapping[str, list[float]]):
     """What `fit` returns: `history["loss"]` and `history["val_accuracy"]` hold a float for each finished epoch."""
 
-    def __init__(self, figures: Mapping[str, list[float]] | None = None) -> None:
-        self._figures = {name: list(values) for name, values in (figures or {}).items()}
+    def __init__(self) -> None:
+        self._figures: dict[str, list[float]] = {}
         self.seconds: list[float] = []  # the time that each epoch took, validation included
         self.interrupted = False  # by Trainer.stop(); fit(resume=True) carries on
         self.stopped_early = False  # by a callback, or because a stream ran out
@@ -39,7 +36,7 @@ class History(Mapping[str, list[float]]):
     @property
     def epochs(self) -> int:
         """The number of finished epochs."""
-        return len(self._figures.get("loss", ()))
+        return len(self.seconds)
 
     @property
     def history(self) -> dict[str, list[float]]:
@@ -85,7 +82,7 @@ class History(Mapping[str, list[float]]):
                 raise OptionError(f"cannot draw a .{kind} file; use .png, .svg or .pdf")
             picture = io.BytesIO()
             figure.savefig(picture, format=kind, dpi=120)
-            atomic_write(path, picture.getvalue())
+            _write(path, picture.getvalue())
         return figure
 
     def __repr__(self) -> str:
@@ -104,12 +101,15 @@ class History(Mapping[str, list[float]]):
         return zip(range(1, self.epochs + 1), *self.values(), strict=True)
 
     def _append(self, figures: Mapping[str, float], seconds: float) -> None:
-        done = self.epochs
-        for name in figures:
-            self._figures.setdefault(name, [math.nan] * done)
-        for name, values in self._figures.items():
-            values.append(float(figures.get(name, math.nan)))
+        for values in self._figures.values():
+            values.append(math.nan)
         self.seconds.append(seconds)
+        self._amend(figures)
+
+    def _amend(self, figures: Mapping[str, float]) -> None:
+        """Set figures of the last epoch."""
+        for name, value in figures.items():
+            self._figures.setdefault(name, [math.nan] * len(self.seconds))[-1] = float(value)
 
 
 def printable(text: str) -> str:
@@ -127,5 +127,10 @@ def _rounded(value: float) -> str:
 
 def _written(text: str, path: PathLike | None) -> str:
     if path is not None:
-        atomic_write(path, text.encode())
+        _write(path, text.encode(errors="backslashreplace"))
     return text
+
+
+def _write(path: PathLike, data: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(data)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ontrain._files import PathLike
 from ontrain.data.arrays import Arrays, Weights
 from ontrain.data.batches import Samples
 from ontrain.errors import DataError, OptionError
@@ -14,16 +15,17 @@ from ontrain.formats.model import Model
 from ontrain.training import checkpoints, session
 from ontrain.training.calibration import Reservoir, measure_ranges
 from ontrain.training.evaluation import evaluate, name_the_sample, open_data
+from ontrain.training.fit_options import FitOptions
 from ontrain.training.function_loss import FunctionSteps
 from ontrain.training.guard import Guard
-from ontrain.training.history import History, PathLike
-from ontrain.training.loop import FitOptions, fit
+from ontrain.training.history import History
+from ontrain.training.loop import fit
 from ontrain.training.metrics import Metric
 from ontrain.training.optimizers import LearningRate, Optimizer
 from ontrain.training.options import flag, integer
 from ontrain.training.run import Run
 from ontrain.training.settings import Settings, resolve
-from ontrain.training.state import assign
+from ontrain.training.state import assign, flatten
 
 
 class Trainer:
@@ -78,6 +80,7 @@ class Trainer:
         self._reservoir = Reservoir(settings.model.inputs) if settings.model._is_quantized else None
         self._run = Run()
         self._stop_requested = False
+        self._weight_edits = 0  # counts changes from outside training, which outdate cached outputs
         self._rising_metrics = tuple(each.name for each in settings.metrics if each.kind in ("accuracy", "top_k"))
 
     @property
@@ -250,6 +253,7 @@ class Trainer:
         """Replace any of the weights; if one does not fit, none is changed."""
         with self._guard.soon():
             assign(self._session.weight_views, weights, "weight")
+            self._weight_edits += not set(weights) <= set(self.trainable)
 
     def get_optimizer_state(self) -> dict[str, dict[str, np.ndarray]]:
         """A copy of the optimizer's slots, such as Adam's "m" and "v", each by weight name."""
@@ -262,7 +266,7 @@ class Trainer:
         if not isinstance(state, Mapping) or not all(isinstance(each, Mapping) for each in state.values()):
             raise OptionError("optimizer state is a dict by slot of dicts by weight name, as get_optimizer_state gives")
         with self._guard.soon():
-            assign(checkpoints.flatten(self._session.state_views), checkpoints.flatten(state), "optimizer state")
+            assign(flatten(self._session.state_views), flatten(state), "optimizer state")
 
     def export(
         self, path: PathLike, *, dtype: str | None = None, calibration: Any = None, training_metadata: bool = False
@@ -320,7 +324,7 @@ class Trainer:
     def _learned_arrays(self) -> dict[str, np.ndarray]:
         """Live views of all that training changes in the model itself."""
         weights = {name: self._session.weight_views[name] for name in self.trainable}
-        return checkpoints.flatten({"weights": weights, "extra": self._session.extra_state})
+        return flatten({"weights": weights, "extra": self._session.extra_state})
 
 
 def plan_memory(model: Any, **options: Any) -> Any:

@@ -1,0 +1,104 @@
+"""The inputs on which a quantized model's ranges are measured when it is exported."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ontrain.data.arrays import Arrays
+from ontrain.data.batches import CALIBRATING, Samples
+from ontrain.errors import DataError
+from ontrain.graph import Port
+
+if TYPE_CHECKING:
+    from ontrain.training.trainer import Trainer
+
+_MOST_BYTES = 16 << 20
+_MOST_SAMPLES = 512
+
+
+class Reservoir:
+    """An even, seeded sample of all the inputs offered, in the file's own types and in bounded memory.
+
+    After it has filled, it draws how many inputs to pass over (Li's algorithm L), so most steps cost one comparison.
+    """
+
+    def __init__(self, ports: Sequence[Port]) -> None:
+        self._ports = ports
+        size = sum(math.prod(port.shape) * _stored_type(port).itemsize for port in ports)
+        self.capacity = min(max(_MOST_BYTES // max(size, 1), 1), _MOST_SAMPLES)
+        self._arrays = [np.zeros((self.capacity, *port.shape), _stored_type(port)) for port in ports]
+        self.seen = 0
+        self.wanted = 0  # the number of the next input to keep
+        self.chance = 1.0  # that an input is kept
+
+    def __len__(self) -> int:
+        return min(self.seen, self.capacity)
+
+    def kept(self, count: int | None = None) -> Arrays:
+        """Live views of the samples, as stored."""
+        return [array[: len(self) if count is None else count] for array in self._arrays]
+
+    def offer(self, inputs: Arrays, seed: int) -> None:
+        end = self.seen + len(inputs[0])
+        while self.wanted < end:
+            row, slot, gap = self.wanted - self.seen, self.wanted, 0
+            if slot + 1 >= self.capacity:
+                random = np.random.default_rng([seed, CALIBRATING, self.wanted])
+                slot = slot if slot < self.capacity else int(random.integers(self.capacity))
+                self.chance *= (1 - random.random()) ** (1 / self.capacity)
+                gap = int(math.log1p(-random.random()) / math.log1p(-min(max(self.chance, 1e-15), 1 - 1e-15)))
+            for port, array, given in zip(self._ports, self._arrays, inputs, strict=True):
+                array[slot] = _encoded(given[row], port)
+            self.wanted += gap + 1
+        self.seen = end
+
+    def batches(self, size: int) -> Iterator[Arrays]:
+        for start in range(0, len(self), size):
+            parts = zip(self.kept(), self._ports, strict=True)
+            yield [_decoded(array[start : start + size], port) for array, port in parts]
+
+
+def measure_ranges(trainer: Trainer, given: Samples | None, tensors: Iterable[int]) -> dict[int, tuple[float, float]]:
+    """The least and greatest value of each tensor, over the given samples or else those kept from training."""
+    tensors = list(tensors)
+    if given is not None:
+        batches: Iterable[Arrays] = (batch.inputs for batch in given.in_order(trainer.batch_size))
+    elif trainer._reservoir:
+        batches = trainer._reservoir.batches(trainer.batch_size)
+    else:
+        raise DataError(
+            "the weights have changed, so the quantized ranges must be measured again, and this trainer has seen no "
+            'inputs: pass some as export(path, calibration=x), or export with dtype="float32"'
+        )
+    ranges: dict[int, tuple[float, float]] = {}
+    for inputs in batches:
+        count = len(inputs[0])
+        if missing := -count % trainer.model._samples_per_invocation:  # repeats move no range
+            inputs = [array[np.arange(count + missing) % count] for array in inputs]
+        for tensor, (low, high) in trainer._session.ranges(inputs, tensors).items():
+            least, greatest = ranges.get(tensor, (low, high))
+            ranges[tensor] = (min(low, least), max(high, greatest))
+    return ranges
+
+
+def _stored_type(port: Port) -> np.dtype:
+    return np.dtype(port.dtype if port.dtype.startswith(("int", "uint")) and port.dtype in np.sctypeDict else "float32")
+
+
+def _encoded(values: np.ndarray, port: Port) -> np.ndarray:
+    if port.quantization is None:
+        return values
+    limits = np.iinfo(port.dtype)
+    codes = np.rint(np.asarray(values, np.float64) / port.quantization.scale[0]) + port.quantization.zero_point[0]
+    return np.clip(codes, limits.min, limits.max)
+
+
+def _decoded(stored: np.ndarray, port: Port) -> np.ndarray:
+    if port.quantization is None:
+        return stored
+    scale, zero_point = np.float32(port.quantization.scale[0]), np.float32(port.quantization.zero_point[0])
+    return (stored.astype(np.float32) - zero_point) * scale

@@ -1,0 +1,163 @@
+"""What a checkpoint holds, and taking it up: all of it, or none."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ontrain._files import PathLike
+from ontrain.errors import CheckpointError, OptionError
+from ontrain.training import checkpoint_file
+from ontrain.training.optimizers import Optimizer
+from ontrain.training.run import Run
+from ontrain.training.schedules import Schedule
+from ontrain.training.state import flatten
+
+if TYPE_CHECKING:
+    from ontrain.training.trainer import Trainer
+
+_POSITION = ("passes", "offset", "first_pass", "batch")
+
+
+def save(trainer: Trainer, path: PathLike) -> None:
+    session, run, reservoir = trainer._session, trainer._run, trainer._reservoir
+    groups: dict[str, Mapping[str, np.ndarray]] = {
+        "weights": session.weight_views,
+        "optimizer": flatten(session.state_views),
+        "extra": session.extra_state,
+    }
+    callbacks = []
+    for position, (name, state) in enumerate(run.current_callback_states()):
+        groups[f"callback/{position}"] = {key: each for key, each in state.items() if isinstance(each, np.ndarray)}
+        callbacks.append([name, {key: each for key, each in state.items() if not isinstance(each, np.ndarray)}])
+    if (sums := run.sums if run.callbacks is None else trainer._steps.sums) is not None:
+        groups["run"] = {"sums": sums}
+    header: dict[str, Any] = {
+        "model": trainer.model._fingerprint,
+        "optimizer": type(trainer.optimizer).__name__,
+        "optimizer_settings": describe(trainer.optimizer),
+        "trainable": trainer.trainable,
+        "step": trainer.step,
+        "seed": trainer._seed,
+        "run": {
+            **{field: getattr(run, field) for field in _POSITION},
+            "seconds": run.seconds,
+            "plan": run.plan,
+            "history": run.history.history,
+            "epoch_seconds": run.history.seconds,
+            "stopped_early": run.history.stopped_early,
+            "callbacks": callbacks,
+        },
+    }
+    if reservoir is not None:
+        header["calibration"] = {"seen": reservoir.seen, "wanted": reservoir.wanted, "chance": reservoir.chance}
+        groups["calibration"] = {str(position): array for position, array in enumerate(reservoir.kept())}
+    checkpoint_file.write(path, header, flatten(groups))
+
+
+def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
+    if trainer._run.callbacks is not None and trainer._guard.fitting is not None:
+        raise OptionError("a checkpoint cannot be loaded while fit is running")
+    header, arrays = checkpoint_file.read(path)
+    session, reservoir = trainer._session, trainer._reservoir
+    try:
+        _check_owner(trainer, header, arrays, repr(os.fspath(path)), weights_only)
+        copies = _paired(session.weight_views, _group(arrays, "weights"))
+        extra = _group(arrays, "extra")
+        if not weights_only or extra.keys() == session.extra_state.keys():
+            copies += _paired(session.extra_state, extra, finite=False)
+        if reservoir is not None:
+            drawn = header.get("calibration", {"seen": 0, "wanted": 0, "chance": 1.0})
+            seen, wanted, chance = _count(drawn["seen"]), _count(drawn["wanted"]), float(drawn["chance"])
+            if wanted < seen or (seen < reservoir.capacity and wanted != seen) or not 0 <= chance <= 1:
+                raise ValueError("its calibration counts disagree")
+            kept = {str(position): array for position, array in enumerate(reservoir.kept(seen))}
+            copies += _paired(kept, _group(arrays, "calibration")) if seen else []
+        if not weights_only:
+            copies += _paired(flatten(session.state_views), _group(arrays, "optimizer"), finite=False)
+            step, seed, run = _count(header["step"]), _count(header["seed"], math.inf), _run(header, arrays)
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as problem:
+        reason = f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
+        raise checkpoint_file.damaged(path, reason) from None
+    for view, array in copies:
+        view[...] = array
+    trainer._weight_edits += 1
+    if reservoir is not None:
+        reservoir.seen, reservoir.wanted, reservoir.chance = seen, wanted, chance
+    if not weights_only:
+        session.step, trainer._seed, trainer._run = step, seed, run
+
+
+def describe(optimizer: Optimizer) -> str:
+    """The optimizer's settings and schedule. A function is code, which a checkpoint never holds."""
+    settings = dict(vars(optimizer))
+    if callable(rate := settings["learning_rate"]) and not isinstance(rate, Schedule):
+        settings["learning_rate"] = "a function"
+    return ", ".join(f"{name}={value}" for name, value in settings.items() if value is not None)
+
+
+def _check_owner(
+    trainer: Trainer, header: dict[str, Any], arrays: Mapping[str, np.ndarray], name: str, weights_only: bool
+) -> None:
+    if header["model"] != trainer.model._fingerprint:
+        raise CheckpointError(f"the checkpoint {name} belongs to another model")
+    if weights_only:
+        return
+    optimizer, session = type(trainer.optimizer).__name__, trainer._session
+    if header["optimizer"] != optimizer:
+        difference = f"with {str(header['optimizer'])[:40]!r}, and this trainer uses {optimizer!r}"
+    elif list(header["trainable"]) != list(trainer.trainable):
+        difference = f"with other trainable weights ({len(header['trainable'])}, and here {len(trainer.trainable)})"
+    elif _group(arrays, "optimizer").keys() != flatten(session.state_views).keys():
+        difference = f"with other settings of {optimizer}, which keep other state"
+    elif _group(arrays, "extra").keys() != session.extra_state.keys():
+        difference = "with another value of quantization_aware"
+    else:
+        return
+    raise CheckpointError(f"the checkpoint {name} was made {difference}; weights_only=True loads just its weights")
+
+
+def _group(arrays: Mapping[str, np.ndarray], group: str) -> dict[str, np.ndarray]:
+    return {name.removeprefix(group + "/"): array for name, array in arrays.items() if name.startswith(group + "/")}
+
+
+def _paired(
+    views: Mapping[str, np.ndarray], saved: Mapping[str, np.ndarray], finite: bool = True
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    for name, view in views.items():
+        array = saved[name]
+        if (array.shape, array.dtype.name) != (view.shape, view.dtype.name):
+            raise ValueError(f"{name!r} is {array.dtype.name} {array.shape}, not {view.dtype.name} {view.shape}")
+        # A file may itself hold an infinite constant, such as a mask.
+        if finite and not np.isfinite(array).all() and not np.array_equal(array, view, equal_nan=True):
+            raise ValueError(f"{name!r} is not finite")
+    return [(view, saved[name]) for name, view in views.items()]
+
+
+def _count(value: Any, limit: float = 2**62) -> int:
+    if type(value) is not int or not 0 <= value < limit:
+        raise ValueError(f"{str(value)[:40]!r} is not a count")
+    return value
+
+
+def _run(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Run:
+    saved = header["run"]
+    run = Run(seconds=float(saved["seconds"]), plan=dict(saved["plan"]))
+    for field in _POSITION:
+        setattr(run, field, _count(saved[field]))
+    run.saved_optimizer = str(header["optimizer_settings"])
+    run.sums = np.array(arrays["run/sums"], np.float64) if "run/sums" in arrays else None
+    history = run.history
+    history.seconds = [float(each) for each in saved["epoch_seconds"]]
+    history._figures = {name: [float(each) for each in values] for name, values in saved["history"].items()}
+    if any(len(values) != history.epochs for values in history.values()):
+        raise ValueError("its history is ragged")
+    history.stopped_early = bool(saved["stopped_early"])
+    for position, (name, state) in enumerate(saved["callbacks"]):
+        own = {key: array.copy() for key, array in _group(arrays, f"callback/{position}").items()}
+        run.callback_states.append((str(name), {**state, **own}))
+    return run

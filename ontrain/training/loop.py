@@ -1,0 +1,319 @@
+"""The loop behind `Trainer.fit`."""
+
+from __future__ import annotations
+
+import copy
+import os
+import threading
+import time
+import zlib
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ontrain.data.arrays import read
+from ontrain.data.batches import Samples, Stream
+from ontrain.data.split import ClassWeights, split
+from ontrain.errors import CheckpointError, DataError, OptionError
+from ontrain.training import checkpoints
+from ontrain.training.callbacks import Callback, ReduceLROnPlateau, as_callbacks, may_add_figures
+from ontrain.training.evaluation import evaluate, name_the_sample, open_data, prefetched, summing_into
+from ontrain.training.fit_options import FitOptions
+from ontrain.training.front_cache import front_caches
+from ontrain.training.history import History
+from ontrain.training.progress import Progress
+from ontrain.training.watch import Watch, warn
+
+if TYPE_CHECKING:
+    from ontrain.training.trainer import Trainer
+
+
+def fit(
+    trainer: Trainer, data: Samples | Stream, validation: Any, class_weight: Any, callbacks: Any, options: FitOptions
+) -> History:
+    guard = trainer._guard
+    with guard.soon():
+        if guard.fitting is not None:
+            raise OptionError("this trainer is already in fit")
+        guard.fitting = threading.get_ident()
+    try:
+        return _Loop(trainer, data, validation, class_weight, callbacks, options).run_all()
+    finally:
+        guard.fitting = None
+
+
+class _Loop:
+    def __init__(
+        self,
+        trainer: Trainer,
+        data: Samples | Stream,
+        validation: Any,
+        class_weight: Any,
+        callbacks: Any,
+        options: FitOptions,
+    ) -> None:
+        self.trainer, self.options = trainer, options
+        self.callbacks = as_callbacks(callbacks)
+        self.progress = next((each for each in self.callbacks if isinstance(each, Progress)), None)
+        if self.progress is None and options.verbose:
+            self.progress = Progress(bar=False if options.verbose == 2 else None)
+            self.callbacks.append(self.progress)
+        self.data, self.validation = data, self._open_validation(validation)
+        self._check_streams()
+        with trainer._guard.soon():
+            if options.resume and options.checkpoint is not None and os.path.exists(options.checkpoint):
+                trainer.load_checkpoint(options.checkpoint)
+            self.run = trainer._run if options.resume else trainer._run.following()
+        if options.validation_split:
+            assert isinstance(data, Samples)
+            self.data, self.validation = split(
+                data, options.validation_split, trainer._seed, trainer.model._samples_per_invocation
+            )
+        if class_weight is not None:
+            self.data.reweigh = ClassWeights(class_weight, self.data, trainer.model.labels)
+        self._check_fixed_batch()
+        self.steps = options.steps_per_epoch or self.data.count_batches(options.batch_size)
+        with summing_into(trainer, np.ones_like(trainer._steps.sums)):
+            self.figures = list(trainer._steps.take_means())
+        self.plan = self._plan()
+        self._check_resumable()
+        self.watch = Watch(trainer)
+        self.steps_taken = 0
+        self.cache = self.validation_cache = None
+        if options.cache_frozen:
+            repeats = options.epochs - self.run.history.epochs > 1 or options.steps_per_epoch is not None
+            with trainer._guard.soon():
+                self.cache, self.validation_cache = front_caches(trainer, [self.data, self.validation], repeats)
+
+    def run_all(self) -> History:
+        trainer, run = self.trainer, self.run
+        history = run.history = copy.deepcopy(run.history)  # the one that an earlier fit returned stays as it was
+        history.interrupted, history.best_epoch = False, None
+        self._begin()
+        try:
+            try:
+                while history.epochs < self.options.epochs and not history.stopped_early and self._epoch():
+                    self._save()
+            except KeyboardInterrupt:
+                self._save()
+                raise
+            finally:
+                if self.progress is not None:
+                    self.progress._close()
+            if history.interrupted:
+                self._save()
+        finally:
+            with trainer._guard.soon():
+                run.sums, run.callback_states = trainer._steps.sums.copy(), run.current_callback_states()
+                run.callbacks, trainer._stop_requested = None, False
+        if not history.interrupted:
+            self.watch.confirm(self.steps_taken)
+        last = {name: values[-1] for name, values in history.items()}
+        for callback in sorted(self.callbacks, key=lambda each: each is self.progress):
+            callback.on_train_end(last)
+        return history
+
+    def _begin(self) -> None:
+        trainer, run = self.trainer, self.run
+        figures = self.figures + (["val_" + name for name in self.figures] if self.validation is not None else [])
+        states, custom_figures = list(run.callback_states), False
+        for callback in self.callbacks:
+            callback.trainer, callback.history = trainer, run.history
+            callback.params = {"epochs": self.options.epochs, "steps": self.steps, "figures": figures}
+            callback._more_figures = custom_figures
+            callback.on_train_begin({})
+            custom_figures = custom_figures or may_add_figures(callback)
+            names = [name for name, _ in states]
+            if (name := type(callback).__name__) in names:
+                try:
+                    callback.set_state(states.pop(names.index(name))[1])
+                except (KeyError, TypeError, ValueError, OverflowError) as problem:
+                    raise CheckpointError(f"{name} cannot take up its saved state: {problem!r}") from problem
+        now = checkpoints.describe(trainer.optimizer)
+        if run.saved_optimizer not in (None, now) and not any(isinstance(c, ReduceLROnPlateau) for c in self.callbacks):
+            warn(f"the run was made with {run.saved_optimizer!r}, and carries on with {now!r}")
+        with trainer._guard.soon():
+            sums = trainer._steps.sums
+            is_ours = run.sums is not None and run.sums.shape == sums.shape and run.plan.get("figures") == self.figures
+            sums[...] = run.sums if run.batch and is_ours else 0
+            if run.plan != self.plan and not run.offset:
+                run.first_pass = run.passes
+            run.plan, run.saved_optimizer, run.callbacks, trainer._run = self.plan, None, self.callbacks, run
+
+    def _epoch(self) -> bool:
+        """Train and validate what is left of an epoch. False if it did not reach its end."""
+        trainer, run, history = self.trainer, self.run, self.run.history
+        epoch, began = history.epochs, time.perf_counter() - run.seconds
+        validated: dict[str, float] = {}
+        if not self._stopped():
+            for callback in self.callbacks:
+                callback.on_epoch_begin(epoch, {})
+            self._train()
+        if run.batch and self.validation is not None and not self._stopped():
+            validated = evaluate(
+                trainer,
+                self.validation,
+                self.options.batch_size,
+                self.options.validation_steps,
+                prefetch=self.options.prefetch,
+                cache=self.validation_cache,
+                stopped=self._stopped,
+            )
+        if self._stopped():
+            history.interrupted, run.seconds = True, time.perf_counter() - began
+            return False
+        if self.options.steps_per_epoch and run.batch < self.options.steps_per_epoch and not history.stopped_early:
+            warn(f"the stream ran out in epoch {epoch + 1}, after {run.offset} batches in all, so training ends here")
+            history.stopped_early = True
+        if not run.batch:
+            self._save()
+            return False
+        with trainer._guard.soon():
+            logs = trainer._take_means() | {"val_" + name: value for name, value in validated.items()}
+            history._append(logs, time.perf_counter() - began)
+            run.batch, run.seconds = 0, 0.0
+            if run.offset and self.options.steps_per_epoch is None:
+                run.passes, run.offset = run.passes + 1, 0
+        for callback in self.callbacks:
+            callback.on_epoch_end(epoch, logs)
+            history._amend(logs)
+        return True
+
+    def _train(self) -> None:
+        trainer, run, cache, watch, progress = self.trainer, self.run, self.cache, self.watch, self.progress
+        guard, session, history, every = trainer._guard, trainer._session, run.history, self.options.checkpoint_every
+        train, reservoir = trainer._train_batch, trainer._reservoir
+        # Later passes over the same samples would add nothing to the calibration inputs.
+        is_steady = isinstance(self.data, Samples) and not self.data.varies
+        listeners = [
+            each.on_train_batch_end
+            for each in self.callbacks
+            if getattr(each.on_train_batch_end, "__func__", None) not in _BUILT_IN_HOOKS
+        ]
+        if progress is not None and type(progress).on_train_batch_end is not Progress.on_train_batch_end:
+            progress = None
+        with closing(prefetched(self._batches(), self.data, self.options.prefetch, self._stopped)) as batches:
+            for batch, passes, offset in batches:
+                if trainer._stop_requested or history.stopped_early:
+                    return
+                if guard.waiters:
+                    guard.give_way()
+                with guard.lock:
+                    step = session.step
+                    try:
+                        inputs = batch.inputs if cache is None else cache.features(batch)
+                        loss = train(inputs, batch.targets, batch.weights, cache is not None)
+                    except DataError as problem:
+                        raise name_the_sample(trainer, batch, problem) from None
+                    finally:
+                        if session.step != step:  # also when Ctrl-C arrives between the update and here
+                            is_new = not is_steady or run.passes == run.first_pass
+                            run.batch, run.passes, run.offset = run.batch + 1, passes, offset
+                            if reservoir is not None and is_new and batch.inputs is not None:
+                                reservoir.offer(batch.inputs, trainer._seed)
+                self.steps_taken += 1
+                if self.steps_taken == watch.due:
+                    watch.look(self.steps_taken, loss, inputs, batch, cache is not None)
+                if progress is not None:
+                    progress._count(run.batch - 1, loss, len(inputs[0]))
+                for listener in listeners:
+                    listener(run.batch - 1, {"loss": loss, "size": len(inputs[0])})
+                if every and session.step % every == 0:
+                    self._save()
+
+    def _batches(self) -> Any:
+        run, options, data = self.run, self.options, self.data
+        if isinstance(data, Samples):
+            assert self.steps is not None
+            count = self.steps - run.batch
+            return data.for_training(
+                options.batch_size, count, run.passes, run.offset, options.shuffle, self.trainer._seed
+            )
+        skip = run.iterator is not data.source
+        run.iterator = data.source if data.is_one_shot else None
+        left = None if options.steps_per_epoch is None else options.steps_per_epoch - run.batch
+        return data.for_training(left, run.passes, run.offset, skip, self._stopped)
+
+    def _stopped(self) -> bool:
+        return self.trainer._stop_requested
+
+    def _save(self) -> None:
+        if self.options.checkpoint is not None:
+            self.trainer.save_checkpoint(self.options.checkpoint)
+
+    def _open_validation(self, given: Any) -> Samples | Stream | None:
+        if given is None:
+            return None
+        if self.options.validation_split:
+            raise OptionError("give validation_split or validation_data, not both")
+        # A list is a stream if all its items are pairs or triples, and otherwise means what a tuple does.
+        is_arrays = isinstance(given, tuple) or (isinstance(given, list) and not all(map(_is_batch, given)))
+        if hasattr(given, "shape") or (is_arrays and len(given) not in (2, 3)):
+            raise OptionError("validation_data is (x, y), (x, y, sample_weight), or a stream of batches")
+        try:
+            return open_data(self.trainer._layout, *(given if is_arrays else (given, None)))
+        except DataError as problem:
+            raise DataError(f"validation_data: {problem}") from None
+
+    def _check_streams(self) -> None:
+        options = self.options
+        if isinstance(self.data, Stream) and options.validation_split:
+            raise OptionError("validation_split needs arrays; with a stream, give validation_data")
+        for data, steps, name in (
+            (self.data, options.steps_per_epoch, "steps_per_epoch"),
+            (self.validation, options.validation_steps, "validation_steps"),
+        ):
+            if isinstance(data, Stream) and data.is_one_shot and steps is None and options.epochs > 1:
+                raise OptionError(
+                    f"an iterator can be read only once, and there are {options.epochs} epochs: pass a function that "
+                    f"returns a new one, or give {name} if it is endless"
+                )
+
+    def _check_fixed_batch(self) -> None:
+        """Have the session refuse now a batch size that it would refuse at the end of an epoch."""
+        model, size = self.trainer.model, self.options.batch_size
+        counts = [len(part) for part in (self.data, self.validation) if isinstance(part, Samples)]
+        for count in sorted({each for total in counts for each in (min(size, total), total % size)}):
+            if count % model._samples_per_invocation:
+                with self.trainer._guard.soon():
+                    self.trainer._session.predict([np.zeros((count, *port.shape), np.float32) for port in model.inputs])
+
+    def _plan(self) -> dict[str, Any]:
+        options = self.options
+        plan: dict[str, Any] = {"figures": self.figures, "steps_per_epoch": options.steps_per_epoch}
+        if isinstance(self.data, Stream):
+            return plan | {"samples": "a stream"}
+        # A few targets tell most other data sets of the same size from this one, at no cost.
+        rows = self.data.rows[:: max(len(self.data) // 16, 1)]
+        targets = [read(array, rows) for array in self.data.targets if np.dtype(array.dtype).kind in "biuf"]
+        return plan | {
+            "samples": len(self.data),
+            "batch_size": options.batch_size,
+            "shuffle": options.shuffle,
+            "validation_split": options.validation_split,
+            "targets": f"{zlib.crc32(b''.join(array.astype('<f4').tobytes() for array in targets)):08x}",
+        }
+
+    def _check_resumable(self) -> None:
+        run = self.run
+        if not (run.batch or run.offset):
+            return
+        for key, value in self.plan.items():
+            if key != "figures" and run.plan.get(key) != value:
+                change = (
+                    "other targets" if key == "targets" else f"{key}={str(run.plan.get(key))[:40]!r}, not {value!r}"
+                )
+                raise CheckpointError(
+                    f"the run stopped part of the way through its data, and it had {change}; "
+                    f"give it the same data and options, or start a new run without resume"
+                )
+        if isinstance(self.data, Samples) and run.offset >= self.data.count_batches(self.options.batch_size):
+            raise CheckpointError("the run's position lies beyond the end of its data")
+
+
+_BUILT_IN_HOOKS = (Callback.on_train_batch_end, Progress.on_train_batch_end)
+
+
+def _is_batch(item: Any) -> bool:
+    return isinstance(item, tuple | list) and len(item) in (2, 3)

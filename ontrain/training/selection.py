@@ -1,0 +1,86 @@
+"""Which weights train."""
+
+import numbers
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ontrain.errors import OptionError
+from ontrain.formats.model import Model
+from ontrain.graph import Weight
+
+_KEYWORDS = ("layers", "all", "bias", "none")
+
+
+def select(model: Model, outputs: Iterable[int], trainable: Any) -> tuple[str, ...]:
+    """The names that `trainable` selects, in the file's order, among the weights that these outputs depend on."""
+    weights = reachable_weights(model, outputs)
+    if trainable is None:
+        chosen = _default(model, weights)
+    elif isinstance(trainable, str) and trainable in _KEYWORDS:
+        if trainable == "none":
+            return ()
+        chosen = [
+            weight
+            for weight in weights
+            if trainable == "all" or (weight.layer is not None and (trainable == "layers" or weight.is_bias))
+        ]
+    elif isinstance(trainable, numbers.Integral) and not isinstance(trainable, bool) and int(trainable) >= 0:
+        running = {operator.index: position for position, operator in enumerate(model._graph.operators)}
+        layers = sorted({weight.layer for weight in weights if weight.layer is not None}, key=running.__getitem__)
+        last = set(layers[::-1][: int(trainable)])
+        chosen = [weight for weight in weights if weight.layer in last]
+    else:
+        patterns = [trainable] if isinstance(trainable, str) else trainable
+        if not isinstance(patterns, Collection) or not all(isinstance(pattern, str) for pattern in patterns):
+            raise OptionError(
+                f"trainable is one of {', '.join(map(repr, _KEYWORDS))}, a number of layers, "
+                f"or a list of name patterns, not {trainable!r}"
+            )
+        names = {weight.name for pattern in patterns for weight in _matches(model, weights, pattern)}
+        chosen = [weight for weight in weights if weight.name in names]
+    if not chosen:
+        raise OptionError(
+            f"trainable={'layers' if trainable is None else trainable!r} selects nothing; {_offer(weights)}"
+        )
+    return tuple(weight.name for weight in chosen)
+
+
+def reachable_weights(model: Model, outputs: Iterable[int]) -> list[Weight]:
+    graph = model._graph
+    needed, operators = {graph.outputs[position] for position in outputs}, set()
+    for operator in reversed(graph.operators):
+        if not needed.isdisjoint(operator.outputs):
+            needed.update(operator.inputs)
+            operators.add(operator.index)
+    return [weight for weight in model._weights if any(index in operators for index, _ in weight.uses)]
+
+
+def _default(model: Model, weights: list[Weight]) -> list[Weight]:
+    if head := [weight for weight in weights if weight.name in model._new_head]:
+        return head
+    recorded = set(model._training_defaults.trainable_ops) if model._training_defaults else set()
+    in_layers = [weight for weight in weights if weight.layer is not None]
+    return [weight for weight in in_layers if weight.layer in recorded] if recorded else in_layers
+
+
+def _matches(model: Model, weights: list[Weight], pattern: str) -> list[Weight]:
+    def fits(name: str) -> bool:
+        return name == pattern or fnmatchcase(name, pattern)
+
+    tensors = model._graph.tensors
+    found = [weight for weight in weights if weight.name == pattern]
+    found = found or [weight for weight in weights if fits(weight.name) or fits(tensors[weight.tensor].name)]
+    if not found:  # the name that `model.layers` shows stands for all the layer's weights
+        layers = {layer.index for layer in model.layers if fits(layer.name)}
+        found = [weight for weight in weights if weight.layer in layers]
+    if not found:
+        raise OptionError(f"trainable: {pattern!r} matches nothing; {_offer(weights)}")
+    return found
+
+
+def _offer(weights: list[Weight]) -> str:
+    names = [weight.name for weight in weights]
+    if not names:
+        return 'the chosen outputs depend on no weights (trainable="none" runs such a model)'
+    return f"the weights are {', '.join(names if len(names) <= 8 else [*names[:4], '...', *names[-4:]])}"

@@ -1,0 +1,246 @@
+"""From a Trainer's arguments to its settings, with everything that was left out filled in."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ontrain.data.arrays import Layout, position_of
+from ontrain.errors import OptionError
+from ontrain.formats.model import Model, load
+from ontrain.formats.traininfo import TrainingInfo
+from ontrain.graph import Operator
+from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to
+from ontrain.training import losses
+from ontrain.training.losses import Loss, get_loss
+from ontrain.training.metrics import Metric, get_metric
+from ontrain.training.optimizers import SGD, Adam, Optimizer, get_optimizer
+from ontrain.training.options import byte_count, flag, integer, number
+from ontrain.training.selection import select
+
+LossFunction = Callable[[Any, Any], tuple[float, Any]]
+
+_BINARY = (losses.BinaryCrossentropy, losses.BinaryFocalCrossentropy)
+_RECORDED_LOSSES = {
+    losses.MeanSquaredError: "mean_squared_error",
+    losses.CategoricalCrossentropy: "categorical_crossentropy",
+    losses.SparseCategoricalCrossentropy: "categorical_crossentropy",  # onert refuses the sparse one
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Model
+    losses: dict[int, Loss | LossFunction]  # by position in the model's outputs, in that order
+    is_joint: bool  # one function takes all the outputs
+    loss_weights: dict[int, float]
+    metrics: tuple[Metric, ...]
+    optimizer: Optimizer
+    trainable: tuple[str, ...]
+    batch_size: int
+    seed: int
+    threads: int | None
+    parallel: str
+    memory_budget: int | None
+    planner: str | None
+    quantization_aware: bool
+
+    @property
+    def functions(self) -> dict[int, LossFunction]:
+        return {position: loss for position, loss in self.losses.items() if not isinstance(loss, Loss)}
+
+    def session_options(self) -> dict[str, Any]:
+        functions = self.functions
+        return {
+            "losses": {position: None if position in functions else loss for position, loss in self.losses.items()},
+            "loss_weights": {key: 1.0 if key in functions else weight for key, weight in self.loss_weights.items()},
+            "metrics": () if functions else self.metrics,
+            "optimizer": self.optimizer,
+            "trainable": self.trainable,
+            "batch_size": self.batch_size,
+            "threads": self.threads,
+            "parallel": self.parallel,
+            "memory_budget": self.memory_budget,
+            "planner": self.planner,
+            "quantization_aware": self.quantization_aware,
+        }
+
+    def layout(self) -> Layout:
+        rules = {position: _rule(loss) for position, loss in self.losses.items()}
+        return Layout(self.model.inputs, self.model.outputs, rules, self.is_joint)
+
+    def as_metadata(self, optimizer: Optimizer, rate: float) -> TrainingInfo:
+        """These settings as circle+ records them."""
+        loss, *others = self.losses.values()
+        if not isinstance(loss, Loss) or type(loss) not in _RECORDED_LOSSES or any(each != loss for each in others):
+            raise OptionError("circle+ records one loss for all outputs: mean squared error or cross-entropy")
+        if type(optimizer) not in (SGD, Adam):
+            raise OptionError(f"circle+ records SGD and Adam only, not {type(optimizer).__name__}")
+        owners = {weight.name: weight.layer for weight in self.model._weights if weight.layer is not None}
+        trained = {owners[name] for name in self.trainable if name in owners}
+        first = max(set(owners.values()) - trained, default=-1) + 1
+        # onert takes only an unbroken run to the last operator; write one wherever it means the same.
+        is_run = bool(trained) and min(trained) >= first
+        run = range(min(trained, default=0) if first else 0, len(self.model._whole.operators))
+        return TrainingInfo(
+            optimizer=type(optimizer).__name__.lower(),
+            learning_rate=rate,
+            loss=_RECORDED_LOSSES[type(loss)],
+            reduction=loss.reduction,
+            batch_size=self.batch_size,
+            trainable_ops=tuple(run if is_run else sorted(trained)),
+            from_logits=bool(getattr(loss, "from_logits", False)),
+            version=self.model._training_defaults.version if self.model._training_defaults else 0,
+            beta_1=getattr(optimizer, "beta_1", None),
+            beta_2=getattr(optimizer, "beta_2", None),
+            epsilon=getattr(optimizer, "epsilon", None),
+        )
+
+
+def resolve(
+    model: Any,
+    *,
+    loss: Any = None,
+    loss_weights: Any = None,
+    optimizer: Any = None,
+    learning_rate: Any = None,
+    batch_size: Any = None,
+    metrics: Any = None,
+    trainable: Any = None,
+    seed: Any = 0,
+    threads: Any = None,
+    parallel: Any = "auto",
+    memory_budget: Any = None,
+    planner: Any = None,
+    quantization_aware: Any = False,
+) -> Settings:
+    model = load(model)
+    model._check_static()
+    recorded = model._training_defaults
+    chosen = _losses(model, loss)
+    if batch_size is None:
+        per_invocation = model._samples_per_invocation
+        batch_size = (recorded and recorded.batch_size) or max(32 // per_invocation, 1) * per_invocation
+    return Settings(
+        model=model,
+        losses=chosen,
+        is_joint=_is_function(loss),
+        loss_weights=_loss_weights(model, list(chosen), loss_weights, _is_function(loss)),
+        metrics=_metrics(model, chosen, metrics),
+        optimizer=_optimizer(optimizer, learning_rate, recorded),
+        trainable=select(model, chosen, trainable),
+        batch_size=integer("batch_size", batch_size),
+        seed=integer("seed", seed, at_least=0),
+        threads=threads,
+        parallel=parallel,
+        memory_budget=None if memory_budget is None else byte_count("memory_budget", memory_budget),
+        planner=planner,
+        quantization_aware=flag("quantization_aware", quantization_aware),
+    )
+
+
+def _is_function(loss: Any) -> bool:
+    return callable(loss) and not isinstance(loss, type)
+
+
+def _rule(loss: Loss | LossFunction) -> str:
+    if isinstance(loss, losses.Crossentropy):
+        return "binary" if isinstance(loss, _BINARY) else "classes"
+    return "values" if isinstance(loss, Loss) else "free"
+
+
+def _by_output(model: Model, option: str, given: Mapping[Any, Any]) -> dict[int, Any]:
+    found = {}
+    for name, value in given.items():
+        position = position_of(name, model.outputs)
+        if position is None:
+            raise OptionError(f"{option} names {name!r}, but the outputs are {[port.name for port in model.outputs]}")
+        if position in found:
+            raise OptionError(f"{option} names the output {model.outputs[position].name!r} twice")
+        found[position] = value
+    return dict(sorted(found.items()))
+
+
+def _losses(model: Model, loss: Any) -> dict[int, Loss | LossFunction]:
+    if isinstance(loss, list | tuple):
+        if len(loss) != len(model.outputs):
+            raise OptionError(f"loss lists {len(loss)} losses, but the model has {len(model.outputs)} outputs")
+        loss = dict(enumerate(loss))
+    if isinstance(loss, Mapping):
+        given = {position: each for position, each in _by_output(model, "loss", loss).items() if each is not None}
+    else:
+        given = dict.fromkeys(range(len(model.outputs)), loss)
+    if not given:
+        raise OptionError("loss chooses no output")
+    return {position: _loss(model, position, each) for position, each in given.items()}
+
+
+def _loss(model: Model, position: int, given: Any) -> Loss | LossFunction:
+    recorded = model._training_defaults
+    if _is_function(given):
+        return given
+    if given is not None and not isinstance(given, str):
+        return get_loss(given)
+    if given is None:
+        given = recorded.loss if recorded else _usual_loss(model, position)
+    loss = get_loss(given)
+    if recorded and recorded.from_logits and isinstance(loss, losses.CategoricalCrossentropy):
+        loss = dataclasses.replace(loss, from_logits=True)
+    return dataclasses.replace(loss, reduction=recorded.reduction) if recorded else loss
+
+
+def _last_operator(model: Model, position: int) -> Operator | None:
+    graph = model._graph
+    return graph.producers.get(route_to(graph, graph.outputs[position], RESHAPES | CONVERSIONS)[0])
+
+
+def _usual_loss(model: Model, position: int) -> str:
+    last = _last_operator(model, position)
+    if last is None:
+        return "mean_squared_error"
+    head = {index for weight in model._weights if weight.name in model._new_head for index, _ in weight.uses}
+    if last.kind == "LOGISTIC" or (last.index in head and model.outputs[position].shape[-1:] == (1,)):
+        return "binary_crossentropy"
+    return "categorical_crossentropy" if last.kind == "SOFTMAX" or last.index in head else "mean_squared_error"
+
+
+def _loss_weights(model: Model, chosen: list[int], given: Any, is_joint: bool) -> dict[int, float]:
+    if given is None:
+        return dict.fromkeys(chosen, 1.0)
+    if is_joint:
+        raise OptionError("loss_weights does not apply to one function over all the outputs; weight them inside it")
+    if isinstance(given, Mapping):
+        found = _by_output(model, "loss_weights", given)
+        if unused := [model.outputs[position].name for position in found if position not in chosen]:
+            raise OptionError(f"loss_weights names {unused[0]!r}, which has no loss")
+    elif isinstance(given, Sequence) and len(given) == len(chosen):
+        found = dict(zip(chosen, given, strict=True))
+    else:
+        raise OptionError(f"loss_weights is a dict by output name, or a list of {len(chosen)}, not {given!r}")
+    return {position: number("a loss weight", found.get(position, 1.0), at_least=0) for position in chosen}
+
+
+def _metrics(model: Model, chosen: Mapping[int, Any], given: Any) -> tuple[Metric, ...]:
+    if given is None:
+        classifies = [
+            isinstance(loss, losses.Crossentropy)
+            or (isinstance(loss, Loss) and getattr(_last_operator(model, position), "kind", "") == "SOFTMAX")
+            for position, loss in chosen.items()
+        ]
+        given = ["accuracy"] if all(classifies) else []
+    metrics = tuple(map(get_metric, given if isinstance(given, list | tuple) else [given]))
+    names = [metric.name for metric in metrics]
+    if len(set(names)) < len(names):
+        raise OptionError(f"metrics must have different names, not {names}")
+    return metrics
+
+
+def _optimizer(given: Any, learning_rate: Any, recorded: TrainingInfo | None) -> Optimizer:
+    optimizer = get_optimizer((recorded.optimizer if recorded else "adam") if given is None else given)
+    changes: dict[str, Any] = {}
+    if recorded and not isinstance(given, Optimizer):
+        fields = ("learning_rate", *(("beta_1", "beta_2", "epsilon") if isinstance(optimizer, Adam) else ()))
+        changes = {field: getattr(recorded, field) for field in fields if getattr(recorded, field)}
+    if learning_rate is not None:
+        changes["learning_rate"] = learning_rate
+    return dataclasses.replace(optimizer, **changes)
