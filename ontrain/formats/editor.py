@@ -176,6 +176,11 @@ class Editor:
             self.model.buffers[buffer].data = None
         if format == "tflite":
             self.model.version = schema.TFLITE_VERSION
+        for tensor in self.main.tensors:
+            if tensor.quantization and len(schema.numbers(tensor.shape)) == 1:
+                tensor.quantization.quantizedDimension = (
+                    0  # old converters wrote the kernel's, which LiteRT now refuses
+                )
         for code in self.model.operatorCodes:
             full = schema.builtin_code(code)
             code.builtinCode, code.deprecatedBuiltinCode = full, max(min(full, schema.GREATER_CODES), -128)

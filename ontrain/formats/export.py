@@ -74,7 +74,7 @@ def export_bytes(
     if as_float32 and not floating.is_float32(graph):
         floating.make_float32(editor, graph, model._whole_weights, changed)
     else:
-        erased = WeightStore(editor, graph, model._whole_weights, changed).write(ranges)
+        erased = WeightStore(editor, graph, model._whole_weights, changed).write(_within_cut(model, ranges))
     data = editor.to_bytes(format or model._format)
     if erased > _MOST_ERASED:
         warnings.warn(
@@ -83,6 +83,13 @@ def export_bytes(
             stacklevel=4,
         )
     return data
+
+
+def _within_cut(model: "Model", ranges: Ranges | None) -> Ranges | None:
+    """What lies after a cut is never run, so it keeps its ranges."""
+    if ranges is None:
+        return None
+    return lambda tensors: ranges([number for number in tensors if number in model._graph.producers])
 
 
 def _asks_for_float32(dtype: Any) -> bool:

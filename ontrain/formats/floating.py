@@ -33,7 +33,7 @@ def make_float32(editor: Editor, graph: Graph, weights: Sequence[Weight], values
         elif converted := tensor.dtype != graph.tensors[number].dtype:
             editor.set_type(number, tensor.dtype)
             editor.set_quantization(number, None)
-        if tensor.weight in values:
+        if tensor.weight is not None and tensor.weight in values:
             editor.set_values(number, values[tensor.weight])
         elif tensor.weight is not None and (is_new or converted):
             editor.set_values(number, weight_values(graph, by_name[tensor.weight]))

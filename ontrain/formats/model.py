@@ -65,7 +65,7 @@ class Model:
             graph = ends.cut(graph, aliases, outputs)
         self._graph = graph
         self._weights = _weights_within(graph, self._whole_weights)
-        self._real = to_real(graph, self._weights)
+        self._real = _with_shapes(to_real(graph, self._weights))
         shapes = {number: self._real.tensors[number].shape for number in graph.inputs + graph.outputs}
         self._samples_per_invocation = samples = ends.samples_per_invocation(list(shapes.values()))
         ports = {n: ends.port(graph.tensors[n], shape, samples, aliases.get(n, ())) for n, shape in shapes.items()}
@@ -194,6 +194,12 @@ def load(source: Any, outputs: Any = None, input_shapes: Any = None) -> Model:
     )
     model._new_head = tuple(weight.name for weight in model._weights if weight.name in source._new_head)
     return model
+
+
+def _with_shapes(graph: Graph) -> Graph:
+    from ontrain.passes.shapes import infer_shapes  # the operators bring Numba with them
+
+    return infer_shapes(graph)
 
 
 def _weights_within(graph: Graph, weights: tuple[Weight, ...]) -> tuple[Weight, ...]:

@@ -25,7 +25,8 @@ def to_real(graph: Graph, weights: Iterable[Weight]) -> Graph:
             tensors[number] = replace(tensor, dtype="float32")
         elif number in read:
             tensors[number] = replace(tensor, dtype="float32", data=real_values(tensor))
-    rewritten = [made for operator in operators for made in _real_operators(graph, operator, tensors)]
+    stored = replace(graph, tensors=graph.tensors + tuple(tensors[len(graph.tensors) :]))
+    rewritten = [made for operator in operators for made in _real_operators(stored, operator, tensors)]
     return Graph(tuple(tensors), tuple(rewritten), graph.inputs, graph.outputs)
 
 
