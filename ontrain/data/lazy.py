@@ -36,6 +36,11 @@ class LazyArray:
         return f"<lazy {self.dtype} array shaped {self.shape}>"
 
 
+def selected(array: Any, rows: np.ndarray) -> LazyArray:
+    """Some of an array's samples, in this order."""
+    return LazyArray((len(rows), *array.shape[1:]), lambda indices: np.asarray(array[rows[indices]]), array.dtype)
+
+
 def dequantized(codes: np.ndarray, port: Port) -> Any:
     """The real values that a quantized port's codes stand for; the array itself for any other port."""
     if port.quantization is None or port.dtype.startswith("float"):

@@ -82,9 +82,12 @@ def choose_range(port: Port, given: Range | None, recorded: Range | None) -> Ran
     else:
         chosen, source = (0.0, 1.0), "a guess, since the file does not say; if that is wrong, give --input-range"
         level = logging.WARNING
-    low, high = (", ".join(f"{value:.4g}" for value in end) for end in _ends(chosen))
-    _log.log(level, f"input range: {low} to {high}, {source}")
+    _log.log(level, f"input range: {describe_range(chosen)}, {source}")
     return chosen
+
+
+def describe_range(value_range: Range) -> str:
+    return " to ".join(",".join(f"{value:.4g}" for value in end) for end in _ends(value_range))
 
 
 def _ends(value_range: Range) -> tuple[np.ndarray, np.ndarray]:

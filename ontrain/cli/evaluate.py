@@ -1,0 +1,64 @@
+"""ontrain evaluate"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+import ontrain
+from ontrain.cli import data_options, trainer_options
+from ontrain.cli.arguments import add_model, check_destinations, load_model
+from ontrain.cli.terminal import Terminal
+
+SUMMARY = "measure a model file on your data, in all and class by class"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL --inputs FILE [--targets FILE] [options]"
+    add_model(parser)
+    data_options.add_data(parser)
+    add = parser.add_argument_group("results").add_argument
+    add("--confusion-matrix", "--plot", metavar="FILE", help="draw it into a .png, .svg or .pdf file")
+    add("--no-rounding", action="store_true", help="run a quantized file in float32, without rounding activations")
+    trainer_options.add_loss(parser)
+    trainer_options.add_execution(parser)
+
+
+def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
+    from ontrain.cli import confusion
+    from ontrain.training.history import describe
+
+    check_destinations([args.confusion_matrix], keep=[args.model, *args.inputs, *(args.targets or ())])
+    if args.confusion_matrix:
+        confusion.check_picture(args.confusion_matrix)
+    model = load_model(args)
+    how = data_options.reading(args, model, ("test", "val", "valid", "validation"))
+    outputs = trainer_options.chosen_outputs(args, model)
+    data = data_options.read(args.inputs, args.targets, model, outputs, how)
+    data = data_options.match(data, data_options.labels(args, model), outputs)
+    options = trainer_options.with_accuracy(trainer_options.trainer_arguments(args, model), model, data)
+    rounds = model._is_quantized and not args.no_rounding
+    trainer = ontrain.Trainer(model, **options, trainable="none", quantization_aware=rounds)
+    has_classes = len(outputs) == 1 and confusion.applies(trainer, data, outputs[0])
+    if args.confusion_matrix and not has_classes:
+        raise ontrain.OptionError("a confusion matrix needs one output that picks one class")
+
+    figures = trainer.evaluate(data.x, data.y)
+    terminal.say(f"{len(data):,} samples - {describe(figures)}")
+    result: dict[str, Any] = {"samples": len(data), **figures}
+    if has_classes:
+        counts = confusion.count(trainer, data, outputs[0])
+        result |= {"classes": counts.by_class(), "confusion_matrix": counts.matrix}
+        rows = [
+            (row["class"], row["name"], row["samples"], *(_share(row[key]) for key in ("recall", "precision", "f1")))
+            for row in result["classes"]
+        ]
+        terminal.table(("Class", "Name", "Samples", "Recall", "Precision", "F1"), rows, "rlrrrr")
+        if args.confusion_matrix:
+            counts.plot(args.confusion_matrix)
+            terminal.note(f"wrote {args.confusion_matrix}")
+    return result
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"

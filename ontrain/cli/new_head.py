@@ -1,0 +1,63 @@
+"""--new-head, where there is data to take the classes from."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import ontrain
+from ontrain.cli.trainer_options import FROM_DATA
+
+if TYPE_CHECKING:
+    from ontrain.graph import Port
+
+_MOST_NUMBERED_CLASSES = 100_000  # a larger number among the targets is an id or a mistake
+
+
+def target_ports(args: argparse.Namespace, model: ontrain.Model) -> Sequence[Port]:
+    """What the targets are read for, before the head exists."""
+    from ontrain.data.sources import is_raw
+
+    if not any(map(is_raw, args.targets or ())):
+        return model.outputs[:1]
+    if args.new_head == FROM_DATA:
+        raise ontrain.OptionError("a raw file does not say how many classes it has: give N, as in --new-head 10")
+    return model.with_new_head(args.new_head).outputs
+
+
+def attach(
+    args: argparse.Namespace, model: ontrain.Model, data: ontrain.Dataset
+) -> tuple[ontrain.Model, Sequence[str] | None]:
+    """The model with a head for the data's classes, and their names: those in --labels, else the data's."""
+    from ontrain.data.classes import read_labels
+
+    names = read_labels(args.labels) if args.labels else data.classes
+    classes: Any = args.new_head or names or _count_classes(data.y)
+    if names and len(names) == args.new_head:
+        classes = names
+    elif names and args.new_head:
+        if (args.new_head, len(names)) != (1, 2) and not all(name.isdecimal() for name in names):
+            raise ontrain.DataError(f"--new-head {args.new_head} does not fit the {len(names)} classes that are named")
+        names = names if args.new_head == 1 else None
+    elif not args.new_head and (len(names) if names else classes) < 2:
+        raise ontrain.DataError("the data has one class, and a classifier needs at least two")
+    keep = None if args.keep is None else [int(old) if old.isdecimal() else old for old in args.keep] or True
+    return model.with_new_head(classes, keep), names
+
+
+def _count_classes(targets: Any) -> int:
+    import numpy as np
+
+    if math.prod(targets.shape[1:]) > 1 and (targets.ndim == 2 or targets.dtype.kind == "f"):
+        return int(targets.shape[-1])
+    numbers = np.asarray(targets[:])
+    sound = (numbers >= 0) & (numbers < _MOST_NUMBERED_CLASSES) & (numbers == np.floor(numbers * 1.0))
+    if not sound.all():
+        where = tuple(np.argwhere(~sound)[0])
+        raise ontrain.DataError(
+            f"sample {where[0]} has the target {numbers[where]}, which is no class number: "
+            "give the head's size, as in --new-head 1"
+        )
+    return int(numbers.max()) + 1

@@ -1,0 +1,111 @@
+"""All that a command prints. Names from files stay text, and with --json standard output holds the result alone."""
+
+import json
+import logging
+import math
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, TextIO
+
+
+def printable(text: object) -> str:
+    """`text` with control characters spelled out, so that a name from a file cannot drive a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+class Terminal(logging.Handler):
+    """While entered, it also prints the library's log and warnings."""
+
+    def __init__(self, *, as_json: bool = False, quiet: bool = False, verbose: bool = False) -> None:
+        super().__init__(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
+        self.as_json, self.quiet = as_json, quiet
+        self._logger = logging.getLogger("ontrain")
+        self._logged: set[str] = set()
+
+    def __enter__(self) -> Self:
+        self._previous_level = self._logger.level
+        self._logger.setLevel(self.level)
+        self._logger.addHandler(self)
+        self._previous_show, warnings.showwarning = warnings.showwarning, self._show_warning
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._logger.removeHandler(self)
+        self._logger.setLevel(self._previous_level)
+        warnings.showwarning = self._previous_show
+
+    def _show_warning(self, message: Warning | str, *where: Any, **more: Any) -> None:
+        self.warn(str(message))
+
+    @property
+    def stream(self) -> TextIO:
+        """Where text for people goes."""
+        return sys.stderr if self.as_json else sys.stdout
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno < logging.INFO:
+            _write(printable(message), sys.stderr)
+        elif message not in self._logged:  # training and validation data give the same notes
+            self._logged.add(message)
+            (self.note if record.levelno == logging.INFO else self.warn)(message)
+
+    def say(self, line: str) -> None:
+        """A line of the result, which --json replaces."""
+        self.report(printable(line))
+
+    def report(self, text: object) -> None:
+        """Several lines of the result."""
+        if not self.as_json:
+            _write(_printable_lines(text), sys.stdout)
+
+    def table(self, headers: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
+        """`align` has an l or an r for each column."""
+        from tabulate import tabulate
+
+        if cells := [list(map(printable, row)) for row in rows]:
+            sides = ["left" if side == "l" else "right" for side in align]
+            self.report("\n" + tabulate(cells, headers, disable_numparse=True, colalign=sides))
+
+    def note(self, line: str) -> None:
+        """What is being done, which --quiet drops."""
+        if not self.quiet:
+            _write(printable(line), self.stream)
+
+    def warn(self, line: str) -> None:
+        _write(f"warning: {printable(line)}", sys.stderr)
+
+    def fail(self, problem: BaseException, message: str) -> None:
+        _write(f"ontrain: {_printable_lines(message)}", sys.stderr)
+        self.finish({"error": type(problem).__name__, "message": message.removeprefix("error: ")})
+
+    def finish(self, result: Mapping[str, Any]) -> None:
+        if self.as_json:
+            _write(json.dumps(_plain(result), indent=2), sys.stdout)
+
+
+def _printable_lines(text: object) -> str:
+    return "\n".join(map(printable, str(text).split("\n")))
+
+
+def _write(text: str, stream: TextIO | None) -> None:
+    if stream is None:
+        return
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except BrokenPipeError:  # the reader has gone, which is no reason to lose the work
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's types, with null for a number that is not finite."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,152 @@
+"""ontrain train"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ontrain
+from ontrain.cli import data_options, exporting, fit_options, new_head, trainer_options
+from ontrain.cli.arguments import add_model, check_destinations, load_model
+from ontrain.cli.signals import Interrupted, on_signals
+from ontrain.cli.terminal import Terminal
+
+SUMMARY = "train a model file on your data, and write the trained file"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model, with any new head, and data whose classes are numbered as its own."""
+
+    model: ontrain.Model
+    data: ontrain.Dataset
+    validation: ontrain.Dataset | None
+    calibration: Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL --inputs FILE [--targets FILE] --output FILE [options]"
+    add_model(parser)
+    add = data_options.add_data(parser).add_argument
+    add("--flip", action="store_true", help="mirror half of the training images")
+    add("--crop", nargs="?", type=float, const=0.8, metavar="SHARE", help="crop at random, to at least 0.8 of a side")
+    exporting.add_export(parser)
+    fit_options.add_fit(parser)
+    trainer_options.add_training(parser)
+    parser.add_argument(
+        "--keep",
+        nargs="*",
+        metavar="CLASS",
+        help="with --new-head, start from these old classes, or from all whose names are among the new",
+    )
+
+
+def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
+    check_call(args)
+    job = read_job(args)
+    trainer = make_trainer(args, job)
+    if args.output:
+        exporting.rehearse(args, trainer)
+    result = describe(trainer, job, terminal)
+    history = fit(args, trainer, job, terminal)
+    result |= {
+        "epochs": history.epochs,
+        "steps": trainer.step,
+        "history": history.history,
+        "seconds": history.seconds,
+        "stopped_early": history.stopped_early,
+        "best_epoch": None if history.best_epoch is None else history.best_epoch + 1,
+        "output": args.output,
+    }
+    if args.output:
+        trainer.export(args.output, dtype=args.dtype, calibration=job.calibration, training_metadata=args.circle_plus)
+        terminal.say(f"wrote {args.output}")
+        if job.model._is_quantized and args.dtype is None:
+            trial = exporting.Trial(args, trainer, job.data, job.validation)
+            del trainer  # so that the two never hold their memory at once
+            result["quantized"] = trial.compare(terminal)
+    return result
+
+
+def check_call(args: argparse.Namespace) -> None:
+    """Everything that can be refused before a file is read."""
+    if not args.output and not args.checkpoint:
+        raise ontrain.OptionError("name the trained file with --output FILE")
+    if args.keep is not None and args.new_head is None:
+        raise ontrain.OptionError("--keep needs --new-head")
+    fit_options.check(args)
+    sources = [args.inputs, args.targets, args.validation_inputs, args.validation_targets, args.calibration]
+    data_files = [path for paths in sources for path in paths or ()] + [args.labels, args.sample_weight]
+    check_destinations([args.output], keep=data_files)
+    check_destinations([args.checkpoint, *args.history], keep=[args.model, args.output, *data_files])
+
+
+def read_job(args: argparse.Namespace) -> Job:
+    from ontrain.data.sources import read_sources
+
+    model = load_model(args)
+    how = data_options.reading(args, model, ("train",))
+    varied = dataclasses.replace(how, pictures=dataclasses.replace(how.pictures, flip=args.flip, crop=args.crop))
+    if args.new_head is None:
+        outputs, names = trainer_options.chosen_outputs(args, model), data_options.labels(args, model)
+        data = data_options.read(args.inputs, args.targets, model, outputs, varied)
+    else:
+        data = data_options.read(args.inputs, args.targets, model, new_head.target_ports(args, model), varied)
+        model, names = new_head.attach(args, model, data)
+        outputs = trainer_options.chosen_outputs(args, model)
+    data = data_options.match(data, names, outputs)
+
+    how = dataclasses.replace(how, table=dataclasses.replace(how.table, order=data.columns))
+    validation = calibration = None
+    if args.validation_inputs:
+        held_out = dataclasses.replace(how, parts=("val", "valid", "validation", "test"))
+        validation = data_options.read(args.validation_inputs, args.validation_targets, model, outputs, held_out)
+        validation = data_options.match(validation, data.classes, outputs)
+    if args.calibration:
+        calibration = read_sources(args.calibration, (), model.inputs, outputs, how).x
+    return Job(exporting.with_true_range(args, model, data), data, validation, calibration)
+
+
+def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
+    options = trainer_options.trainer_arguments(args, job.model)
+    trainer = ontrain.Trainer(job.model, **trainer_options.with_accuracy(options, job.model, job.data))
+    trainer.learning_rate = fit_options.schedule(args, trainer.learning_rate, len(job.data), trainer.batch_size)
+    if args.initial_weights:
+        trainer.load_checkpoint(args.initial_weights, weights_only=True)
+    return trainer
+
+
+def describe(trainer: ontrain.Trainer, job: Job, terminal: Terminal) -> dict[str, Any]:
+    chosen = set(trainer.trainable)
+    parameters = sum(math.prod(weight.shape) for weight in job.model._weights if weight.name in chosen)
+    losses = ", ".join(type(loss).__name__ for loss in trainer.loss.values())
+    memory = trainer.memory_plan.total_bytes
+    terminal.note(
+        f"training {parameters:,} parameters on {len(job.data):,} samples: {losses}, "
+        f"{type(trainer.optimizer).__name__}, batch {trainer.batch_size}, {memory / 2**20:.1f} MiB of tensors"
+    )
+    return {
+        "samples": len(job.data),
+        "classes": job.data.classes,
+        "input_range": job.data.input_range,
+        "trained_parameters": parameters,
+        "memory_bytes": memory,
+    }
+
+
+def fit(args: argparse.Namespace, trainer: ontrain.Trainer, job: Job, terminal: Terminal) -> ontrain.History:
+    """Train to the end, or until a signal, which ends the command once the checkpoint is written."""
+    options = fit_options.fit_arguments(args, job.data.classes)
+    if not terminal.quiet:
+        options["callbacks"].append(ontrain.Progress(terminal.stream))
+    if job.validation is not None:
+        options["validation_data"] = job.validation.x, job.validation.y
+    with on_signals(trainer.stop) as received:
+        history = trainer.fit(job.data.x, job.data.y, verbose=False, **options)
+    if history.interrupted:
+        advice = f"{args.checkpoint} is written; add --resume to carry on" if args.checkpoint else "nothing is written"
+        raise Interrupted(received[0], f"stopped at step {trainer.step}: {advice}")
+    return history

@@ -1,0 +1,167 @@
+"""The options that become a Trainer's arguments."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import re
+from typing import TYPE_CHECKING, Any
+
+import ontrain
+from ontrain.cli.arguments import count, load_model, named_number, several
+from ontrain.cli.data_options import has_class_numbers
+
+if TYPE_CHECKING:
+    from ontrain.graph import Port
+
+# Each is a field of some losses or optimizers, and an option of the same name; a type of None makes a switch.
+_LOSS_FIELDS = {
+    "reduction": (str, "sum_over_batch_size (the default) or sum"),
+    "from_logits": (None, "whether a cross-entropy's input is logits (default: found from the model)"),
+    "label_smoothing": (float, "for cross-entropies, from 0 to 1"),
+    "delta": (float, "where Huber's loss turns linear"),
+    "alpha": (float, "the scale of a focal loss"),
+    "gamma": (float, "the exponent of a focal loss"),
+    "apply_class_balancing": (None, "whether binary focal loss weights classes by alpha"),
+}
+_OPTIMIZER_FIELDS = {
+    "momentum": (float, "for sgd and rmsprop"),
+    "nesterov": (None, "for sgd with momentum"),
+    "beta_1": (float, "for adam and adamw"),
+    "beta_2": (float, "for adam and adamw"),
+    "rho": (float, "for rmsprop and adadelta"),
+    "centered": (None, "for rmsprop"),
+    "epsilon": (float, "for all but sgd"),
+    "weight_decay": (float, "shrink the weights by this times the rate in each step"),
+    "clipnorm": (float, "the largest norm of each weight's gradient"),
+    "global_clipnorm": (float, "the largest norm of all gradients together"),
+}
+_PLAIN = ("learning_rate", "batch_size", "metrics", "seed", "threads", "parallel", "memory_budget", "planner")
+FROM_DATA = 0  # --new-head with no number
+
+
+def add_loss(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("loss")
+    add = group.add_argument
+    add(
+        "--loss",
+        **several("[OUTPUT=]LOSS"),
+        help="categorical_crossentropy, binary_crossentropy, mse, mae, huber, categorical_focal_crossentropy or "
+        "binary_focal_crossentropy (default: as suits the model); naming outputs leaves the others out",
+    )
+    add("--loss-weights", type=named_number, **several("OUTPUT=WEIGHT"), help="each output's share of the loss")
+    add("--metrics", **several("METRIC"), help="accuracy, top_K_accuracy, mae or mse")
+    _add_fields(group, _LOSS_FIELDS)
+
+
+def add_execution(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("speed and memory").add_argument
+    add("--batch-size", type=count, metavar="N", help="samples in a step (default: the file's, or 32)")
+    add("--threads", type=count, metavar="N", help="(default: the cores that this process may use)")
+    add("--parallel", choices=("auto", "samples", "operators"), help="what the threads share out (default: auto)")
+    add("--memory-budget", metavar="SIZE", help="the most tensor memory to use, such as 80MiB")
+    add("--planner", metavar="NAME", help="bump, first_fit or wic (default: the smallest plan)")
+
+
+def add_training(parser: argparse.ArgumentParser) -> None:
+    """Every option of a Trainer."""
+    add = parser.add_argument_group("what trains").add_argument
+    add(
+        "--new-head",
+        nargs="?",
+        type=count,
+        const=FROM_DATA,
+        metavar="N",
+        help="replace the last layer by one for the data's classes, or for N classes, and train only that",
+    )
+    add(
+        "--trainable",
+        **several("WHAT"),
+        help="layers (the default), all, bias, none, a number of last layers, or patterns of weight names",
+    )
+    add("--quantization-aware", action="store_true", help="round in the forward pass, as the quantized file will")
+    add_loss(parser)
+    group = parser.add_argument_group("optimizer")
+    add = group.add_argument
+    add("--optimizer", metavar="NAME", help="sgd, adam, adamw, rmsprop or adadelta (default: the file's, or adam)")
+    add("--learning-rate", type=float, metavar="X", help="(default: the file's, or 0.001; 0.01 for sgd)")
+    _add_fields(group, _OPTIMIZER_FIELDS)
+    add("--seed", type=int, default=0, metavar="N", help="for shuffling, splitting, flips and crops (default: 0)")
+    add_execution(parser)
+
+
+def _add_fields(group: argparse._ArgumentGroup, fields: dict[str, tuple[Any, str]]) -> None:
+    for name, (kind, text) in fields.items():
+        if kind is None:
+            group.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=text)
+        else:
+            group.add_argument(_flag(name), type=kind, metavar="X" if kind is float else "NAME", help=text)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def load_without_data(args: argparse.Namespace) -> ontrain.Model:
+    """The model with its new head, for a command that reads no data to count classes in."""
+    if args.new_head == FROM_DATA:
+        raise ontrain.OptionError("there is no data to count classes in: give their number, as in --new-head 10")
+    model = load_model(args)
+    return model if args.new_head is None else model.with_new_head(args.new_head)
+
+
+def chosen_outputs(args: argparse.Namespace, model: ontrain.Model) -> list[Port]:
+    """The outputs that have a loss, and so need targets."""
+    return [model.outputs[position] for position in _defaults(args, model).losses]
+
+
+def trainer_arguments(args: argparse.Namespace, model: ontrain.Model) -> dict[str, Any]:
+    """The keyword arguments of `Trainer`; what the command line leaves out is left to it."""
+    given = vars(args)
+    defaults = _defaults(args, model)
+    losses = _with_fields(list(defaults.losses.values()), _LOSS_FIELDS, given)
+    options = {name: given.get(name) for name in (*_PLAIN, "quantization_aware")}
+    options |= {
+        "loss": dict(zip(defaults.losses, losses, strict=True)),
+        "loss_weights": dict(args.loss_weights) if args.loss_weights else None,
+        "optimizer": _with_fields([defaults.optimizer], _OPTIMIZER_FIELDS, given)[0],
+        "trainable": _trainable(given.get("trainable")),
+    }
+    if args.metrics:
+        options["metrics"] = [name for text in args.metrics for name in text.split(",")]
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _defaults(args: argparse.Namespace, model: ontrain.Model) -> Any:
+    """The losses and the optimizer that the names alone, or the file, stand for."""
+    from ontrain.training.settings import resolve
+
+    pairs = [text.rpartition("=") for text in args.loss or ()]
+    loss: Any = [name for _, _, name in pairs]
+    if any(output for output, _, _ in pairs):
+        loss = {output: name for output, _, name in pairs}
+    elif len(loss) < 2:
+        loss = loss[0] if loss else None
+    return resolve(model, loss=loss, optimizer=vars(args).get("optimizer"), trainable="none")
+
+
+def _with_fields(objects: list[Any], fields: dict[str, Any], given: dict[str, Any]) -> list[Any]:
+    values = {name: given[name] for name in fields if given.get(name) is not None}
+    for name in values:
+        if not any(hasattr(each, name) for each in objects):
+            raise ontrain.OptionError(f"{_flag(name)} does not apply to {type(objects[0]).__name__}")
+    return [dataclasses.replace(each, **{n: v for n, v in values.items() if hasattr(each, n)}) for each in objects]
+
+
+def _trainable(words: list[str] | None) -> Any:
+    if words and len(words) == 1 and re.fullmatch(r"-?[0-9]{1,9}", words[0]):
+        return int(words[0])
+    return words[0] if words in (["layers"], ["all"], ["bias"], ["none"]) else words
+
+
+def with_accuracy(options: dict[str, Any], model: ontrain.Model, data: ontrain.Dataset) -> dict[str, Any]:
+    """The options with accuracy as the metric, where the data has classes, whatever the model ends in."""
+    position, *others = options["loss"]
+    if others or not (data.classes or has_class_numbers(data.y, model.outputs[position])):
+        return options
+    return {"metrics": ["accuracy"], **options}

@@ -1,0 +1,36 @@
+"""ontrain warmup"""
+
+import argparse
+import time
+from typing import Any
+
+import ontrain
+from ontrain.cli import trainer_options
+from ontrain.cli.arguments import add_model
+from ontrain.cli.terminal import Terminal
+
+SUMMARY = "compile the kernels that training a model needs, ahead of time"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL [the options that training will have]"
+    add_model(parser)
+    trainer_options.add_training(parser)
+
+
+def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
+    from ontrain.kernels.runtime import describe
+
+    began = time.perf_counter()
+    model = trainer_options.load_without_data(args)
+    options = trainer_options.trainer_arguments(args, model)
+    folder = describe()["cache_folder"]
+    if folder is None:
+        raise ontrain.Error("no cache folder can be written, so compiled kernels would not be kept")
+    ontrain.Trainer(model, **options).warmup()
+    if model._is_quantized:  # `train` and `evaluate` also run the file with its rounding
+        options.update(trainable="none", quantization_aware=True)
+        ontrain.Trainer(model, **options).warmup()
+    seconds = time.perf_counter() - began
+    terminal.say(f"the kernels for {args.model} are in {folder} ({seconds:.1f} s)")
+    return {"cache_folder": folder, "seconds": seconds}
