@@ -59,8 +59,8 @@ def check_fits(model: Any, format: str) -> None:
         for tensor in subgraph.tensors:
             if tensor.type < 0 if format == "tflite" else tensor.type not in schema.TYPE_NAMES:
                 foreign[f"tensors of type {schema.TYPE_NAMES.get(tensor.type, tensor.type)}"] = None
-            if tensor.compressionType:
-                foreign.update({"compressed tensors": None} if format == "tflite" else {})
+            if format == "tflite" and tensor.compressionType:
+                foreign["compressed tensors"] = None
     if foreign:
         other = "circle" if format == "tflite" else "tflite"
         raise ModelError(f"a .{format} file cannot hold {', '.join(foreign)}; export to .{other} instead")

@@ -153,7 +153,20 @@ def unpack(data: bytes) -> Any:
                 if (offset := operator.largeCustomOptionsOffset) > 1:
                     operator.customOptions = np.frombuffer(data, np.uint8, operator.largeCustomOptionsSize, offset)
                 operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
+    allowed = limits.REUSE * len(data) + limits.REUSE_ALLOWANCE
+    limits.check(_named_bytes(model), allowed, "the size in bytes of the file's contents, with each use counted")
     return model
+
+
+def _named_bytes(model: Any) -> int:
+    """Many tables may name one vector, and each gets its own copy once it is converted or packed."""
+    tables = [*model.buffers]
+    for subgraph in model.subgraphs:
+        tables += [subgraph, *subgraph.tensors, *subgraph.operators]
+        tables += [model.buffers[tensor.buffer] for tensor in subgraph.tensors if tensor.buffer < len(model.buffers)]
+        tables += [tensor.quantization for tensor in subgraph.tensors]
+        tables += [operator.builtinOptions or operator.builtinOptions2 for operator in subgraph.operators]
+    return sum(field.nbytes for table in tables if table for field in vars(table).values() if type(field) is np.ndarray)
 
 
 def _count_tables(root: Any) -> None:

@@ -122,6 +122,14 @@ def test_limits(monkeypatch, limit):
         ontrain.load(data)
 
 
+def test_a_small_file_cannot_stand_for_a_huge_one():
+    b, y = dense()
+    large = b.constant(np.zeros(2**20, np.float16))
+    b.main.tensors += [b.main.tensors[large]] * 100
+    with pytest.raises(ModelError, match="each use counted"):
+        ontrain.load(b.build(y))
+
+
 def test_an_oversized_file_is_refused_unread(tmp_path):
     with open(tmp_path / "huge.tflite", "wb") as file:
         file.truncate(2**31)

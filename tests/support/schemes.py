@@ -89,6 +89,9 @@ def build(describe, scheme):
     network = Network(scheme, ranges)
     output = describe(network)
     network.builder.signature({"pixels": network.builder.main.inputs[0]}, {"answer": output})
+    inferred = load(network.builder.build(output))._real.tensors
+    for tensor, real in zip(network.builder.main.tensors, inferred, strict=False):
+        tensor.shape = list(real.shape)  # XNNPACK reads them for hybrid layers
     return network.builder.build(output)
 
 
