@@ -1,0 +1,98 @@
+"""GATHER and EMBEDDING_LOOKUP: rows of a table, chosen by constant or computed indices."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from ontrain.graph import Shape
+from ontrain.kernels.lookup import Gather, Lookup, Scatter, gather, scatter
+from ontrain.kernels.transfer import LARGEST_WHOLE
+from ontrain.ops.layer import Layer
+from ontrain.ops.movement import is_computed
+from ontrain.ops.node import Node
+from ontrain.ops.registry import Op, known, register
+
+
+@register("GATHER")
+class GatherOp(Op):
+    operands = (2, 2)
+    limits = f"Any axis, of up to {LARGEST_WHOLE:,} cells, and `batch_dims`. An index out of range is a `DataError`"
+    table, indices = 0, 1
+
+    def _axes(self, node: Node) -> tuple[int, int]:
+        """How many leading axes the table and the indices share, and the axis that is indexed."""
+        table, indices, shared = node.shape(self.table), node.shape(self.indices), node.option("batch_dims")
+        axis = node.axis(node.option("axis"), len(table))
+        count = shared + len(indices) if shared < 0 else shared
+        if not 0 <= count <= min(axis, len(indices)) or table[:count] != indices[:count]:
+            raise node.malformed(
+                f"its batch_dims of {shared} do not fit axis {axis} of {list(table)} and indices of {list(indices)}"
+            )
+        return count, axis
+
+    def shapes(self, node: Node) -> list[Shape]:
+        (shared, axis), table, indices = self._axes(node), node.shape(self.table), node.input(self.indices)
+        node.same_type(self.table)
+        if not indices.dtype.startswith(("int", "uint")):
+            raise node.malformed(f"its indices are {indices.dtype}, but must be integers")
+        if (
+            indices.data is not None
+            and (outside := indices.data[(indices.data < 0) | (indices.data >= table[axis])]).size
+        ):
+            raise node.malformed(f"its index {outside[0]} is out of range for {table[axis]} rows")
+        if table[axis] > LARGEST_WHOLE:
+            raise node.unsupported(f"its table has more than {LARGEST_WHOLE:,} rows")
+        return [table[:axis] + indices.shape[shared:] + table[axis + 1 :]]
+
+    def _sizes(self, node: Node) -> dict[str, int]:
+        (shared, axis), table = self._axes(node), node.shape(self.table)
+        return {
+            "groups": math.prod(table[:shared]),
+            "blocks": math.prod(table[shared:axis]),
+            "rows": table[axis],
+            "width": math.prod(table[axis + 1 :]),
+            "picks": math.prod(node.shape(self.indices)[shared:]),
+        }
+
+    def fold(self, node: Node) -> list[np.ndarray] | None:
+        if (values := known(node)) is None:
+            return None
+        groups, blocks, rows, width, picks = self._sizes(node).values()
+        table = values[self.table].reshape(groups, blocks, rows, width)
+        indices = values[self.indices].reshape(groups, 1, picks, 1).astype(np.intp)
+        return [np.take_along_axis(table, indices, 2).reshape(node.output().shape)]
+
+    def differentiable(self, node: Node) -> Collection[int]:
+        return (self.table,)
+
+    def keeps_samples_apart(self, node: Node) -> bool:
+        shared, axis = self._axes(node)
+        if not is_computed(node, self.table):
+            return axis == 0 and bool(node.shape(self.indices))
+        return axis > 0 and (shared > 0) == is_computed(node, self.indices)
+
+    def _lookup(self, layer: Layer, table_step: int) -> Lookup:
+        indices = layer.input(self.indices)
+        return Lookup(indices=indices, x_step=table_step, index_step=indices.sample_step, **self._sizes(layer.node))
+
+    def forward(self, layer: Layer) -> None:
+        x, y = layer.input(self.table), layer.output()
+        arguments = Gather(x=x, y=y, lookup=self._lookup(layer, x.sample_step), control=layer.control)
+        layer.call(gather, arguments, layer.parts(y.size * layer.samples / 2))
+
+    def backward(self, layer: Layer) -> None:
+        dy, dx = layer.output_gradient(), layer.accumulator(self.table)
+        arguments = Scatter(dy=dy, dx=dx, lookup=self._lookup(layer, dx.sample_step))
+        layer.call(scatter, arguments, layer.parts(dy.size * layer.samples / 2), flops=dy.size)
+
+
+@register("EMBEDDING_LOOKUP")
+class EmbeddingLookup(GatherOp):
+    limits = f"Up to {LARGEST_WHOLE:,} rows. An index out of range is a `DataError`"
+    indices, table = 0, 1
+
+    def _axes(self, node: Node) -> tuple[int, int]:
+        if len(table := node.shape(self.table)) < 2:
+            raise node.malformed(f"its table has shape {list(table)}, but must have at least 2 dimensions")
+        return 0, 0

@@ -1,0 +1,85 @@
+"""BATCH_MATMUL: y[..., rows, columns] = a[..., rows, depth] @ b[..., depth, columns], with broadcasting."""
+
+from ontrain.graph import Shape
+from ontrain.ops.layer import Emitter, Layer
+from ontrain.ops.loops import Axis
+from ontrain.ops.movement import is_computed
+from ontrain.ops.node import Node
+from ontrain.ops.products import axis, multiply, sample_axis
+from ontrain.ops.registry import Op, register
+from ontrain.ops.views import Destination, View
+
+_HIGHEST_RANK = 6
+_ADJOINTS = ("adjoint_lhs", "adjoint_rhs")
+
+
+def flipped(view: View) -> View:
+    rank = len(view.shape)
+    return view.transpose(*range(rank - 2), rank - 1, rank - 2)
+
+
+def matmul(layer: Emitter, a: View, b: View, target: Destination) -> None:
+    """target = a @ b for any views. Products are summed over the batch axes, and samples, that the target lacks."""
+    c = target.view
+    if c.shape[-1] > 1 and c.steps[-1] != 1:
+        a, b, c = flipped(b), flipped(a), flipped(c)
+    leading = [sample_axis(a, b, c)]
+    for back in range(max(len(view.shape) for view in (a, b, c)), 2, -1):
+        sizes = [view.shape[-back] if back <= len(view.shape) else 1 for view in (a, b, c)]
+        steps = [view.steps[-back] if size > 1 else 0 for view, size in zip((a, b, c), sizes, strict=True)]
+        leading.append(axis(max(sizes), *steps))
+    batch: list[Axis] = []
+    rows: list[Axis] = []
+    depth: list[Axis] = []
+    for each in leading:  # matrices that meet the same b are stacked into one
+        _, b_step, c_step = each.steps
+        (depth if not c_step else batch if b_step else rows).append(each)
+    rows.append(axis(a.shape[-2], a=a.steps[-2], c=c.steps[-2]))
+    depth.append(axis(a.shape[-1], a=a.steps[-1], b=b.steps[-2]))
+    multiply(layer, a, b, target, batch=batch, rows=rows, depth=depth, columns=axis(b.shape[-1], b=b.steps[-1], c=1))
+
+
+def _as_operand(node: Node, slot: int, view: View) -> View:
+    return flipped(view) if node.option(_ADJOINTS[slot]) else view
+
+
+@register("BATCH_MATMUL")
+class BatchMatMul(Op):
+    operands = (2, 2)
+    fuses_clamp = True
+    limits = f"Adjoints and broadcasting, in 2 to {_HIGHEST_RANK} dimensions. Either operand may be a weight"
+
+    def shapes(self, node: Node) -> list[Shape]:
+        node.floats(0, 1)
+        a, b = node.shape(0), node.shape(1)
+        if min(len(a), len(b)) < 2:
+            raise node.malformed(f"its inputs have shapes {list(a)} and {list(b)}, but must be matrices")
+        if max(len(a), len(b)) > _HIGHEST_RANK:
+            raise node.unsupported(f"it has more than {_HIGHEST_RANK} dimensions")
+        (rows, depth), (other_depth, columns) = (
+            node.shape(slot)[-2:][:: -1 if node.option(name) else 1] for slot, name in enumerate(_ADJOINTS)
+        )
+        if depth != other_depth:
+            raise node.malformed(f"it cannot multiply matrices of {[rows, depth]} and {[other_depth, columns]}")
+        return [(*node.broadcast(a[:-2], b[:-2]), rows, columns)]
+
+    def keeps_samples_apart(self, node: Node) -> bool:
+        rank = len(node.output().shape)
+        if rank == 2:
+            return not (is_computed(node, 1) or node.option("adjoint_lhs"))
+        for slot in (0, 1):
+            shape = node.shape(slot)
+            if len(shape) != rank if is_computed(node, slot) else len(shape) == rank and shape[0] != 1:
+                return False
+        return True
+
+    def forward(self, layer: Layer) -> None:
+        a, b = (_as_operand(layer.node, slot, layer.input(slot)) for slot in (0, 1))
+        matmul(layer, a, b, layer.result())
+
+    def backward(self, layer: Layer) -> None:
+        node, dy = layer.node, layer.output_gradient()
+        for slot in filter(layer.wants, (0, 1)):
+            other, target = flipped(_as_operand(node, 1 - slot, layer.input(1 - slot))), layer.gradient(slot)
+            factors = (other, dy) if slot else (dy, other)
+            matmul(layer, *factors, target.at(_as_operand(node, slot, target.view)))

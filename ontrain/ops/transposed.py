@@ -1,0 +1,120 @@
+"""TRANSPOSE_CONV, with w[channels out, taps_y, taps_x, channels in]: the input's gradient of a convolution.
+
+That convolution runs from this operator's output to its input, so the same three products serve with roles swapped.
+"""
+
+import struct
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from ontrain.graph import Shape
+from ontrain.kernels.window import Window
+from ontrain.ops.dense import bias_gradient, check_bias
+from ontrain.ops.layer import Layer
+from ontrain.ops.movement import integer_list
+from ontrain.ops.node import Node
+from ontrain.ops.patches import convolve, convolve_back, filter_gradient
+from ontrain.ops.registry import Add, Op, register
+from ontrain.ops.views import View
+from ontrain.ops.windows import SAME, VALID, output_shape, window_of
+
+SIZE, W, X, BIAS = range(4)
+_LARGEST_STRIDE = 64  # each pair of phases of the two strides is a call of its own
+
+
+def _swapped(filters: View) -> View:
+    return filters.transpose(3, 1, 2, 0)
+
+
+def _checked_window(node: Node, x: Shape, w: Shape, y: Shape) -> Window:
+    """Of the convolution from y to x."""
+    if x[3] != w[3]:
+        raise node.malformed(f"its filter {list(w)} does not fit its input {list(x)}")
+    if min(y) < 1 or y[3] != w[0] or output_shape(window := window_of(node, y, *w[1:3]), w[3]) != x:
+        raise node.malformed(f"its filter {list(w)} cannot take its input {list(x)} to an output of {list(y)}")
+    if max(window.stride_y, window.stride_x) > _LARGEST_STRIDE:
+        raise node.unsupported(f"its stride is above {_LARGEST_STRIDE}")
+    return window
+
+
+@register("TRANSPOSE_CONV")
+class TransposeConv(Op):
+    operands = (3, 4)
+    fuses_clamp = True
+    limits = f"Any window; strides up to {_LARGEST_STRIDE}. The filter must not depend on the sample"
+
+    def _window(self, node: Node) -> Window:
+        return _checked_window(node, node.shape(X, rank=4), node.shape(W, rank=4), tuple(integer_list(node, SIZE, 4)))
+
+    def shapes(self, node: Node) -> list[Shape]:
+        node.floats(W, X, BIAS)
+        window = self._window(node)
+        check_bias(node, BIAS, window.channels)
+        return [(window.images, window.height, window.width, window.channels)]
+
+    def differentiable(self, node: Node) -> Collection[int]:
+        return node.slots[1:]
+
+    def shared_slots(self, node: Node) -> Collection[int]:
+        return W, BIAS
+
+    def keeps_samples_apart(self, node: Node) -> bool:
+        return True
+
+    def forward(self, layer: Layer) -> None:
+        convolve_back(layer, layer.input(X), _swapped(layer.input(W)), layer.result(BIAS), self._window(layer.node))
+
+    def backward(self, layer: Layer) -> None:
+        window, dy = self._window(layer.node), layer.output_gradient()
+        bias_gradient(layer, BIAS, dy)
+        if layer.wants(W):
+            target = layer.gradient(W)
+            filter_gradient(layer, dy, layer.input(X), target.at(_swapped(target.view)), window)
+        if layer.wants(X):
+            convolve(layer, dy, _swapped(layer.input(W)), layer.gradient(X), window)
+
+
+@register("Convolution2DTransposeBias")
+class MediaPipeTransposeConv(Op):
+    """The inputs are x, the filter and the bias; the options are three int32: padding, stride_w and stride_h."""
+
+    operands = (3, 3)
+    limits = "MediaPipe's custom operator; as TRANSPOSE_CONV"
+
+    def _options(self, node: Node) -> dict[str, int]:
+        if len(stored := node.option("custom", b"")) < 12:
+            raise node.malformed(f"its options have {len(stored)} bytes, but must hold three 32-bit integers")
+        padding, stride_w, stride_h = struct.unpack_from("<3i", stored)
+        if padding not in (1, 2):
+            raise node.malformed(f"its padding is {padding}, which is neither SAME (1) nor VALID (2)")
+        return {"padding": SAME if padding == 1 else VALID, "stride_w": stride_w, "stride_h": stride_h}
+
+    def shapes(self, node: Node) -> list[Shape]:
+        node.floats(0, 1, 2)
+        x, w, recorded = node.shape(0, rank=4), node.shape(1, rank=4), node.output().shape
+        check_bias(node, 2, w[0])
+        node, sizes = Node(replace(node.operator, options=self._options(node)), ()), []
+        for axis, name in ((1, "stride_h"), (2, "stride_w")):
+            stride, taps = node.positive(name), w[axis]
+            if node.option("padding") == SAME:
+                smallest, usual = stride * (x[axis] - 1) + 1, min((x[axis] - 1) % stride, taps - 1)
+            else:
+                smallest, usual = stride * (x[axis] - 1) + taps, 0
+            # Several sizes fit. LiteRT keeps the one that the file records; MediaPipe works out the usual one.
+            fits = len(recorded) == 4 and smallest <= recorded[axis] < smallest + stride
+            sizes.append(recorded[axis] if fits else smallest + usual)
+        _checked_window(node, x, w, y := (x[0], *sizes, w[0]))
+        return [y]
+
+    def shared_slots(self, node: Node) -> Collection[int]:
+        return 1, 2
+
+    def keeps_samples_apart(self, node: Node) -> bool:
+        return True
+
+    def expand(self, node: Node, add: Add) -> list[int] | None:
+        x, w, bias = node.operator.inputs
+        size = np.array(node.output().shape, np.int32)
+        return [add("TRANSPOSE_CONV", size, w, x, bias, dtype="float32", **self._options(node))]
