@@ -59,7 +59,7 @@ class Map(Arguments):
     then: Epilogue
     formula: Static
     mode: Static
-    maximum: Static = False  # reduce to the largest value, not the sum
+    maximum: Static = False  # take the largest of the values and the addend, not their sum
 
 
 _evaluate = chosen_formula(lambda name: lambda a, b, c, alpha: formulas.evaluate(name, (a, b, c), alpha), 4)

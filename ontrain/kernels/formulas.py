@@ -50,6 +50,14 @@ def _round_to_even(a: Any) -> Any:
     return where((up - a == 0.5) & (floor(up * 0.5) * 2 != up), up - 1, up)
 
 
+def _round_to_grid(a: Any, b: Any, c: Any, alpha: Any) -> Any:
+    """To the nearest of alpha + 1 even values from about -c to about b, of which 0 is one."""
+    depth = at_least(c, 0)
+    step = at_least((at_least(b, 0) + depth) / alpha, 1e-12)
+    lowest = -floor(depth / step + 0.5)
+    return clip(floor(a / step + 0.5), lowest, lowest + alpha) * step
+
+
 def _truth(test: Callable[[Any, Any], Any]) -> tuple[Formula, None, None]:
     return lambda a, b: where(test(a, b), 1, 0), None, None
 
@@ -131,6 +139,7 @@ RULES: dict[str, tuple[Any, ...]] = {
         lambda dy, a: where(a != 0, dy, 0),
         lambda dy, a: where(a != 0, 0, dy),
     ),
+    "ROUND_TO_GRID": (_round_to_grid, _same, None, None),  # the gradient goes straight through
     "FILL": (lambda alpha: alpha,),
 }
 

@@ -8,7 +8,7 @@ from ontrain.kernels.window import Window
 
 
 class Patches(Arguments):
-    """A band of `lines` output lines from `first_line` on, as [images, lines, out_width, taps_y * taps_x * channels]."""
+    """`lines` output lines from `first_line` on, as [images, lines, out_width, taps_y * taps_x * channels]."""
 
     x: In
     patches: Out

@@ -25,7 +25,7 @@ _COMPARISONS = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_
 _VARIANTS = ("COPY", "SCALE", "FILL", "TANH_GELU", "TRUNCATE", "TRUNCATED_DIV", "NOT_ZERO")  # no operator's name
 
 
-@register(*(kind for kind in formulas.RULES if kind not in _VARIANTS))
+@register(*(kind for kind in formulas.RULES if kind not in (*_VARIANTS, "ROUND_TO_GRID")))
 class Elementwise(Op):
     operands = (1, 3)
     fuses_clamp = True
@@ -80,6 +80,11 @@ class Elementwise(Op):
             operands = [views[operand] for operand in formulas.operands_of(name)]
             formula = "COPY" if formulas.passes_unchanged(name) else name
             compute(layer, formula, operands, layer.gradient(slot), node.option("alpha"))
+
+
+@register("ROUND_TO_GRID")
+class RoundToGrid(Elementwise):
+    internal = True
 
 
 @register("CLAMP")

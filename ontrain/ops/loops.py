@@ -81,7 +81,7 @@ def compute(
         then=then,
         formula=formula,
         mode=mode,
-        maximum=maximum and reduces,
+        maximum=maximum,
     )
     overwrites = [] if reduces else _overwritable(target, operands, layer.samples)
     layer.call(elementwise, arguments, parts, flops=cells // layer.samples, schedule=schedule, overwrites=overwrites)
@@ -125,7 +125,7 @@ def _axes(views: Sequence[View], samples: int) -> list[Axis]:
 
 
 def _crossed(axes: list[Axis]) -> list[Axis] | None:
-    """The order for the transposing kernel, if the source's adjacent cells and the target's lie along different axes."""
+    """The order for the transposing kernel, if the source and the target are dense along different axes."""
     rows = [axis for axis in axes if axis.steps[1] == 1 and axis.steps[0] != 1]
     columns = [axis for axis in axes if axis.steps[0] == 1 and axis.steps[1] not in (0, 1)]
     if not rows or not columns:

@@ -17,7 +17,7 @@ class Rewriter:
     def __init__(self, graph: Graph) -> None:
         self._graph, self.tensors = graph, list(graph.tensors)
         self.operators: list[Operator] = []
-        self._origin: Operator
+        self.origin: Operator  # what is added inherits its index
 
     def finish(self) -> Graph:
         return replace(self._graph, tensors=tuple(self.tensors), operators=tuple(self.operators))
@@ -27,21 +27,21 @@ class Rewriter:
         return len(self.tensors) - 1
 
     def add(self, kind: str, *inputs: int | np.ndarray, dtype: str = "float32", **options: Any) -> int:
-        name = self.tensors[self._origin.outputs[0]].name
+        name = self.tensors[self.origin.outputs[0]].name
         numbers = tuple(
             self.new_tensor(Tensor(name, given.shape, given.dtype.name, given))
             if isinstance(given, np.ndarray)
             else given
             for given in inputs
         )
-        operator = Operator(self._origin.index, kind, numbers, (self.new_tensor(Tensor(name, (), dtype)),), options)
+        operator = Operator(self.origin.index, kind, numbers, (self.new_tensor(Tensor(name, (), dtype)),), options)
         infer(operator, self.tensors)
         if self.tensors[operator.outputs[0]].data is None:
             self.take(operator)
         return operator.outputs[0]
 
     def take(self, operator: Operator) -> None:
-        op, self._origin = OPS[operator.kind], operator
+        op, self.origin = OPS[operator.kind], operator
         activation = FUSED_ACTIVATIONS[operator.options.get("fused_activation_function") or 0]
         if activation is not None and not op.owns_activation:
             plain = self.new_tensor(self.tensors[operator.outputs[0]])
@@ -53,12 +53,11 @@ class Rewriter:
             self.operators.append(operator)
             return
         for result, output in zip(results, operator.outputs, strict=True):
-            last = self.operators[-1] if self.operators else None
-            if last and last.outputs == (result,) and result >= len(self._graph.tensors) and len(results) == 1:
-                if result not in operator.inputs:
-                    self.operators[-1] = replace(last, outputs=(output,))
-                    continue
-            self.operators.append(Operator(operator.index, "IDENTITY", (result,), (output,)))
+            is_new = result >= len(self._graph.tensors) and result not in operator.inputs
+            if is_new and len(results) == 1 and self.operators and self.operators[-1].outputs == (result,):
+                self.operators[-1] = replace(self.operators[-1], outputs=(output,))
+            else:
+                self.operators.append(Operator(operator.index, "IDENTITY", (result,), (output,)))
 
     def _activated(self, activation: str, tensor: int) -> int:
         dtype = self.tensors[tensor].dtype

@@ -7,6 +7,7 @@ from ontrain.ops import OPS, Node
 from ontrain.ops.padding import paddings
 
 _TAKE_PADDING = ("CONV_2D", "DEPTHWISE_CONV_2D")
+_KEEP_THEIR_RESULT = ("CLAMP", "SQRT")  # one has a clamp already, and the other's gradient divides by its result
 
 
 def _is_private(graph: Graph, tensor: int) -> bool:
@@ -18,10 +19,11 @@ def fuse_clamps(graph: Graph) -> Graph:
     changed: dict[Operator, Operator | None] = {}
     for clamp in graph.operators:
         source = graph.producers.get(clamp.inputs[0]) if clamp.kind == "CLAMP" else None
-        if source and OPS[source.kind].fuses_clamp and source.kind != "CLAMP" and _is_private(graph, clamp.inputs[0]):
-            if source.kind != "SQRT":  # its gradient divides by the result, which a clamp may have made 0
-                changed[source] = replace(source, outputs=clamp.outputs, options={**source.options, **clamp.options})
-                changed[clamp] = None
+        if source is None or not OPS[source.kind].fuses_clamp or source.kind in _KEEP_THEIR_RESULT:
+            continue
+        if _is_private(graph, clamp.inputs[0]):
+            changed[source] = replace(source, outputs=clamp.outputs, options={**source.options, **clamp.options})
+            changed[clamp] = None
     return _with(graph, changed)
 
 

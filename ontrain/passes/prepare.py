@@ -22,7 +22,7 @@ def varying_tensors(graph: Graph, sources: Collection[int]) -> set[int]:
     return varying
 
 
-def _refusals(graph: Graph) -> dict[Operator, str]:
+def refusals(graph: Graph) -> dict[Operator, str]:
     graph, refused = examine(graph)
     varying = varying_tensors(graph, graph.inputs)
     for operator in graph.operators:
@@ -35,7 +35,7 @@ def _refusals(graph: Graph) -> dict[Operator, str]:
 
 
 def unsupported_operators(graph: Graph) -> list[str]:
-    return list(_refusals(graph).values())
+    return list(refusals(graph).values())
 
 
 def cut(graph: Graph, outputs: Sequence[int], inputs: Sequence[int] | None = None) -> Graph:
@@ -48,7 +48,7 @@ def cut(graph: Graph, outputs: Sequence[int], inputs: Sequence[int] | None = Non
 def prepare(graph: Graph, outputs: Sequence[int]) -> Graph:
     """The graph for these tensors. Raises one error that lists every operator that they need and we lack."""
     graph = cut(graph, outputs)
-    if refused := _refusals(graph):
+    if refused := refusals(graph):
         raise UnsupportedModelError(_explain(graph, refused))
     for tensor in (graph.tensors[number] for number in graph.inputs + graph.outputs):
         if tensor.dtype not in TYPES or tensor.sparse:

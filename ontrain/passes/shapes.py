@@ -1,4 +1,4 @@
-"""Checks each operator, infers shapes (those that a file records for inner tensors can be wrong) and folds constants."""
+"""Checks each operator, infers shapes (those recorded for inner tensors can be wrong) and folds constants."""
 
 import math
 from dataclasses import replace

@@ -1,0 +1,108 @@
+"""`MemoryPlan`: where every byte goes."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tabulate import tabulate
+
+from ontrain.backend.context import BackendContext
+from ontrain.backend.planners import aligned
+from ontrain.backend.plot import draw_arena
+from ontrain.backend.program import IN_ARENA, RECOMPUTE
+from ontrain.backend.strategy import mebibytes
+
+
+@dataclass(frozen=True)
+class PlannedTensor:
+    """A tensor in the arena, alive from call `first` to call `last` of a training step's micro-batch."""
+
+    name: str  # t<number in the file>, or @<operator>-<number> for a layer's own; #2 marks a second lifetime
+    kind: str
+    bytes: int
+    offset: int
+    first: int
+    last: int
+    replaces: str | None = None  # the operand whose place it takes at `first`, in an operator that works in place
+
+
+@dataclass(frozen=True, repr=False)
+class MemoryPlan:
+    """All the tensor memory that a trainer holds. The caller's data and the interpreter are not part of it."""
+
+    total_bytes: int
+    bytes_by_kind: Mapping[str, int]  # they add up to the total; an arena's kinds are as at its fullest moment
+    arena_bytes: int  # this and the next two are for one arena
+    no_reuse_bytes: int
+    lower_bound_bytes: int  # the most bytes alive at once
+    arenas: int
+    threads: int
+    micro_batch: int  # the samples that go through an arena at once
+    recomputed_operators: int
+    planner: str
+    tensors: tuple[PlannedTensor, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = dataclasses.asdict(self)
+        return {**plain, "tensors": list(plain["tensors"])}
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draw the arena, offset against time, into an image file. Needs the "plot" extra."""
+        title = f"{mebibytes(self.arena_bytes)} arena ({mebibytes(self.no_reuse_bytes)} with no reuse), "
+        draw_arena(self.tensors, self.lower_bound_bytes, title + f"of {mebibytes(self.total_bytes)} in all", path)
+
+    def __repr__(self) -> str:
+        return (
+            f"<ontrain.MemoryPlan {mebibytes(self.total_bytes)}, {self.arenas} x {mebibytes(self.arena_bytes)} arena>"
+        )
+
+    def __str__(self) -> str:
+        kinds = [*self.bytes_by_kind.items(), ("total", self.total_bytes)]
+        rows = [(kind, mebibytes(size), f"{size / self.total_bytes:.0%}") for kind, size in kinds if size]
+        facts = [
+            ("threads", self.threads),
+            ("arenas", f"{self.arenas} of {mebibytes(self.arena_bytes)} ({self.planner} planner)"),
+            ("lower bound", mebibytes(self.lower_bound_bytes)),
+            ("with no reuse", mebibytes(self.no_reuse_bytes)),
+            ("micro-batch", self.micro_batch),
+            ("recomputed operators", self.recomputed_operators),
+        ]
+        table = tabulate(rows, ("kind", "size", "share"), colalign=("left", "right", "right"))
+        return f"{table}\n\n{tabulate(facts, tablefmt='plain', disable_numparse=True)}"
+
+
+def describe(context: BackendContext, samples_per_invocation: int) -> MemoryPlan:
+    program, strategy = context.training, context.strategy
+    programs = program, context.inference
+    sizes = {str(kind): size for kind, size in context.lasting_bytes(programs).items()}
+    fullest = max(programs, key=lambda each: each.lower_bound)
+    sizes.update(dict.fromkeys(map(str, IN_ARENA), 0))
+    for buffer in fullest.alive_at_peak():
+        sizes[buffer.kind] += strategy.teams * aligned(buffer.bytes)
+    sizes["gaps"] = strategy.teams * (context.arena_bytes - fullest.lower_bound)
+    tensors = [
+        PlannedTensor(
+            buffer.name,
+            str(buffer.kind),
+            buffer.bytes,
+            program.offsets[buffer],
+            *lifetime,
+            program.replaces[buffer].name if buffer in program.replaces else None,
+        )
+        for buffer, lifetime in program.lifetimes.items()
+    ]
+    return MemoryPlan(
+        total_bytes=context.total_bytes,
+        bytes_by_kind=sizes,
+        arena_bytes=context.arena_bytes,
+        no_reuse_bytes=max(sum(aligned(buffer.bytes) for buffer in each.lifetimes) for each in programs),
+        lower_bound_bytes=fullest.lower_bound,
+        arenas=strategy.teams,
+        threads=strategy.threads,
+        micro_batch=strategy.micro_batch * samples_per_invocation,
+        recomputed_operators=len({call.operator for call in program.calls if call.phase == RECOMPUTE}),
+        planner=context.planner or "default",
+        tensors=tuple(tensors),
+    )

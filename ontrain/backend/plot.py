@@ -1,0 +1,42 @@
+"""A picture of an arena."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ontrain._extras import require
+from ontrain._files import atomic_write
+from ontrain.errors import OptionError
+from ontrain.ops.views import Kind
+
+_COLOURS = {Kind.ACTIVATION: "#4477aa", Kind.BACK_PROP: "#ee6677", Kind.LAYER_SCOPE: "#228833"}
+
+
+def draw_arena(tensors: Sequence[Any], lower_bound: int, title: str, path: str | os.PathLike[str]) -> None:
+    figure = require("matplotlib.figure", "plot", "drawing a memory plan").Figure((11, 5.5), layout="constrained")
+    image_format = Path(path).suffix.lstrip(".").lower() or "png"
+    if image_format not in figure.canvas.get_supported_filetypes():
+        raise OptionError(f"cannot draw into a .{image_format} file; use .png, .svg or .pdf")
+    unit, name = (2**20, "MiB") if lower_bound >= 2**20 else (2**10, "KiB")
+    axes = figure.subplots()
+    for kind, colour in _COLOURS.items():
+        if chosen := [tensor for tensor in tensors if tensor.kind == kind]:
+            axes.bar(
+                [tensor.first for tensor in chosen],
+                [tensor.bytes / unit for tensor in chosen],
+                [tensor.last - tensor.first + 1 for tensor in chosen],
+                [tensor.offset / unit for tensor in chosen],
+                align="edge",
+                color=colour,
+                edgecolor="white",
+                linewidth=0.25,
+                label=str(kind),
+            )
+    axes.axhline(lower_bound / unit, color="black", linestyle="--", linewidth=0.8, label="lower bound")
+    axes.set(title=title, xlabel="kernel call in one micro-batch: forward, then backward", ylabel=f"offset, {name}")
+    axes.set_ylim(0, 1.05 * max(lower_bound, *(tensor.offset + tensor.bytes for tensor in tensors)) / unit)
+    axes.margins(x=0)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    with atomic_write(path) as file:
+        figure.savefig(file, format=image_format, dpi=120)

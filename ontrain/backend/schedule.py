@@ -1,0 +1,197 @@
+"""Lays a graph out as calls: forward in order, then backward in reverse.
+
+The first writer of a gradient overwrites it, and later ones add to it. The last also applies the gate of the
+tensor's fused clamp, so that a ReLU's gradient costs no pass of its own.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ontrain.backend.flow import Flow
+from ontrain.backend.program import BACKWARD, FORWARD, INPUT, RECOMPUTE
+from ontrain.backend.recorder import Recorder
+from ontrain.errors import UnsupportedModelError
+from ontrain.graph import Operator
+from ontrain.kernels.runner import FIRST_ONLY
+from ontrain.ops import OPS, Node
+from ontrain.ops.layer import Emitter, Layer
+from ontrain.ops.loops import copy, fill
+from ontrain.ops.views import Buffer, Destination, Kind, Range, View
+
+Feeder = Callable[[Emitter, int, View], None]  # emits the call that fills the graph's n-th input
+
+
+class Schedule:
+    """Values and gradients are kept by root tensor, so a view shares both with its source."""
+
+    def __init__(self, flow: Flow, recorder: Recorder, feeder: Feeder) -> None:
+        self.flow, self.graph, self.recorder, self._feeder = flow, flow.graph, recorder, feeder
+        self._values: dict[int, Buffer] = {}
+        self._gradients: dict[int, Buffer] = {}  # so far, of tensors whose producers have yet to run backward
+        self._gated: set[int] = set()
+        self._written: set[str] = set()  # weights whose gradient has a contribution
+        self._layers: dict[Operator, _Layer] = {}
+
+    def _view(self, buffer: Buffer, tensor: int) -> View:
+        return View.of(buffer, self.graph.tensors[tensor].shape, tensor in self.flow.varying)
+
+    def _new(self, tensor: int, kind: Kind) -> Buffer:
+        shape, varies = self.graph.tensors[tensor].shape, tensor in self.flow.varying
+        return self.recorder.new_tensor(f"t{tensor}", kind, shape, varies).buffer
+
+    def value(self, tensor: int) -> View:
+        root, recorder = self.flow.root(tensor), self.recorder
+        if root not in self._values:
+            source = self.graph.tensors[root]
+            if root in self.graph.inputs:
+                self._values[root] = self._new(root, Kind.ACTIVATION)
+                state = recorder.phase, recorder.operator, recorder.shared
+                recorder.phase, recorder.operator, recorder.shared = INPUT, None, False
+                self._feeder(recorder, self.graph.inputs.index(root), self.value(root))
+                recorder.phase, recorder.operator, recorder.shared = state
+            else:
+                store = recorder.store
+                self._values[root] = (store.weights[source.weight] if source.weight else store.constant(source)).buffer
+        return self._view(self._values[root], tensor)
+
+    def forward(self, operators: Sequence[Operator], phase: str = FORWARD) -> None:
+        for operator in operators:
+            if not OPS[operator.kind].is_view:
+                self._values.update({tensor: self._new(tensor, Kind.ACTIVATION) for tensor in operator.outputs})
+                self._layers[operator] = _Layer(self, operator)
+                self._run(operator, phase, OPS[operator.kind].forward)
+
+    def backward(self, segments: Sequence[Sequence[Operator]]) -> None:
+        """All segments but the last run forward again first, so what they computed need not be kept until now."""
+        for position in reversed(range(len(segments))):
+            operators = [operator for operator in segments[position] if operator in self.flow.wanted]
+            if position < len(segments) - 1:
+                for tensor in self.graph.inputs:
+                    self._values.pop(tensor, None)
+                self.forward(operators, RECOMPUTE)
+            for operator in reversed(operators):
+                self._run(operator, BACKWARD, self._backward)
+        self.recorder.operator = None
+        for name, gradient in self.recorder.store.gradients.items():
+            if name not in self._written:
+                fill(self.recorder, gradient, schedule=FIRST_ONLY)
+
+    def _run(self, operator: Operator, phase: str, step: Callable[[Any], None]) -> None:
+        recorder = self.recorder
+        recorder.phase, recorder.operator = phase, operator
+        recorder.shared = operator.outputs[0] not in self.flow.varying
+        try:
+            step(self._layers[operator])
+        except UnsupportedModelError as problem:
+            raise UnsupportedModelError(f"{operator}: {str(problem).removeprefix(f'{operator}: ')}") from None
+        recorder.operator, recorder.shared = None, False
+
+    def _backward(self, layer: "_Layer") -> None:
+        operator = layer.node.operator
+        if self._gradients.keys().isdisjoint(operator.outputs):
+            return
+        output = operator.outputs[0]
+        if (gate := self._gate(output)) and output not in self._gated:
+            ungated, self._gradients[output] = self.gradient_so_far(output), self._new(output, Kind.BACK_PROP)
+            copy(layer, ungated, Destination(self.gradient_so_far(output), gate=gate))
+        OPS[operator.kind].backward(layer)
+        for tensor in operator.outputs:
+            self._gradients.pop(tensor, None)
+
+    def _gate(self, root: int) -> tuple[Buffer, Range] | None:
+        producer = self.graph.producers.get(root)
+        clamp = producer.options.get("clamp") if producer else None
+        return clamp and (self._values[root], clamp)
+
+    def has_gradient(self, tensor: int) -> bool:
+        return self.flow.root(tensor) in self._gradients
+
+    def gradient_so_far(self, tensor: int) -> View:
+        return self._view(self._gradients[self.flow.root(tensor)], tensor)
+
+    def contribution(self, tensor: int, may_gate: bool = True) -> Destination:
+        root = self.flow.root(tensor)
+        if name := self.graph.tensors[root].weight:
+            buffer, is_first = self.recorder.store.gradients[name].buffer, name not in self._written
+            self._written.add(name)
+            return Destination(self._view(buffer, tensor), addend=buffer, fresh=is_first)
+        previous = self._gradients.get(root)
+        if previous is None or list(self._gradients.values()).count(previous) > 1:  # passed on, so it must stay whole
+            self._gradients[root] = self._new(root, Kind.BACK_PROP)
+        gate = self._gate(root) if may_gate and self.flow.last_writer.get(root) is self.recorder.operator else None
+        (self._gated.add if gate else self._gated.discard)(root)
+        return Destination(self.gradient_so_far(tensor), addend=previous, gate=gate)
+
+    def accumulator(self, tensor: int) -> View:
+        target = self.contribution(tensor, may_gate=False)
+        if target.fresh:
+            fill(self.recorder, target.view, schedule=FIRST_ONLY)
+        elif target.addend is None:
+            fill(self.recorder, target.view)
+        elif target.addend is not target.view.buffer:
+            copy(self.recorder, replace(target.view, buffer=target.addend), target.view)
+        return target.view
+
+    def pass_on(self, gradient: View, tensor: int) -> None:
+        root = self.flow.root(tensor)
+        if root in self._gradients or self.graph.tensors[root].weight:
+            target = self.contribution(tensor)
+            copy(self.recorder, gradient.reshape(*target.view.shape), target)
+        else:
+            self._gradients[root] = gradient.buffer
+
+
+class _Layer(Layer):
+    """One operator's window on the schedule."""
+
+    def __init__(self, schedule: Schedule, operator: Operator) -> None:
+        self._schedule, self._recorder, self._operator = schedule, schedule.recorder, operator
+        self.node, self.saved = Node(operator, schedule.graph.tensors), {}
+        self.samples, self.batch, self.threads = self._recorder.samples, self._recorder.batch, self._recorder.threads
+
+    def call(self, *arguments: Any, **options: Any) -> None:
+        self._recorder.call(*arguments, **options)
+
+    def scratch(self, shape: Sequence[int], per_sample: bool = False) -> View:
+        return self._recorder.scratch(shape, per_sample)
+
+    def lasting(self, shape: Sequence[int]) -> View:
+        return self._recorder.lasting(shape)
+
+    def constant(self, values: np.ndarray) -> View:
+        return self._recorder.constant(values)
+
+    @property
+    def control(self) -> View:
+        return self._recorder.control
+
+    def input(self, slot: int) -> View:
+        return self._schedule.value(self._operator.inputs[slot])
+
+    def output(self, slot: int = 0) -> View:
+        return self._schedule.value(self._operator.outputs[slot])
+
+    def wants(self, slot: int) -> bool:
+        return slot in self._schedule.flow.wanted.get(self._operator, ())
+
+    def output_gradient(self, slot: int = 0) -> View:
+        return self._schedule.gradient_so_far(self._operator.outputs[slot])
+
+    def has_output_gradient(self, slot: int) -> bool:
+        return self._schedule.has_gradient(self._operator.outputs[slot])
+
+    def gradient(self, slot: int) -> Destination:
+        return self._schedule.contribution(self._operator.inputs[slot])
+
+    def accumulator(self, slot: int) -> View:
+        return self._schedule.accumulator(self._operator.inputs[slot])
+
+    def pass_gradient(self, slot: int) -> None:
+        self._schedule.pass_on(self.output_gradient(), self._operator.inputs[slot])
+
+    def is_only_use(self, slot: int) -> bool:
+        graph, tensor = self._schedule.graph, self._operator.inputs[slot]
+        return graph.tensors[tensor].weight is not None and len(graph.consumers[tensor]) == 1

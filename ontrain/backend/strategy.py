@@ -1,0 +1,168 @@
+"""Chooses how to spread a step over threads, and the fastest plan that fits a memory budget."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ontrain.backend.context import BackendContext, Strategy
+from ontrain.backend.flow import Flow
+from ontrain.backend.store import Store
+from ontrain.errors import MemoryBudgetError
+from ontrain.graph import Graph
+from ontrain.kernels.target import L2_BYTES, LANES
+from ontrain.ops import OPS
+
+_SEGMENT_COUNTS = (2, 3, 4, 6, 9, 14, 24)
+_SPARE_ARENAS_BYTES = 256 * 2**20  # with no budget, more teams than fit here are not worth their memory
+_REGION_CYCLES, _MEETING_CYCLES, _CALL_CYCLES = 12_000, 600, 300  # to start threads, to share a call, to make one
+
+
+@dataclass(frozen=True)
+class _Load:
+    """Rough costs of one invocation, from the graph alone. They only have to rank strategies."""
+
+    cycles: float
+    activation_bytes: int
+    weight_bytes: int
+    gradient_bytes: int
+    calls: int
+
+    @classmethod
+    def of(cls, flow: Flow, store: Store) -> "_Load":
+        graph, cycles, kept, calls = flow.graph, 0.0, 0, 0
+        for operator in graph.operators:
+            if OPS[operator.kind].is_view:
+                continue
+            output, passes = graph.tensors[operator.outputs[0]], 3 if operator in flow.wanted else 1
+            weights = max(
+                (graph.tensors[n].size for n in operator.inputs if n >= 0 and graph.tensors[n].weight), default=0
+            )
+            depth = weights / output.shape[-1] if output.shape else 0
+            cycles += passes * output.size * (depth / (1.5 * LANES) + 0.5)
+            kept, calls = kept + 4 * output.size, calls + passes
+        return cls(cycles, max(kept, 4), store.weight_bytes, store.trainable_bytes, calls)
+
+    def step_cycles(self, strategy: Strategy) -> float:
+        teams, members, rounds = strategy.teams, strategy.members, -(-strategy.batch // strategy.micro_batch)
+        work = strategy.batch * self.cycles + rounds * (self.weight_bytes + self.gradient_bytes) / 6
+        work *= 1 + (1 - 1 / strategy.segments) / 3
+        overhead = rounds * self.calls * (_CALL_CYCLES + _MEETING_CYCLES * math.log2(members))
+        update = self.gradient_bytes * (teams + 3) / 8 / strategy.threads**0.7
+        return work / members**0.8 + overhead + update + 2 * _REGION_CYCLES * (strategy.threads > 1)
+
+    def micro_batch(self, batch: int, members: int) -> int:
+        """As many samples as stay in cache, or else enough to outweigh reading the weights once more."""
+        most = max(max(2 * L2_BYTES * members, 3 * self.weight_bytes) // (2 * self.activation_bytes), 1)
+        return -(-batch // -(-batch // most))
+
+
+def _team_shapes(threads: int, invocations: int, parallel: str) -> list[tuple[int, int]]:
+    """The (teams, members) that the options allow. One thread may serve a tiny step best."""
+    most_teams = min(threads, invocations)
+    if parallel == "operators":
+        return [(1, threads)]
+    if parallel == "samples":
+        return [(most_teams, 1)]
+    counts = sorted({most_teams, *(teams for teams in range(1, most_teams) if threads % teams == 0)})
+    return [(teams, threads // teams) for teams in counts] + [(1, 1)] * (threads > 1)
+
+
+def _candidates(load: _Load, shapes: list[tuple[int, int]], invocations: int) -> Iterator[Strategy]:
+    for teams, members in shapes:
+        batch = -(-invocations // teams)
+        samples = load.micro_batch(batch, members)
+        while True:
+            yield Strategy(teams, members, samples, batch)
+            if samples == 1:
+                break
+            samples = -(-samples // 2)
+
+
+def choose(
+    graph: Graph,
+    store: Store,
+    seeds: list[int],
+    build: Callable[[Strategy], BackendContext],
+    *,
+    invocations: int,
+    threads: int,
+    parallel: str,
+    budget: int | None,
+) -> BackendContext:
+    """The planned context of the fastest strategy that fits `budget`, or else this machine's memory."""
+    load, limit = _Load.of(Flow(graph, store.gradients, seeds), store), min(budget or math.inf, available_bytes())
+    shapes = _team_shapes(threads, invocations, parallel)
+    if budget is None and parallel == "auto":
+        per_team = load.gradient_bytes + 2 * load.activation_bytes
+        shapes = [shape for shape in shapes if shape[0] <= max(_SPARE_ARENAS_BYTES // per_team, 2)]
+    strategies = list(_candidates(load, shapes, invocations))
+    # Only under pressure: fewer teams than asked for, then one thread, then recomputing.
+    spare = [
+        (teams, 1) for teams in (2**n for n in range(threads.bit_length())) if teams < max(shapes)[0] or teams == 1
+    ]
+    tight = [each for each in _candidates(load, spare, invocations) if each not in strategies]
+    single = [each for each in strategies + tight if each.micro_batch == 1]
+    counts = [count for count in _SEGMENT_COUNTS if count <= len(graph.operators) // 2]
+    tight += [replace(each, segments=count) for each in single for count in counts]
+    order = sorted(strategies, key=load.step_cycles)[:1]
+    order += sorted([each for each in strategies + tight if each not in order], key=load.step_cycles)
+
+    too_large: list[tuple[int, Strategy]] = []  # with a lower bound on each one's total
+    for strategy in order:
+        least = store.weight_bytes + store.state.buffer.bytes + strategy.teams * store.trainable_bytes
+        if least <= limit:
+            context = build(strategy)
+            least += strategy.teams * context.training.lower_bound
+            if least <= limit:
+                context.plan()
+                if (least := context.total_bytes) <= limit:
+                    return context
+        too_large.append((least, strategy))
+    raise _refusal(_smallest(too_large, build), int(limit), limit == budget, store)
+
+
+def _smallest(bounds: list[tuple[int, Strategy]], build: Callable[[Strategy], BackendContext]) -> int:
+    smallest = math.inf
+    for least, strategy in sorted(bounds, key=lambda pair: (pair[1].teams, pair[1].micro_batch, pair[0])):
+        if least < smallest:
+            context = build(strategy)
+            lasting = sum(context.lasting_bytes([context.training]).values())
+            if lasting + strategy.teams * context.training.lower_bound < smallest:
+                context.plan()
+                smallest = min(smallest, context.total_bytes)
+    return int(smallest)
+
+
+def _refusal(smallest: int, limit: int, is_budget: bool, store: Store) -> MemoryBudgetError:
+    remedies = []
+    if store.state.buffer.bytes:
+        remedies.append(f"plain SGD would save {mebibytes(store.state.buffer.bytes)} of optimizer state")
+    if store.gradients:
+        remedies.append("training fewer layers (trainable=) would save their gradients and activations")
+    remedies.append("a smaller input (input_shapes=) would shrink every activation")
+    return MemoryBudgetError(
+        f"the smallest plan needs {mebibytes(smallest)} ({smallest:,} bytes), but "
+        f"{'the memory budget is' if is_budget else 'this machine or container has'} {mebibytes(limit)}: "
+        + "; ".join(remedies),
+        smallest,
+    )
+
+
+def mebibytes(size: int) -> str:
+    """Rounded up, so that the figure for the smallest plan works as a budget."""
+    unit, name = (2**20, "MiB") if size >= 2**20 else (2**10, "KiB")
+    return f"{math.ceil(10 * size / unit) / 10:,.1f} {name}"
+
+
+def available_bytes() -> float:
+    """The machine's memory, or the container's if that is less."""
+    limits: list[float] = [math.inf]
+    if hasattr(os, "sysconf") and "SC_PHYS_PAGES" in os.sysconf_names:
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)

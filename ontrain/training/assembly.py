@@ -1,0 +1,125 @@
+"""Puts a model, its losses and its optimizer together as a planned backend context. Nothing is allocated."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ontrain.backend import strategy
+from ontrain.backend.context import BackendContext
+from ontrain.backend.flow import Flow
+from ontrain.backend.plan import describe
+from ontrain.backend.planners import PLANNERS
+from ontrain.backend.schedule import Schedule
+from ontrain.backend.store import Store
+from ontrain.errors import OptionError, UnsupportedModelError
+from ontrain.formats.model import Model
+from ontrain.graph import Graph
+from ontrain.kernels import runtime
+from ontrain.ops.loops import compute
+from ontrain.ops.views import Destination, View
+from ontrain.passes.batch import for_one_sample
+from ontrain.passes.prepare import cut, prepare
+from ontrain.passes.rounding import with_rounding
+from ontrain.training import updates
+from ontrain.training.losses import Loss
+from ontrain.training.metrics import Metric
+from ontrain.training.objective import Objective, find_heads
+from ontrain.training.optimizers import Optimizer
+from ontrain.training.options import integer
+from ontrain.training.ports import Passage
+
+_WAYS = ("auto", "samples", "operators")
+
+
+class Training(Passage):
+    """A passage with losses. The graph's outputs past the heads are extremes for quantization-aware training."""
+
+    def __init__(self, graph: Graph, store: Store, unit: int, objective: Objective, name: str = "") -> None:
+        super().__init__(graph, store, unit, len(objective.heads), name)
+        self.objective, self.seeds = objective, [head.seed for head in objective.heads]
+        self._watched = graph.outputs[len(objective.heads) :]
+        self.extremes = store.words(f"{name}extremes", np.zeros(len(self._watched) or 1, np.float32), per_team=True)
+
+    def score(self, schedule: Schedule, training: bool) -> None:
+        self.objective.score(schedule, training, self.unit)
+        for position, tensor in enumerate(self._watched if training else ()):
+            cell = View.of(self.extremes.buffer, ()).shifted(position)
+            target = Destination(cell, addend=cell.buffer, fresh=True)
+            compute(schedule.recorder, "COPY", [schedule.value(tensor)], target, maximum=True)
+
+
+def runnable(graph: Graph, outputs: Sequence[int], batch: int) -> tuple[Graph, int]:
+    """The prepared graph, and the number of samples in one invocation of it."""
+    graph = prepare(graph, outputs)
+    single = for_one_sample(graph, batch) if batch > 1 else None
+    return (single, 1) if single else (graph, batch)
+
+
+class Assembly:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        losses: Mapping[int, Loss | None],
+        loss_weights: Mapping[int, float],
+        metrics: Sequence[Metric],
+        optimizer: Optimizer,
+        trainable: Collection[str],
+        batch_size: int,
+        threads: int | None,
+        parallel: str,
+        memory_budget: int | None,
+        planner: str | None,
+        quantization_aware: bool,
+    ) -> None:
+        if not isinstance(parallel, str) or parallel not in _WAYS:
+            raise OptionError(f"parallel must be one of {', '.join(_WAYS)}, not {parallel!r}")
+        if planner is not None and (not isinstance(planner, str) or planner not in PLANNERS):
+            raise OptionError(f"planner must be None or one of {', '.join(PLANNERS)}, not {planner!r}")
+        threads = (
+            runtime.default_threads() if threads is None else min(integer("threads", threads), runtime.most_threads())
+        )
+        real = cut(model._real, [model._real.outputs[position] for position in losses])
+        self.ranges: dict[str, np.ndarray] = {}
+        if quantization_aware:
+            real, self.ranges = _rounding(model, real)
+        self.graph, self.unit = graph, unit = runnable(real, real.outputs, model._samples_per_invocation)
+        shapes = {weight.name: weight.shape for weight in model._weights}
+        shapes.update({name: ends.shape for name, ends in self.ranges.items()})
+        self.store = store = Store(shapes, trainable, updates.rule_of(optimizer)[0])
+        self.squares = store.words("squares", np.zeros(threads))
+        heads = find_heads(graph, dict(enumerate(model.outputs)), losses, loss_weights)
+        self.task = task = Training(graph, store, unit, Objective(graph, store, heads, metrics, threads))
+        if trainable and not Flow(graph, trainable, task.seeds).carrying:
+            raise UnsupportedModelError(
+                "no gradient reaches any weight that trains: between them and the loss lie only operators that have "
+                "none, such as ARG_MAX, FLOOR or a comparison. Cut the model before those, with load(..., outputs=)"
+            )
+        self.context = strategy.choose(
+            graph,
+            store,
+            task.seeds,
+            lambda chosen: BackendContext(graph, store, task, chosen, planner),
+            invocations=-(-batch_size // unit),
+            threads=threads,
+            parallel=parallel,
+            budget=memory_budget,
+        )
+        self.threads = threads
+        self.context.register_tensors()
+        self.memory_plan = describe(self.context, unit)
+
+    def context_for(self, task: Passage, **changes: int) -> BackendContext:
+        """A further graph on the same weights."""
+        main = self.context
+        return BackendContext(task.graph, self.store, task, replace(main.strategy, segments=1, **changes), main.planner)
+
+
+def _rounding(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarray]]:
+    if not model._is_quantized:
+        raise OptionError("quantization_aware=True needs a quantized model, and this one computes in float")
+    prepare(real, real.outputs)  # refuses what is unsupported, under the file's own operators
+    stored = {weight.name: model._graph.tensors[weight.tensor] for weight in model._weights}
+    rounded = with_rounding(real, model._graph, stored)
+    return rounded.graph, rounded.ranges

@@ -1,0 +1,102 @@
+"""The words through which kernels find the caller's arrays."""
+
+import ctypes
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from ontrain.backend.executor import Executor
+from ontrain.backend.schedule import Schedule
+from ontrain.backend.store import Store
+from ontrain.errors import DataError
+from ontrain.graph import Graph
+from ontrain.kernels.transfer import CLASS_NUMBERS, VALUES, Feed, Fetch, feed, fetch
+from ontrain.ops.layer import Emitter
+from ontrain.ops.views import View
+
+_FLOAT32 = np.dtype(np.float32)
+_address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+
+
+class Ports:
+    """One for each of several tensors, with `sizes` cells a sample. Targets may come as numbers of `classes`."""
+
+    def __init__(self, store: Store, name: str, sizes: Sequence[int], classes: Sequence[int] = ()) -> None:
+        self.name, self.sizes, self.classes = name, list(sizes), list(classes) or [1] * len(sizes)
+        self._view = store.words(name, np.zeros(2 * max(len(sizes), 1), np.int64))
+        self._held: list[np.ndarray] = []
+
+    def __getitem__(self, position: int) -> View:
+        return self._view.shifted(4 * position)
+
+    def connect(self, executor: Executor) -> None:
+        self.words = memoryview(executor.copies(self._view)[0])
+
+    def point_at(self, arrays: Sequence[np.ndarray], count: int) -> None:
+        """The size checks here are what keeps kernels inside the arrays. This is on the path of every step."""
+        words, sizes = self.words, self.sizes
+        if len(arrays) != len(sizes):
+            raise DataError(f"there are {len(arrays)} arrays of {self.name}, but the model takes {len(sizes)}")
+        for position, array in enumerate(arrays):
+            if array.size == count * sizes[position]:
+                words[2 * position + 1] = VALUES
+            elif array.size * self.classes[position] == count * sizes[position]:
+                words[2 * position + 1] = CLASS_NUMBERS
+            else:
+                raise DataError(f"{self.name} shaped {array.shape} are not {count} samples of {sizes[position]} values")
+            try:
+                words[2 * position] = _address_of(_first_byte(array)) if array.dtype is _FLOAT32 else self.hold(array)
+            except (TypeError, ValueError):  # read-only, or with gaps
+                words[2 * position] = self.hold(array)
+
+    def hold(self, array: np.ndarray) -> int:
+        """The address of the array as dense float32, which stays valid until `release`."""
+        with np.errstate(over="ignore"):
+            self._held.append(np.ascontiguousarray(array, np.float32))
+        return self._held[-1].ctypes.data
+
+    def release(self) -> None:
+        self._held.clear()
+
+    def feed(self, emitter: Emitter, position: int, target: View, whole: bool = False) -> None:
+        arguments = Feed(
+            port=self[position],
+            y=target,
+            size=target.size,
+            classes=self.classes[position],
+            whole=whole,
+            control=emitter.control,
+        )
+        emitter.call(feed, arguments, emitter.parts(target.size * emitter.samples / 2))
+
+
+class Passage:
+    """Takes samples in at a graph's inputs and hands back its first `outputs`: a task with no loss."""
+
+    seeds: Collection[int] = ()
+
+    def __init__(self, graph: Graph, store: Store, unit: int, outputs: int | None = None, name: str = "") -> None:
+        """One invocation holds `unit` samples."""
+        self.graph, self.unit, self.fetched = graph, unit, graph.outputs[:outputs]
+        self.inputs, self.outputs = (
+            Ports(store, name + side, [graph.tensors[number].size // unit for number in numbers])
+            for side, numbers in (("inputs", graph.inputs), ("outputs", self.fetched))
+        )
+
+    def connect(self, executor: Executor) -> None:
+        self.inputs.connect(executor)
+        self.outputs.connect(executor)
+
+    def feed(self, emitter: Emitter, position: int, target: View) -> None:
+        whole = not self.graph.tensors[self.graph.inputs[position]].dtype.startswith("float")
+        self.inputs.feed(emitter, position, target, whole)
+
+    def score(self, schedule: Schedule, training: bool) -> None:
+        """There is nothing to score."""
+
+    def fetch(self, schedule: Schedule) -> None:
+        emitter = schedule.recorder
+        for position, tensor in enumerate(self.fetched):
+            x = schedule.value(tensor)
+            arguments = Fetch(x=x, port=self.outputs[position], size=x.size, step=x.sample_step)
+            emitter.call(fetch, arguments, emitter.parts(x.size * emitter.samples / 2))

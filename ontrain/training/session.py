@@ -1,0 +1,283 @@
+"""A trainer's memory and compiled steps. It takes arrays that are already in order, and it is not thread-safe."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ontrain.backend.executor import Chain, Executor, Stage
+from ontrain.backend.plan import MemoryPlan
+from ontrain.backend.program import LOSS, OUTPUT, REDUCE, UPDATE, Call
+from ontrain.backend.recorder import Recorder
+from ontrain.errors import DataError, DivergenceError
+from ontrain.formats.model import Model
+from ontrain.kernels import control
+from ontrain.kernels.control import APPROVED, BAD_DATA, DECAY, RATE, SAMPLES, TOTAL
+from ontrain.passes.weights import weight_values
+from ontrain.training import updates
+from ontrain.training.assembly import Assembly, Training
+from ontrain.training.optimizers import Adam, Optimizer
+from ontrain.training.ports import Passage
+from ontrain.training.side_graphs import front_and_head, range_graph
+
+Arrays = Sequence[np.ndarray]
+Weights = Sequence[np.ndarray | None] | None
+_RANGE_MEMORY = 0.9  # of a quantized range, from one step to the next
+
+
+def plan_memory(model: Model, **options: Any) -> MemoryPlan:
+    return Assembly(model, **options).memory_plan
+
+
+class _Steps:
+    """The chains of one training task. Each compiles its kernels when it is first used."""
+
+    def __init__(self, session: "Session", task: Training, context: Any) -> None:
+        self.task, self._context, self._session, self._executor = task, context, session, session.executor
+        task.connect(self._executor)
+
+    @cached_property
+    def _backward(self) -> Stage:
+        return self._executor.over_samples(self._context.training)
+
+    def stages(self, update: bool = True) -> list[Stage]:
+        return [self._backward, self._executor.once(self._session.closing_calls(True, True, update))]
+
+    @cached_property
+    def train(self) -> Chain:
+        return Chain(self.stages())
+
+    @cached_property
+    def accumulate(self) -> Chain:
+        return Chain(self.stages(update=False))
+
+    @cached_property
+    def evaluate(self) -> Chain:
+        forward = self._executor.over_samples(self._context.inference, leave_out=OUTPUT)
+        return Chain([forward, self._executor.once(self._session.closing_calls(True, False, False))])
+
+    @cached_property
+    def predict(self) -> Chain:
+        return Chain([self._executor.over_samples(self._context.inference, leave_out=LOSS)])
+
+
+class Front:
+    """The frozen part of a model, whose outputs can be kept from one epoch to the next."""
+
+    def __init__(self, session: "Session", passage: Passage, chain: Chain) -> None:
+        self._session, self._passage, self._chain = session, passage, chain
+        self.shapes = [passage.graph.tensors[number].shape for number in passage.fetched]
+
+    def compute(self, inputs: Arrays) -> list[np.ndarray]:
+        return self._session.pass_through(self._passage, self._chain, inputs, self.shapes)
+
+
+class Session:
+    def __init__(self, model: Model, **options: Any) -> None:
+        """The options are `Assembly`'s."""
+        self._model, self._assembly = model, (assembly := Assembly(model, **options))
+        self.optimizer: Optimizer = options["optimizer"]  # only its learning rate may change
+        self.step, self.memory_plan, self.unit = 0, assembly.memory_plan, assembly.unit
+        self.executor = executor = Executor(assembly.context)
+        store, self._objective = assembly.store, assembly.task.objective
+        self._objective.connect(executor)
+        self.sums, self.take_means = self._objective.sums, self._objective.take_means
+        self._control = memoryview(executor.copies(store.control)[0])
+        self.steps = _Steps(self, assembly.task, assembly.context)
+        self._head: _Steps | None = None
+        self._ranging: tuple[tuple[int, ...], list[int], Passage, Chain | None] | None = None
+        self._accumulated = 0  # the invocations behind the gradient that `update` will apply
+
+        self.weight_views = {weight.name: executor.array(store.weights[weight.name]) for weight in model._weights}
+        for weight in model._weights:
+            self.weight_views[weight.name][...] = weight_values(model._graph, weight)
+        self.extra_state = {name: executor.array(store.weights[name]) for name in assembly.ranges}
+        for name, ends in assembly.ranges.items():
+            self.extra_state[name][...] = ends
+        self.flat_gradient = executor.array(store.all_gradients)
+        self.gradient_views = self._by_name(self.flat_gradient)
+        self.state_views = dict(zip(store.slots, map(self._by_name, executor.state_arrays()), strict=True))
+
+    def _by_name(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        store = self._assembly.store
+        starts = {name: store.offsets[view.buffer] // 4 for name, view in store.gradients.items()}
+        return {name: flat[starts[name] :][: view.size].reshape(view.shape) for name, view in store.gradients.items()}
+
+    def closing_calls(self, summarize: bool, reduce: bool, update: bool) -> list[Call]:
+        """What follows the teams' work. An update with no summary is that of a gradient that the caller has set."""
+        assembly, chosen = self._assembly, self._assembly.context.strategy
+        recorder = Recorder(assembly.store, 1, 1, assembly.threads)
+        recorder.phase = REDUCE
+        if summarize:
+            self._objective.summarize(recorder, chosen.teams)
+        if reduce:
+            updates.reduce(recorder, assembly.squares, chosen.teams if summarize else 1)
+        if update:
+            recorder.phase = UPDATE
+            updates.apply(recorder, assembly.squares, self.optimizer)
+        return recorder.calls
+
+    @cached_property
+    def _update(self) -> Chain:
+        return Chain([self.executor.once(self.closing_calls(False, True, True))])
+
+    def _run(
+        self, task: Passage, chain: Chain, inputs: Arrays, targets: Arrays | None, weights: Weights, total: int | None
+    ) -> float:
+        count, words, objective = len(inputs[0]), self._control, self._objective
+        if not count or count % task.unit:
+            raise DataError(
+                f"the file has a fixed batch of {task.unit} whose samples it may mix, so it takes a multiple of "
+                f"{task.unit} samples at a time, not {count}"
+                if count
+                else "there are no samples"
+            )
+        try:
+            task.inputs.point_at(inputs, count)
+            if targets is not None:
+                objective.targets.point_at(targets, count)
+            if weights is not None:
+                objective.weigh(weights, count)
+            words[SAMPLES], words[TOTAL], words[BAD_DATA] = count, total or count, 0
+            chain.run(count // task.unit)
+        finally:
+            task.inputs.release()
+            objective.targets.release()
+            if weights is not None:
+                objective.weigh(None, count)
+                objective.weights.release()
+        if words[BAD_DATA]:
+            raise DataError("the data holds a value that is not finite, or a class number or index out of range")
+        return words[control.LOSS]
+
+    def _set_rate(self) -> None:
+        optimizer = self.optimizer
+        rate = optimizer.learning_rate_at(self.step)
+        if optimizer.weight_decay:
+            self._control[DECAY] = rate * optimizer.weight_decay
+        if isinstance(optimizer, Adam):
+            rate *= math.sqrt(1 - optimizer.beta_2 ** (self.step + 1)) / (1 - optimizer.beta_1 ** (self.step + 1))
+        self._control[RATE] = rate
+
+    def _divergence(self) -> DivergenceError:
+        cause = "gradient" if math.isfinite(self._control[control.LOSS]) else "loss"
+        return DivergenceError(
+            f"the {cause} stopped being finite at step {self.step}; the weights are as they were before it. "
+            "Try a lower learning rate or global_clipnorm, and check that the inputs have the range the model expects",
+            self.step,
+        )
+
+    def train(
+        self,
+        inputs: Arrays,
+        targets: Arrays,
+        weights: Weights = None,
+        from_front: bool = False,
+        chain: Chain | None = None,
+    ) -> float:
+        """One update; the loss before it. `chain` stands in for the usual one, to time it."""
+        steps = (from_front and self._head) or self.steps
+        self._set_rate()
+        loss = self._run(steps.task, chain or steps.train, inputs, targets, weights, None)
+        if not self._control[APPROVED]:
+            raise self._divergence()
+        self.step += 1
+        if self.extra_state:
+            self._follow_ranges(len(inputs[0]) // self.unit)
+        return loss
+
+    def _follow_ranges(self, invocations: int) -> None:
+        seen = self.executor.copies(self.steps.task.extremes)[:invocations].max(0).clip(0).reshape(-1, 2)
+        for ends, latest in zip(self.extra_state.values(), seen, strict=True):
+            # A range grows at once, so that nothing stays clipped, and shrinks slowly.
+            ends[:] = np.maximum(latest, _RANGE_MEMORY * ends + (1 - _RANGE_MEMORY) * latest)
+
+    def accumulate(
+        self,
+        inputs: Arrays,
+        targets: Arrays,
+        weights: Weights = None,
+        total: int | None = None,
+        from_front: bool = False,
+    ) -> float:
+        """Leave the gradient in `flat_gradient`. A mean loss divides by `total`, if that is given."""
+        steps = (from_front and self._head) or self.steps
+        self._accumulated = len(inputs[0]) // self.unit
+        return self._run(steps.task, steps.accumulate, inputs, targets, weights, total)
+
+    def update(self) -> None:
+        self._set_rate()
+        self._control[control.LOSS] = self._control[BAD_DATA] = 0
+        self._update.run(1)
+        if not self._control[APPROVED]:
+            raise self._divergence()
+        self.step += 1
+        if self.extra_state and self._accumulated:
+            self._follow_ranges(self._accumulated)
+        self._accumulated = 0
+
+    def evaluate(self, inputs: Arrays, targets: Arrays, weights: Weights = None, from_front: bool = False) -> float:
+        steps = (from_front and self._head) or self.steps
+        return self._run(steps.task, steps.evaluate, inputs, targets, weights, None)
+
+    def predict(self, inputs: Arrays) -> list[np.ndarray]:
+        shapes = [head.port.shape for head in self._objective.heads]
+        return self.pass_through(self.steps.task, self.steps.predict, inputs, shapes)
+
+    def pass_through(self, task: Passage, chain: Chain, inputs: Arrays, shapes: Sequence[Any]) -> list[np.ndarray]:
+        results = [np.empty((len(inputs[0]), *shape), np.float32) for shape in shapes]
+        task.outputs.point_at(results, len(inputs[0]))
+        self._run(task, chain, inputs, None, None, None)
+        task.outputs.release()
+        return results
+
+    def _inference(self, task: Passage, **changes: int) -> tuple[Chain, bool]:
+        """A chain for a further graph, and whether it runs inside the planned arenas."""
+        context = self._assembly.context_for(task, **changes)
+        context.inference.place(context.planner, enough=self.executor.arena_bytes)
+        task.connect(self.executor)
+        stage = self.executor.over_samples(context.inference, micro_batch=context.strategy.micro_batch)
+        return Chain([stage]), context.inference.arena_bytes <= self.executor.arena_bytes
+
+    def ranges(self, inputs: Arrays, tensors: Iterable[int]) -> dict[int, tuple[float, float]]:
+        """The least and the greatest value of each of the file's tensors that can be computed."""
+        wanted = tuple(tensors)
+        if self._ranging is None or self._ranging[0] != wanted:
+            graph, unit, measured = range_graph(self._model, wanted)
+            task = Passage(graph, self._assembly.store, unit, name="range ")
+            self._ranging = wanted, measured, task, self._inference(task, micro_batch=1)[0] if measured else None
+        _, measured, task, chain = self._ranging
+        if chain is None:
+            return {}
+        ends = [float(each.max()) for each in self.pass_through(task, chain, inputs, [()] * len(task.fetched))]
+        return {tensor: (-ends[2 * n + 1], ends[2 * n]) for n, tensor in enumerate(measured)}
+
+    @cached_property
+    def _front(self) -> Front | None:
+        assembly = self._assembly
+        graphs = front_and_head(assembly.graph, assembly.store.gradients, assembly.task.seeds)
+        if graphs is None or self.unit > 1 or self.extra_state:
+            return None
+        head = Training(graphs[1], assembly.store, 1, self._objective, "head ")
+        context = assembly.context_for(head)
+        context.plan()
+        passage = Passage(graphs[0], assembly.store, 1, name="front ")
+        chain, fits = self._inference(passage)
+        if not fits or context.arena_bytes > self.executor.arena_bytes:
+            return None
+        self._head = _Steps(self, head, context)
+        return Front(self, passage, chain)
+
+    def frozen_front(self) -> Front | None:
+        return self._front
+
+    def warmup(self) -> None:
+        """Compile every kernel that this trainer can need."""
+        everything = [self.steps, *([self._head] if self._front and self._head else [])]
+        _ = self._update, [(each.train, each.accumulate, each.evaluate, each.predict) for each in everything]
+        if self._model._is_quantized:
+            graph, unit, measured = range_graph(self._model, self._model._graph.producers)
+            if measured:
+                self._inference(Passage(graph, self._assembly.store, unit, name="range "), micro_batch=1)
