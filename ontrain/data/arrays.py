@@ -57,11 +57,18 @@ def read(array: Any, indices: np.ndarray, seed: int | None = None) -> np.ndarray
     if isinstance(array, np.ndarray):
         return np.asarray(array[indices])
     if seed is not None and hasattr(array, "augmented"):
-        return np.asarray(array.augmented(indices, seed))
-    if hasattr(array, "__array__"):  # HDF5 data sets take rising indices only
+        chosen = np.asarray(array.augmented(indices, seed))
+    elif hasattr(array, "__array__"):  # HDF5 data sets take rising indices only
         rising, positions = np.unique(indices, return_inverse=True)
-        return np.asarray(array[rising])[positions]
-    return np.asarray(array[indices])
+        chosen = np.asarray(array[rising])
+        chosen = chosen[positions] if chosen.shape[:1] == rising.shape else chosen
+    else:
+        chosen = np.asarray(array[indices])
+    # A lazy array is the caller's code, and kernels trust shapes.
+    shape = (len(indices), *array.shape[1:])
+    if chosen.shape != shape or (chosen.dtype.kind not in "biuf" and chosen.dtype != array.dtype):
+        raise DataError(f"{type(array).__name__} gave {chosen.dtype} values shaped {chosen.shape}, not {shape}")
+    return chosen
 
 
 def is_array(value: Any) -> bool:

@@ -65,7 +65,7 @@ class Samples:
             inputs, targets, weights = (each(group, lambda array: read(array, indices, seed)) for group in groups)
             batch = Batch(inputs, targets, weights, indices)
             if self.is_lazy:
-                self._check_read(batch)
+                self.layout.check_values(*batch)
         return batch if self.reweigh is None else self.reweigh(batch)
 
     def in_order(self, batch_size: int, count: int | None = None) -> Iterator[Batch]:
@@ -86,18 +86,6 @@ class Samples:
                 batch = self.gather(rows[number * batch_size : (number + 1) * batch_size], variation)
                 yield (batch, passes, number + 1) if number + 1 < in_a_pass else (batch, passes + 1, 0)
             passes, offset = passes + 1, 0
-
-    def _check_read(self, batch: Batch) -> None:
-        """A lazy array is the caller's code, and kernels trust shapes."""
-        assert batch.indices is not None
-        for sources, arrays in zip((self.inputs, self.targets, self.weights), batch[:3], strict=True):
-            for source, array in zip(sources or (), arrays or (), strict=False):
-                if array is None:
-                    continue
-                shape = (len(batch.indices), *source.shape[1:])
-                if array.shape != shape or (array.dtype.kind not in "biuf" and array.dtype != source.dtype):
-                    raise DataError(f"{type(source).__name__} gave {array.dtype} values {array.shape}, not {shape}")
-        self.layout.check_values(*batch)
 
 
 class Stream:
