@@ -20,7 +20,7 @@ _BATCH = 32
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", default="digits.tflite", metavar="FILE", help="the trained file (default: digits.tflite)")
-    add("--epochs", type=count, default=30, metavar="N", help="passes over the data (default: 30)")
+    add("--epochs", type=count, default=15, metavar="N", help="passes over the data (default: 15)")
     add("--seed", type=int, default=0, metavar="N", help="for the first weights, the split and shuffling (default: 0)")
     add("--save-data", metavar="FILE", help="also write the digits as a .npz, to try the other commands on")
 

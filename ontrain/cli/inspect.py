@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ontrain.graph import Port
 
 SUMMARY = "show a model file's inputs, outputs and layers, or the memory that training it takes"
-_LABELS_SHOWN = 12
+_LABELS_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -112,7 +112,7 @@ def _show(facts: dict[str, Any], all_operators: bool, terminal: Terminal) -> Non
     terminal.say("operators: " + ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()))
     if labels := facts["labels"]:
         more = ", ..." if len(labels) > _LABELS_SHOWN else ""
-        terminal.say(f"labels ({len(labels)}): {', '.join(labels[:_LABELS_SHOWN])}{more}")
+        terminal.say(f"labels ({len(labels)}): {', '.join(map(repr, labels[:_LABELS_SHOWN]))}{more}")
     if facts["input_range"]:
         from ontrain.data.pictures import describe_range
 

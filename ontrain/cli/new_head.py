@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import ontrain
-from ontrain.cli.trainer_options import FROM_DATA
+from ontrain.cli.trainer_options import FROM_DATA, kept_classes
 
 if TYPE_CHECKING:
     from ontrain.graph import Port
@@ -43,8 +43,7 @@ def attach(
         names = names if args.new_head == 1 else None
     elif not args.new_head and (len(names) if names else classes) < 2:
         raise ontrain.DataError("the data has one class, and a classifier needs at least two")
-    keep = None if args.keep is None else [int(old) if old.isdecimal() else old for old in args.keep] or True
-    return model.with_new_head(classes, keep), names
+    return model.with_new_head(classes, kept_classes(args)), names
 
 
 def _count_classes(targets: Any) -> int:

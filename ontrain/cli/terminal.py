@@ -9,6 +9,15 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, TextIO
 
+# The library's messages give advice in Python's terms.
+_OPTIONS = {
+    "ontrain.Quantized(": "--input-codes",
+    "input_shapes=": "--input-shape",
+    "outputs=": "--outputs",
+    "calibration=": "--calibration",
+    'dtype="float32"': "--dtype float32",
+}
+
 
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that a name from a file cannot drive a terminal."""
@@ -75,15 +84,20 @@ class Terminal(logging.Handler):
             _write(printable(line), self.stream)
 
     def warn(self, line: str) -> None:
-        _write(f"warning: {printable(line)}", sys.stderr)
+        _write(f"warning: {printable(_with_options(line))}", sys.stderr)
 
     def fail(self, problem: BaseException, message: str) -> None:
-        _write(f"ontrain: {_printable_lines(message)}", sys.stderr)
+        _write(f"ontrain: {_printable_lines(_with_options(message))}", sys.stderr)
         self.finish({"error": type(problem).__name__, "message": message.removeprefix("error: ")})
 
     def finish(self, result: Mapping[str, Any]) -> None:
         if self.as_json:
             _write(json.dumps(_plain(result), indent=2), sys.stdout)
+
+
+def _with_options(message: str) -> str:
+    options = [option for argument, option in _OPTIONS.items() if argument in message]
+    return f"{message} (on the command line: {', '.join(options)})" if options else message
 
 
 def _printable_lines(text: object) -> str:

@@ -36,12 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     exporting.add_export(parser)
     fit_options.add_fit(parser)
     trainer_options.add_training(parser)
-    parser.add_argument(
-        "--keep",
-        nargs="*",
-        metavar="CLASS",
-        help="with --new-head, start from these old classes, or from all whose names are among the new",
-    )
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
@@ -120,13 +114,15 @@ def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
 
 
 def describe(trainer: ontrain.Trainer, job: Job, terminal: Terminal) -> dict[str, Any]:
+    from ontrain.backend.strategy import mebibytes
+
     chosen = set(trainer.trainable)
     parameters = sum(math.prod(weight.shape) for weight in job.model._weights if weight.name in chosen)
     losses = ", ".join(type(loss).__name__ for loss in trainer.loss.values())
     memory = trainer.memory_plan.total_bytes
     terminal.note(
         f"training {parameters:,} parameters on {len(job.data):,} samples: {losses}, "
-        f"{type(trainer.optimizer).__name__}, batch {trainer.batch_size}, {memory / 2**20:.1f} MiB of tensors"
+        f"{type(trainer.optimizer).__name__}, batch {trainer.batch_size}, {mebibytes(memory)} of tensors"
     )
     return {
         "samples": len(job.data),

@@ -64,7 +64,7 @@ def add_execution(parser: argparse.ArgumentParser) -> None:
 
 
 def add_training(parser: argparse.ArgumentParser) -> None:
-    """Every option of a Trainer."""
+    """Every option of a Trainer, and of a new head."""
     add = parser.add_argument_group("what trains").add_argument
     add(
         "--new-head",
@@ -74,6 +74,7 @@ def add_training(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="replace the last layer by one for the data's classes, or for N classes, and train only that",
     )
+    add("--keep", nargs="*", metavar="CLASS", help="start the head from these old classes, or those of the same name")
     add(
         "--trainable",
         **several("WHAT"),
@@ -107,7 +108,12 @@ def load_without_data(args: argparse.Namespace) -> ontrain.Model:
     if args.new_head == FROM_DATA:
         raise ontrain.OptionError("there is no data to count classes in: give their number, as in --new-head 10")
     model = load_model(args)
-    return model if args.new_head is None else model.with_new_head(args.new_head)
+    return model if args.new_head is None else model.with_new_head(args.new_head, kept_classes(args))
+
+
+def kept_classes(args: argparse.Namespace) -> Any:
+    """--keep, as `with_new_head` takes it."""
+    return None if args.keep is None else [int(old) if old.isdecimal() else old for old in args.keep] or True
 
 
 def chosen_outputs(args: argparse.Namespace, model: ontrain.Model) -> list[Port]:

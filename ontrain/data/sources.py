@@ -55,8 +55,6 @@ def read_sources(
     answers = [_source(text, outputs) for text in targets]
     if how.table.target_column is not None and all(source.kind != "table" for source in sources + answers):
         raise OptionError("a target column belongs to a table, and none of the files is one")
-    if how.pictures != PictureOptions() and all(source.kind in ("table", "raw") for source in sources):
-        raise OptionError("an input range, flips and crops apply to images, and not to a table or a raw file")
     if any(source.kind == "table" for source in answers):
         # The target column is then the other table's; it must still be kept out of the inputs if both are one file.
         same = {source.path for source in sources} & {source.path for source in answers}
@@ -64,10 +62,14 @@ def read_sources(
     else:
         for_inputs = how
     data = _read_inputs(sources, input_ports, for_inputs)
+    if how.pictures != PictureOptions() and data.input_range is None:
+        raise OptionError(f"an input range, flips and crops apply to images, and {', '.join(inputs)} holds none")
     if not answers and len(sources) == 1 and sources[0].kind == "npz" and sources[0].member is None:
         names = _members(sources[0].path, outputs, 1, how.parts)
         answers = [dataclasses.replace(sources[0], member=name) for name in names]
     if answers:
+        if any(source.kind == "images" for source in sources):
+            _log.warning("targets are paired with images by the alphabetical order of their paths: 10.png before 2.png")
         y, classes = _read_targets(answers, outputs, how)
         data = dataclasses.replace(data, y=y, classes=classes)
     counts = [len(array) for array in (*as_list(data.x), *as_list(data.y))]

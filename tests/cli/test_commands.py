@@ -65,6 +65,15 @@ def test_evaluate_one_logit_and_a_regression(command, folder):
     assert command(line).json.keys() == {"samples", "loss"}
 
 
+def test_codes_are_refused_as_values_and_taken_when_declared(command):
+    codes = np.random.default_rng(0).integers(-128, 128, (60, 2, 2, 3))
+    np.save("codes", codes)
+    np.save("real", codes / 128)
+    line = "evaluate int8.tflite --targets y.npy --json --inputs"
+    assert "--input-codes" in command(line, "codes.npy").err
+    assert command(line, "codes.npy", "--input-codes").json == command(line, "real.npy").json
+
+
 def test_inspect_shows_a_file_that_cannot_be_trained(command, folder):
     builder = ModelBuilder()
     (folder / "custom.circle").write_bytes(

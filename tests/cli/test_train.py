@@ -187,7 +187,7 @@ def test_a_signal_ends_the_run_within_a_step_and_resuming_gives_the_same_bits(co
         ("--resume", 2, "need --checkpoint"),
         ("--epochs 0", 2, "at least 1"),
         ("--input-range 0", 2, "two numbers"),
-        ("--flip", 1, "not images"),
+        ("--flip", 2, "apply to images"),
         ("--epoch 1", 2, "unrecognized"),
     ],
 )
