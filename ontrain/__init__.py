@@ -16,6 +16,7 @@ from ontrain.errors import (
 )
 
 if TYPE_CHECKING:
+    from ontrain.backend.plan import MemoryPlan as MemoryPlan
     from ontrain.data.array_files import read_array as read_array
     from ontrain.data.arrays import Quantized as Quantized
     from ontrain.data.dataset import Dataset as Dataset
@@ -48,6 +49,8 @@ if TYPE_CHECKING:
     from ontrain.training.optimizers import AdamW as AdamW
     from ontrain.training.optimizers import Optimizer as Optimizer
     from ontrain.training.optimizers import RMSprop as RMSprop
+    from ontrain.training.profiling import Profile as Profile
+    from ontrain.training.profiling import profile as profile
     from ontrain.training.progress import Progress as Progress
     from ontrain.training.schedules import ConstantRate as ConstantRate
     from ontrain.training.schedules import CosineDecay as CosineDecay
@@ -88,6 +91,9 @@ _HOMES = {
     "StepDecay": "training.schedules",
     "CosineDecay": "training.schedules",
     "Trainer": "training.trainer",
+    "MemoryPlan": "backend.plan",
+    "Profile": "training.profiling",
+    "profile": "training.profiling",
     "plan_memory": "training.trainer",
     "History": "training.history",
     "Callback": "training.callbacks",

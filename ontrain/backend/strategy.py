@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -84,7 +84,7 @@ def _candidates(load: _Load, shapes: list[tuple[int, int]], invocations: int) ->
 def choose(
     graph: Graph,
     store: Store,
-    seeds: list[int],
+    seeds: Collection[int],
     build: Callable[[Strategy], BackendContext],
     *,
     invocations: int,

@@ -10,7 +10,7 @@ from ontrain.kernels.target import LINE
 from ontrain.kernels.window import Window
 from ontrain.ops.convolution import Filtering
 from ontrain.ops.dense import BIAS, W, X, bias_gradient, check_bias
-from ontrain.ops.layer import Layer
+from ontrain.ops.layer import Emitter, Layer
 from ontrain.ops.loops import copy
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register
@@ -34,15 +34,15 @@ def _cost(window: Window, spread: int = 1) -> int:
     return math.prod(output_shape(window, window.channels)) * window.taps_y * window.taps_x // spread
 
 
-def _correlate(
-    layer: Layer, x: View, w: View, target: Destination, window: Window, tap_step: int, spread: tuple[int, int]
+def correlate(
+    layer: Emitter, x: View, w: View, target: Destination, window: Window, spread: tuple[int, int] = (1, 1)
 ) -> None:
     arguments = Depthwise(
         x=x,
         w=w,
         y=target.view,
         window=window,
-        tap_step=tap_step,
+        tap_step=w.steps[2],
         spread_y=spread[0],
         tap_period=spread[0] // math.gcd(spread[0], window.dilation_y),
         then=target.epilogue(),
@@ -55,6 +55,39 @@ def _correlate(
     )
     cost = _cost(window, math.prod(spread))
     layer.call(depthwise, arguments, layer.parts(cost * layer.samples / 4), flops=2 * cost)
+
+
+def correlate_back(layer: Emitter, dy: View, filters: View, target: Destination, w: Window) -> None:
+    backward = _changed(
+        w,
+        height=w.out_height,
+        width=w.out_width,
+        out_height=w.height,
+        out_width=w.width,
+        stride_y=1,
+        stride_x=1,
+        top=(w.taps_y - 1) * w.dilation_y - w.top,
+        left=(w.taps_x - 1) * w.dilation_x - w.left,
+    )
+    correlate(layer, dy, filters[:, ::-1, ::-1], target, backward, (w.stride_y, w.stride_x))
+
+
+def weight_sums(layer: Emitter, x: View, dy: View, w: Window) -> View:
+    """[taps + 1, channels and some padding]: the weights' gradient, then the bias's."""
+    sums = layer.scratch((w.taps_y * w.taps_x + 1, -(-w.channels // LINE) * LINE))
+    arguments = DepthwiseWeights(
+        x=x,
+        dy=dy,
+        sums=sums,
+        padded_channels=sums.shape[1],
+        window=w,
+        pixels=_tile_pixels(w.out_width),
+        taps_x=w.taps_x,
+        stride_x=w.stride_x,
+        dilation_x=w.dilation_x,
+    )
+    layer.call(depthwise_weights, arguments, layer.parts(_cost(w) * layer.samples / 4), flops=2 * _cost(w))
+    return sums
 
 
 @register("DEPTHWISE_CONV_2D")
@@ -71,66 +104,36 @@ class DepthwiseConv2D(Filtering):
         check_bias(node, BIAS, channels)
         return [output_shape(window, channels)]
 
-    def _operands(self, layer: Layer) -> tuple[View, Window]:
-        """The input with each channel repeated by the depth multiplier, and the window over that."""
+    def _wide_window(self, node: Node) -> Window:
+        return _changed(self.window(node), channels=node.shape(W)[3])
+
+    def _wide_input(self, layer: Layer) -> View:
+        """The input with each channel repeated by the depth multiplier."""
         x, channels = layer.input(X), layer.node.shape(W)[3]
-        if channels > x.shape[3]:
-            repeated = layer.scratch((*x.shape, channels // x.shape[3]), per_sample=bool(x.sample_step))
-            copy(layer, x.reshape(*x.shape, 1), repeated)
-            x = repeated
-        return x, _changed(self.window(layer.node), channels=channels)
+        if channels == x.shape[3]:
+            return x
+        repeated = layer.scratch((*x.shape, channels // x.shape[3]), per_sample=bool(x.sample_step))
+        copy(layer, x.reshape(*x.shape, 1), repeated)
+        return repeated
 
     def forward(self, layer: Layer) -> None:
-        x, window = self._operands(layer)
-        _correlate(layer, x, layer.input(W), layer.result(BIAS), window, window.channels, (1, 1))
+        correlate(layer, self._wide_input(layer), layer.input(W), layer.result(BIAS), self._wide_window(layer.node))
 
     def backward(self, layer: Layer) -> None:
-        if layer.wants(W) or layer.wants(BIAS):
-            self._weight_gradients(layer)
-        if layer.wants(X):
-            self._input_gradient(layer)
-
-    def _weight_gradients(self, layer: Layer) -> None:
-        dy = layer.output_gradient()
-        if not layer.wants(W):
-            return bias_gradient(layer, BIAS, dy)
-        x, w = self._operands(layer)
-        sums = layer.scratch((w.taps_y * w.taps_x + 1, -(-w.channels // LINE) * LINE))
-        arguments = DepthwiseWeights(
-            x=x,
-            dy=dy,
-            sums=sums,
-            padded_channels=sums.shape[1],
-            window=w,
-            pixels=_tile_pixels(w.out_width),
-            taps_x=w.taps_x,
-            stride_x=w.stride_x,
-            dilation_x=w.dilation_x,
-        )
-        layer.call(depthwise_weights, arguments, layer.parts(_cost(w) * layer.samples / 4), flops=2 * _cost(w))
-        for slot, rows in ((W, slice(0, -1)), (BIAS, slice(-1, None))):
-            if layer.wants(slot):
-                target = layer.gradient(slot)
-                copy(layer, sums[rows, : w.channels], target.at(target.view.reshape(-1, w.channels)))
-
-    def _input_gradient(self, layer: Layer) -> None:
-        w, filters, dy, target = self.window(layer.node), layer.input(W), layer.output_gradient(), layer.gradient(X)
-        channels, shape = filters.shape[3], target.view.shape
-        backward = _changed(
-            w,
-            height=w.out_height,
-            width=w.out_width,
-            channels=channels,
-            out_height=w.height,
-            out_width=w.width,
-            stride_y=1,
-            stride_x=1,
-            top=(w.taps_y - 1) * w.dilation_y - w.top,
-            left=(w.taps_x - 1) * w.dilation_x - w.left,
-        )
-        wide = target
-        if channels > w.channels:
-            wide = Destination(layer.scratch((*shape, channels // w.channels), per_sample=bool(dy.sample_step)))
-        _correlate(layer, dy, filters[0, -1, -1], wide, backward, -channels, (w.stride_y, w.stride_x))
-        if wide is not target:
-            copy(layer, wide.view, target.at(target.view.reshape(*shape, 1)))
+        window, dy = self._wide_window(layer.node), layer.output_gradient()
+        if layer.wants(W):
+            sums = weight_sums(layer, self._wide_input(layer), dy, window)
+            for slot, rows in ((W, slice(0, -1)), (BIAS, slice(-1, None))):
+                if layer.wants(slot):
+                    target = layer.gradient(slot)
+                    copy(layer, sums[rows, : window.channels], target.at(target.view.reshape(-1, window.channels)))
+        else:
+            bias_gradient(layer, BIAS, dy)
+        if not layer.wants(X):
+            return
+        target = layer.gradient(X)
+        if (multiplier := window.channels // target.view.shape[3]) == 1:
+            return correlate_back(layer, dy, layer.input(W), target, window)
+        wide = layer.scratch((*target.view.shape, multiplier), per_sample=bool(dy.sample_step))
+        correlate_back(layer, dy, layer.input(W), Destination(wide), window)
+        copy(layer, wide, target.at(target.view.reshape(*target.view.shape, 1)))

@@ -110,14 +110,14 @@ class _Phase(NamedTuple):
     """
 
     cells: slice
-    count: int
+    length: int
     taps: range
     start: int
     back: int
 
     @property
     def span(self) -> tuple[int, int]:
-        return self.start - (len(self.taps) - 1) * self.back, self.start + self.count
+        return self.start - (len(self.taps) - 1) * self.back, self.start + self.length
 
 
 def _phases(size: int, taps: int, stride: int, dilation: int, padding: int) -> list[_Phase]:

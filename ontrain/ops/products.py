@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ontrain.kernels.product import BATCH, COLUMNS, ROW_BLOCK, ROWS, Product, Walk, product
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
@@ -48,12 +49,12 @@ def multiply(
     for name, axes in walks.items():
         if len(axes) > 3:  # more than the kernel walks, so the shortest becomes a loop here
             peeled = min(axes[1:], key=lambda each: each.size)
-            walks[name] = [each for each in axes if each is not peeled]
+            pieces: dict[str, Any] = {**walks, name: [each for each in axes if each is not peeled]}
             for n in range(peeled.size):
                 piece = target.again() if n and name == "depth" else target
                 piece = piece.at(target.view.shifted(n * peeled.steps[_C]))
                 starts = a.shifted(n * peeled.steps[_A]), b.shifted(n * peeled.steps[_B])
-                multiply(layer, *starts, piece, columns=columns, schedule=schedule, **walks)
+                multiply(layer, *starts, piece, columns=columns, schedule=schedule, **pieces)
             return
     batches, height, deep = (math.prod(each.length(samples) for each in axes) for axes in walks.values())
     tile_rows, tile_vectors = choose_tile(height, columns.size)

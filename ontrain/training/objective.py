@@ -144,7 +144,7 @@ class Objective:
                     copy(emitter, target, gradient)
                 continue
             direct = gradient and not (gradient.addend or gradient.gate) and gradient.view.sample_step
-            dx = gradient and (gradient.view if direct else emitter.scratch(x.shape, per_sample=True))
+            dx = None if gradient is None else gradient.view if direct else emitter.scratch(x.shape, per_sample=True)
             self._loss(emitter, position, x, target, dx, unit)
             if gradient and dx and not direct:
                 copy(emitter, dx, gradient)

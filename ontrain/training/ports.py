@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from ontrain.ops.layer import Emitter
 from ontrain.ops.views import View
 
 _FLOAT32 = np.dtype(np.float32)
-_address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+_address_of = ctypes.addressof
+_first_byte: Any = ctypes.c_char.from_buffer  # several times quicker than array.ctypes.data
 
 
 class Ports:

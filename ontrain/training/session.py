@@ -84,7 +84,7 @@ class Session:
         store, self._objective = assembly.store, assembly.task.objective
         self._objective.connect(executor)
         self.sums, self.take_means = self._objective.sums, self._objective.take_means
-        self._control = memoryview(executor.copies(store.control)[0])
+        self._control: Any = memoryview(executor.copies(store.control)[0])
         self.steps = _Steps(self, assembly.task, assembly.context)
         self._head: _Steps | None = None
         self._ranging: tuple[tuple[int, ...], list[int], Passage, Chain | None] | None = None
@@ -180,12 +180,16 @@ class Session:
         """One update; the loss before it. `chain` stands in for the usual one, to time it."""
         steps = (from_front and self._head) or self.steps
         self._set_rate()
-        loss = self._run(steps.task, chain or steps.train, inputs, targets, weights, None)
+        self._control[APPROVED] = 0
+        try:
+            loss = self._run(steps.task, chain or steps.train, inputs, targets, weights, None)
+        finally:
+            if self._control[APPROVED]:  # Ctrl-C is raised as the compiled step returns, with the update made
+                self.step += 1
+                if self.extra_state:
+                    self._follow_ranges(len(inputs[0]) // self.unit)
         if not self._control[APPROVED]:
             raise self._divergence()
-        self.step += 1
-        if self.extra_state:
-            self._follow_ranges(len(inputs[0]) // self.unit)
         return loss
 
     def _follow_ranges(self, invocations: int) -> None:

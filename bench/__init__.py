@@ -1,0 +1,1 @@
+"""Speed and memory, measured beside whichever other trainers are installed. See docs/performance.md."""
