@@ -43,18 +43,25 @@ class Reservoir:
         return [array[: len(self) if count is None else count] for array in self._arrays]
 
     def offer(self, inputs: Arrays, seed: int) -> None:
-        end = self.seen + len(inputs[0])
-        while self.wanted < end:
-            row, slot, gap = self.wanted - self.seen, self.wanted, 0
-            if slot + 1 >= self.capacity:
-                random = np.random.default_rng([seed, CALIBRATING, self.wanted])
-                slot = slot if slot < self.capacity else int(random.integers(self.capacity))
-                self.chance *= (1 - random.random()) ** (1 / self.capacity)
-                gap = int(math.log1p(-random.random()) / math.log1p(-min(max(self.chance, 1e-15), 1 - 1e-15)))
-            for port, array, given in zip(self._ports, self._arrays, inputs, strict=True):
-                array[slot] = _encoded(given[row], port)
-            self.wanted += gap + 1
-        self.seen = end
+        start, end = self.seen, self.seen + len(inputs[0])
+        try:
+            while self.wanted < end:
+                self._keep_next(inputs, start, seed)
+        finally:
+            while self.wanted < end:  # Ctrl-C came in between, and a checkpoint is about to be written
+                self._keep_next(inputs, start, seed)
+            self.seen = end
+
+    def _keep_next(self, inputs: Arrays, start: int, seed: int) -> None:
+        slot, chance, gap = self.wanted, self.chance, 0
+        if slot + 1 >= self.capacity:
+            random = np.random.default_rng([seed, CALIBRATING, self.wanted])
+            slot = slot if slot < self.capacity else int(random.integers(self.capacity))
+            chance *= (1 - random.random()) ** (1 / self.capacity)
+            gap = int(math.log1p(-random.random()) / math.log1p(-min(max(chance, 1e-15), 1 - 1e-15)))
+        for port, array, given in zip(self._ports, self._arrays, inputs, strict=True):
+            array[slot] = _encoded(given[self.wanted - start], port)
+        self.seen, self.wanted, self.chance = self.wanted + 1, self.wanted + gap + 1, chance
 
     def batches(self, size: int) -> Iterator[Arrays]:
         for start in range(0, len(self), size):

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import logging
 import math
-import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ontrain.backend.strategy import available_bytes
 from ontrain.data.arrays import Arrays, read
 from ontrain.data.batches import Batch, Samples, Stream
 
 if TYPE_CHECKING:
+    from ontrain.training.session import Front
     from ontrain.training.trainer import Trainer
 
 _log = logging.getLogger("ontrain")
@@ -22,7 +23,7 @@ _MOST_BYTES = 2 << 30
 class FrontCache:
     """The front's outputs for `samples`, computed on first use. Call `features` with the lock held."""
 
-    def __init__(self, trainer: Trainer, front: Any, samples: Samples, keep: bool) -> None:
+    def __init__(self, trainer: Trainer, front: Front, samples: Samples, keep: bool) -> None:
         self._trainer, self._front, self._samples, self._keep = trainer, front, samples, keep
         self._edits = trainer._weight_edits
         self._known = np.zeros(len(samples.inputs[0]), bool)
@@ -62,7 +63,8 @@ def front_caches(trainer: Trainer, parts: list[Samples | Stream | None], keep: b
     if not any(steady) or trainer._settings.functions or (front := trainer._session.frozen_front()) is None:
         return [None] * len(parts)
     budget = trainer._settings.memory_budget
-    room = _default_room() if budget is None else budget - trainer.memory_plan.total_bytes
+    # A share of the machine's memory, not of what is free, so that a resumed run makes the same choice.
+    room = int(min(available_bytes() / 4, _MOST_BYTES)) if budget is None else budget - trainer.memory_plan.total_bytes
     per_sample = 4 * sum(math.prod(shape) for shape in front.shapes)
     caches: list[FrontCache | None] = []
     for part in steady:
@@ -73,17 +75,3 @@ def front_caches(trainer: Trainer, parts: list[Samples | Stream | None], keep: b
             _log.info("%s the frozen layers' outputs for %d samples, %d bytes", verdict, len(part), size)
         room -= size if caches[-1] else 0
     return caches
-
-
-def _default_room() -> int:
-    """A quarter of the machine's or the container's memory; not of what is free, which would differ between runs."""
-    limits = [4 * _MOST_BYTES]
-    if hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        try:
-            with open(path) as file:
-                limits.append(int(file.read()))
-        except (OSError, ValueError):
-            continue
-    return min(limits) // 4

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class FunctionSteps:
-    """A session's steps with Python in the middle: predict, call the functions, then train on their gradients."""
+    """A session's steps with Python in the middle: predict, call the functions, then train on their gradients.
+
+    Sample weights and a cached front are never used with these, so those arguments only mirror the session's.
+    """
 
     def __init__(self, session: Session, settings: Settings) -> None:
         self._session, self._settings = session, settings
@@ -28,7 +31,7 @@ class FunctionSteps:
         self._names = ["loss", *(prefix + metric.name for prefix in prefixes for metric in settings.metrics)]
         self.sums = np.zeros(len(self._names) + 1)  # each figure times its samples, then the count
 
-    def train(self, inputs: Arrays, targets: Arrays, weights: Weights = None) -> float:
+    def train(self, inputs: Arrays, targets: Arrays, weights: Weights = None, from_front: bool = False) -> float:
         return self._run(self._session.train, inputs, targets, needs_gradients=True)
 
     def accumulate(self, inputs: Arrays, targets: Arrays, weights: Weights = None) -> float:

@@ -20,7 +20,7 @@ from ontrain.training import checkpoints
 from ontrain.training.callbacks import Callback, ReduceLROnPlateau, as_callbacks, may_add_figures
 from ontrain.training.evaluation import evaluate, name_the_sample, open_data, prefetched, summing_into
 from ontrain.training.fit_options import FitOptions
-from ontrain.training.front_cache import front_caches
+from ontrain.training.front_cache import FrontCache, front_caches
 from ontrain.training.history import History
 from ontrain.training.progress import Progress
 from ontrain.training.watch import Watch, warn
@@ -80,7 +80,8 @@ class _Loop:
         self._check_resumable()
         self.watch = Watch(trainer)
         self.steps_taken = 0
-        self.cache = self.validation_cache = None
+        self.cache: FrontCache | None = None
+        self.validation_cache: FrontCache | None = None
         if options.cache_frozen:
             repeats = options.epochs - self.run.history.epochs > 1 or options.steps_per_epoch is not None
             with trainer._guard.soon():
@@ -175,10 +176,20 @@ class _Loop:
             run.batch, run.seconds = 0, 0.0
             if run.offset and self.options.steps_per_epoch is None:
                 run.passes, run.offset = run.passes + 1, 0
-        for callback in self.callbacks:
-            callback.on_epoch_end(epoch, logs)
-            history._amend(logs)
+        self._end_epoch(epoch, logs)
         return True
+
+    def _end_epoch(self, epoch: int, logs: dict[str, float]) -> None:
+        """Ctrl-C in one callback waits for the others, or the checkpoint would hold states that miss this epoch."""
+        interrupt = None
+        for callback in self.callbacks:
+            try:
+                callback.on_epoch_end(epoch, logs)
+                self.run.history._amend(logs)
+            except KeyboardInterrupt as caught:
+                interrupt = caught
+        if interrupt is not None:
+            raise interrupt
 
     def _train(self) -> None:
         trainer, run, cache, watch, progress = self.trainer, self.run, self.cache, self.watch, self.progress
@@ -271,13 +282,14 @@ class _Loop:
                 )
 
     def _check_fixed_batch(self) -> None:
-        """Have the session refuse now a batch size that it would refuse at the end of an epoch."""
-        model, size = self.trainer.model, self.options.batch_size
-        counts = [len(part) for part in (self.data, self.validation) if isinstance(part, Samples)]
-        for count in sorted({each for total in counts for each in (min(size, total), total % size)}):
-            if count % model._samples_per_invocation:
-                with self.trainer._guard.soon():
-                    self.trainer._session.predict([np.zeros((count, *port.shape), np.float32) for port in model.inputs])
+        """Refuse now a short last batch that the session would refuse at the end of an epoch."""
+        unit, size = self.trainer._session.unit, self.options.batch_size
+        for what, part in (("training samples", self.data), ("validation samples", self.validation)):
+            if isinstance(part, Samples) and (len(part) % unit or size % unit):
+                raise DataError(
+                    f"the file has a fixed batch of {unit} whose samples it may mix, so the batch size ({size}) and "
+                    f"the number of {what} ({len(part)}) must be multiples of {unit}"
+                )
 
     def _plan(self) -> dict[str, Any]:
         options = self.options

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ontrain._files import PathLike
+from ontrain.backend.plan import MemoryPlan
 from ontrain.data.arrays import Arrays, Weights
 from ontrain.data.batches import Samples
 from ontrain.errors import DataError, OptionError
@@ -73,7 +74,7 @@ class Trainer:
         )
         settings = self._settings
         self._session = session.Session(settings.model, **settings.session_options())
-        self._steps: Any = FunctionSteps(self._session, settings) if settings.functions else self._session
+        self._steps = FunctionSteps(self._session, settings) if settings.functions else self._session
         self._layout = settings.layout()
         self._guard = Guard()
         self._seed = settings.seed
@@ -107,7 +108,7 @@ class Trainer:
         return self._settings.trainable
 
     @property
-    def memory_plan(self) -> Any:
+    def memory_plan(self) -> MemoryPlan:
         """Where every tensor lives; `total_bytes` is all the tensor memory that the trainer holds."""
         return self._session.memory_plan
 
@@ -311,9 +312,7 @@ class Trainer:
     # lock held. Training over several processes overrides them.
 
     def _train_batch(self, inputs: Arrays, targets: Arrays, weights: Weights, from_front: bool) -> float:
-        if from_front:
-            return self._steps.train(inputs, targets, weights, from_front=True)
-        return self._steps.train(inputs, targets, weights)
+        return self._steps.train(inputs, targets, weights, from_front)
 
     def _evaluate_batch(self, inputs: Arrays, targets: Arrays, weights: Weights, from_front: bool) -> float:
         return self._steps.evaluate(inputs, targets, weights, from_front=from_front)
@@ -327,7 +326,7 @@ class Trainer:
         return flatten({"weights": weights, "extra": self._session.extra_state})
 
 
-def plan_memory(model: Any, **options: Any) -> Any:
+def plan_memory(model: Any, **options: Any) -> MemoryPlan:
     """The `memory_plan` that `Trainer(model, **options)` would have, without allocating it."""
     settings = resolve(model, **options)
     return session.plan_memory(settings.model, **settings.session_options())

@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 
 import ontrain
+from ontrain.backend.executor import Chain
+from ontrain.training import calibration
 from tests.support.training_models import Noisy, StopAt, bits, blobs, int8_mlp, mlp, trainer_for
 
 X, Y = blobs()
@@ -86,19 +88,48 @@ def test_a_stop_before_fit_is_not_lost_and_holds_once():
     assert not fit(trainer, "split").interrupted
 
 
-def test_keyboard_interrupt_writes_the_checkpoint_and_goes_on_up(tmp_path):
-    class Interrupted(ontrain.Trainer):
-        def _train_batch(self, *batch):
-            loss = super()._train_batch(*batch)
-            if self.step == 8:
-                raise KeyboardInterrupt
-            return loss
+@pytest.mark.parametrize(
+    ("name", "owner", "method", "at"),
+    [
+        ("split", Chain, "run", (1, 2, 5, 8)),  # where Ctrl-C nearly always arrives: as a compiled step returns
+        ("quantization-aware", Chain, "run", (1, 2, 5, 8)),
+        ("quantized head", Chain, "run", (1, 2, 5, 8)),
+        ("quantized head", calibration, "_encoded", (1, 20, 515)),
+        ("callbacks", ontrain.ReduceLROnPlateau, "on_epoch_end", (1, 2)),
+    ],
+)
+def test_keyboard_interrupt_writes_a_true_checkpoint(name, owner, method, at, tmp_path, monkeypatch):
+    whole, original, calls = trainer_for(**RUNS[name][0]), getattr(owner, method), itertools.count()
+    expected = outcome(whole, fit(whole, name), tmp_path)
 
-    whole, resumed, options = trainer_for(), trainer_for(), {"checkpoint": tmp_path / "run"}
+    def interrupted(*arguments):
+        result = original(*arguments)
+        if next(calls) in at:
+            raise KeyboardInterrupt
+        return result
+
+    monkeypatch.setattr(owner, method, interrupted)
+    history, interruptions = None, 0
+    while history is None:
+        trainer = trainer_for(**RUNS[name][0])
+        try:
+            history = fit(trainer, name, checkpoint=tmp_path / "run", resume=True)
+        except KeyboardInterrupt:
+            interruptions += 1
+    assert interruptions == len(at)
+    assert outcome(trainer, history, tmp_path) == expected
+
+
+def test_a_second_keyboard_interrupt_still_leaves_a_checkpoint_that_loads(tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(calibration, "_encoded", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        fit(Interrupted(mlp(), batch_size=8, learning_rate=0.01, threads=1), "split", **options)
-    assert fit(resumed, "split", resume=True, **options) == fit(whole, "split")
-    assert bits(resumed) == bits(whole)
+        fit(trainer_for(int8_mlp()), "split", checkpoint=tmp_path / "run")
+    trainer = trainer_for(int8_mlp())
+    trainer.load_checkpoint(tmp_path / "run")
+    assert trainer.step == 1
 
 
 def test_a_killed_process_leaves_a_checkpoint_that_gives_the_same_bits(tmp_path):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import ontrain
-from tests.support.training_models import Lazy, Noisy, StopAt, bits, blobs, mlp, trainer_for
+from ontrain.formats.builder import ModelBuilder
+from tests.support.training_models import CENTRES, Lazy, Noisy, StopAt, bits, blobs, mlp, trainer_for
 
 X, Y = blobs()
 BATCHES = [(X[start : start + 8], Y[start : start + 8]) for start in range(0, 50, 8)]
@@ -208,6 +209,17 @@ def test_mistakes_show_before_any_step(data, options, error, message):
         trainer.fit(*data, **options, **QUIET)
     assert trainer.step == 0
     assert trainer.fit(X, Y, **QUIET).epochs == 1
+
+
+def test_a_fixed_batch_that_mixes_samples_refuses_a_remainder_before_any_step():
+    builder = ModelBuilder()
+    x = builder.input((3, 4))
+    centred = builder.op("SUB", [x, builder.op("MEAN", [x, np.int32([0])], (1, 4), keep_dims=True)], (3, 4))
+    trainer = ontrain.Trainer(builder.build(builder.op("FULLY_CONNECTED", [centred, CENTRES, None], (3, 3))))
+    with pytest.raises(ontrain.DataError, match="multiples of 3"):
+        trainer.fit(X, Y, **QUIET)
+    assert trainer.step == 0
+    assert trainer.fit(X[:48], Y[:48], validation_split=0.1, **QUIET).epochs == 1
 
 
 def test_divergence_leaves_the_last_finite_weights():
