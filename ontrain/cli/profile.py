@@ -1,6 +1,7 @@
 """ontrain profile"""
 
 import argparse
+import dataclasses
 from typing import Any
 
 import ontrain
@@ -19,7 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
+    from ontrain.training.profiling import peak_rss
+
+    after_import = peak_rss()  # `profile` cannot see this, since it is handed a loaded model
     model = trainer_options.load_without_data(args)
     report = ontrain.profile(model, steps=args.steps, **trainer_options.trainer_arguments(args, model))
+    first, *later = report.memory
+    report = dataclasses.replace(report, memory=(dataclasses.replace(first, peak_rss_bytes=after_import), *later))
     terminal.report(report)
     return report.to_dict()
