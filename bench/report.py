@@ -1,0 +1,186 @@
+"""From pytest-benchmark's results to the tables and charts in docs/."""
+
+import importlib.metadata
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from tabulate import tabulate
+
+import ontrain
+from bench.models import WORKLOADS, mobilenet_v2
+from bench.peers import TITLES
+from ontrain.kernels.runtime import describe
+
+Rows = list[dict[str, Any]]  # each benchmark's labels, and its median time a step under "s"
+_COLOURS = {"ontrain": "#4477aa", "onert": "#ccbb44", "torch": "#ee6677", "tensorflow": "#228833"}
+
+
+def _time(seconds: float) -> str:
+    factor, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{factor * seconds:.3g} {unit}"
+
+
+def _table(headers: list[str], rows: Any) -> str:
+    return tabulate(list(rows), headers, "github", disable_numparse=True)
+
+
+def _grouped(rows: Rows, first: str, second: str) -> dict[Any, dict[Any, dict[str, Any]]]:
+    groups: dict[Any, dict[Any, dict[str, Any]]] = defaultdict(dict)
+    for row in rows:
+        groups[row[first]][row[second]] = row
+    return groups
+
+
+def _steps(rows: Rows) -> str:
+    peers, lines = [peer for peer in TITLES if any(row["peer"] == peer for row in rows)], []
+    for name, runs in _grouped(rows, "workload", "peer").items():
+        others = [run["s"] for peer, run in runs.items() if peer != "ontrain"]
+        cells = [f"{_time(runs[peer]['s'])}, {runs[peer]['peak_mib']:.0f} MiB" for peer in peers]
+        lines.append([WORKLOADS[name].title, *cells, f"{min(others) / runs['ontrain']['s']:.1f} x" if others else ""])
+    return _table(["Workload", *(TITLES[peer] for peer in peers), "Against the fastest peer"], lines)
+
+
+def _kernels(rows: Rows) -> str:
+    def speed(row: dict[str, Any]) -> str:
+        gflops = row["flops"] / row["s"] / 1e9
+        return f"{gflops:.0f} ({gflops / row['limit']:.0%})"
+
+    groups = _grouped(rows, "layer", "product")
+    headers = ["Layer", *(product.capitalize() for product in next(iter(groups.values())))]
+    table = _table(headers, ([layer, *map(speed, runs.values())] for layer, runs in groups.items()))
+    return f"GFLOP/s, and the share of one core's measured limit of {rows[0]['limit']:.0f}.\n\n{table}"
+
+
+def _scaling(rows: Rows) -> str:
+    alone = {row["batch"]: row["s"] for row in rows if row["threads"] == 1}
+    lines = (
+        [
+            r["batch"],
+            r["threads"],
+            _time(r["s"]),
+            _time(r["s"] / r["batch"]),
+            f"{alone[r['batch']] / r['s']:.2f} x" if r["batch"] in alone else "",
+        ]
+        for r in rows
+    )
+    return _table(["Batch", "Threads", "Step", "A sample", "Against one thread"], lines)
+
+
+def _compared(rows: Rows, title: Any) -> str:
+    """Each second row against the one before it."""
+    pairs = zip(rows[::2], rows[1::2], strict=True)
+    lines = ([title(a), _time(a["s"]), title(b), _time(b["s"]), f"{b['s'] / a['s']:.2f}"] for a, b in pairs)
+    return _table(["This", "takes", "and this", "takes", "Ratio"], lines)
+
+
+def _memory(rows: Rows) -> str:
+    lines = (
+        [
+            r["setting"],
+            f"{r['planned_mib']:.1f}",
+            f"{r['peak_mib']:.0f}",
+            f"{r['peak_mib'] - r['floor_mib'] - r['batch_mib'] - r['planned_mib']:.1f}",
+            _time(r["s"]),
+        ]
+        for r in rows
+    )
+    table = _table(["Setting", "Planned MiB", "Peak RSS MiB", "Unplanned MiB", "Step"], lines)
+    return f"{table}\n\nThe process that trains a tiny model peaks at {rows[0]['floor_mib']:.0f} MiB."
+
+
+def _phases(rows: Rows) -> str:
+    sizes = (
+        [p["phase"], *(f"{p[key] / 2**20:.0f}" for key in ("planned_bytes", "peak_rss_bytes"))]
+        for p in rows[0]["phases"]
+    )
+    return _table(["After", "Planned MiB", "Peak RSS MiB"], sizes)
+
+
+_WRITERS = {
+    "steps": _steps,
+    "kernels": _kernels,
+    "scaling": _scaling,
+    "last layer": lambda rows: _compared(rows, lambda row: f"`{row['call']}`"),
+    "fit": lambda rows: _compared(rows, lambda row: f"`{row['call']}`: {WORKLOADS[row['workload']].title}"),
+    "age": lambda rows: _compared(rows, lambda row: f"step {row['age']:,}"),
+    "start": lambda rows: _table(
+        ["From process start", "Time"], ([r["what"], _time(r.get("seconds", r["s"]))] for r in rows)
+    ),
+    "memory": _memory,
+    "phases": _phases,
+    "growth": lambda rows: (
+        "RSS is {before:.1f} MiB after 100 steps of the autoencoder, and {after:.1f} MiB after 10,000 more.".format(
+            **rows[0]
+        )
+    ),
+    "planning": lambda rows: _table(
+        ["Operators", "Time to plan"], ([row["operators"], _time(row["s"])] for row in rows)
+    ),
+}
+
+
+def _machine(results: dict[str, Any]) -> str:
+    cpu, ours, versions = results["machine_info"]["cpu"], describe(), []
+    for package in ("numba", "onert", "torch", "tensorflow", "tensorflow-cpu"):
+        versions += [f"{package} {found.version}" for found in importlib.metadata.distributions(name=package)]
+    return (
+        f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} (family {cpu.get('family')}, model {cpu.get('model')}), "
+        f"with {ours['lanes']} lanes and the {ours['threading_layer']} threading layer; {', '.join(versions)}."
+    )
+
+
+def _chart(rows: Rows, path: Path) -> None:
+    groups = _grouped(rows, "workload", "peer")
+    figure = Figure((10, 4.6), layout="constrained")
+    speed, memory = figure.subplots(1, 2, sharey=True)
+    peers = list(next(iter(groups.values())))
+    for n, peer in enumerate(peers):
+        places = [position + (n + 0.5) * 0.8 / len(peers) - 0.4 for position in range(len(groups))]
+        style = {"height": 0.8 / len(peers), "color": _COLOURS[peer]}
+        bars = speed.barh(
+            places,
+            [100 * runs["ontrain"]["s"] / runs[peer]["s"] for runs in groups.values()],
+            label=TITLES[peer],
+            **style,
+        )
+        speed.bar_label(bars, [_time(runs[peer]["s"]) for runs in groups.values()], fontsize=7, padding=2)
+        memory.bar_label(
+            memory.barh(places, [runs[peer]["peak_mib"] for runs in groups.values()], **style),
+            fmt="%.0f",
+            fontsize=7,
+            padding=2,
+        )
+    speed.set_yticks(range(len(groups)), [WORKLOADS[name].title for name in groups])
+    speed.invert_yaxis()
+    for axes, title in (
+        (speed, "Speed, % of ontrain's (longer is better)"),
+        (memory, "Peak RSS, MiB (shorter is better)"),
+    ):
+        axes.set_title(title, fontsize=10)
+        axes.margins(x=0.14)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def write(results: dict[str, Any], docs: Path) -> None:
+    """Replace what stands between `<!-- bench: NAME -->` and `<!-- end -->`, for each table that was measured."""
+    tables: dict[str, Rows] = defaultdict(list)
+    for run in results["benchmarks"]:
+        labels = run["extra_info"]
+        tables[labels["table"]].append({**labels, "s": run["stats"]["median"] / labels.get("steps", 1)})
+    texts = {"machine": _machine(results), **{name: _WRITERS[name](rows) for name, rows in tables.items()}}
+    for page in (docs / "performance.md", docs / "memory.md"):
+        content = page.read_text()
+        for name, text in texts.items():
+            content = re.sub(
+                rf"(?s)(?<=<!-- bench: {name} -->).*?(?=<!-- end -->)", lambda _, t=text: f"\n{t}\n", content
+            )
+        page.write_text(content)
+    if "steps" in tables:
+        _chart(tables["steps"], docs / "performance.png")
+    if "memory" in tables:
+        ontrain.plan_memory(mobilenet_v2(), batch_size=10).plot(docs / "memory.png")

@@ -1,0 +1,94 @@
+"""Whole training steps: beside the peers, and against threads, batch size and age."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ontrain
+from bench import peers
+from bench.models import WORKLOADS
+from bench.worker import Worker, random_batch
+
+CROSSENTROPY = "categorical_crossentropy"
+
+
+@pytest.mark.parametrize("peer", peers.installed())
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_step(time_steps, model_file, name, peer):
+    job = model_file(name), WORKLOADS[name].batch, WORKLOADS[name].loss
+    with Worker("ontrain", *job) as ours:  # also fills the cache, so that peak memory is not the compiler's
+        loss = ours.first["loss"]
+    with Worker(peer, *job) as worker:
+        assert worker.first["loss"] == pytest.approx(loss, rel=1e-3), "the peers must compute the same thing"
+        time_steps(worker, table="steps", workload=name, peer=peer)
+
+
+@pytest.mark.parametrize(("batch", "threads"), [(1, 1), (1, 2), (10, 1), (10, 2), (100, 2)])
+def test_scaling(time_steps, model_file, batch, threads):
+    with Worker("ontrain", model_file("mobilenet_v2"), batch, CROSSENTROPY, threads=threads) as worker:
+        time_steps(worker, table="scaling", batch=batch, threads=threads)
+
+
+@pytest.mark.parametrize("call", ["predict", "train_step"])
+def test_last_layer_only(benchmark, model_file, call):
+    trainer = ontrain.Trainer(model_file("mobilenet_v2"), batch_size=10, trainable=1)
+    x, y = random_batch(model_file("mobilenet_v2"), 10, CROSSENTROPY)
+    benchmark.pedantic(getattr(trainer, call), (x,) if call == "predict" else (x, y), rounds=30, warmup_rounds=2)
+    benchmark.extra_info.update(table="last layer", call=call)
+    assert len(trainer.trainable) == 2
+
+
+@pytest.mark.parametrize("call", ["train_step", "fit"])
+@pytest.mark.parametrize(("name", "steps"), [("two_inputs", 2000), ("small_cnn", 50)])
+def test_cost_of_fit(benchmark, model_file, name, steps, call):
+    batch, loss = WORKLOADS[name].batch, WORKLOADS[name].loss
+    trainer = ontrain.Trainer(model_file(name), batch_size=batch, loss=loss, learning_rate=peers.RATE)
+    x, y = random_batch(model_file(name), batch * steps, loss)
+    batches = [[[a[n : n + batch] for a in side] for side in (x, y)] for n in range(0, batch * steps, batch)]
+    runs = {
+        "fit": lambda: trainer.fit(x, y, verbose=False),
+        "train_step": lambda: [trainer.train_step(*b) for b in batches],
+    }
+    benchmark.pedantic(runs[call], rounds=9, warmup_rounds=1)
+    benchmark.extra_info.update(table="fit", workload=name, call=call, steps=steps)
+    assert trainer.step % steps == 0 < trainer.step
+
+
+@pytest.mark.parametrize("age", [50, 5000])
+def test_old_step_with_dead_units(benchmark, model_file, age):
+    trainer = ontrain.Trainer(model_file("autoencoder"), batch_size=64)
+    x, y = random_batch(model_file("autoencoder"), 64, "mean_squared_error")
+    for step in range(age):
+        trainer.train_step(x, y)
+        if step == 10:  # half of the units die, and their Adam state decays from here on
+            biases = {name: bias for name, bias in trainer.get_weights().items() if bias.shape == (128,)}
+            trainer.set_weights({name: np.where(np.arange(128) % 2, bias, -1e3) for name, bias in biases.items()})
+    benchmark.pedantic(trainer.train_step, (x, y), rounds=200)
+    benchmark.extra_info.update(table="age", age=age)
+    assert not trainer.gradients(x, y)["1/bias"][::2].any()
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_first_step(benchmark, model_file, tmp_path, cache):
+    def start():
+        with Worker(
+            "ontrain", model_file("mobilenet_v2"), 10, CROSSENTROPY, {**os.environ, "ONTRAIN_CACHE_DIR": str(tmp_path)}
+        ) as worker:
+            return worker.ready_seconds
+
+    seconds = benchmark.pedantic(start, rounds=1, warmup_rounds=int(cache == "warm"))
+    benchmark.extra_info.update(table="start", what=f"First step of MobileNetV2, {cache} cache", seconds=seconds)
+    assert any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("what", "words"),
+    [("`import ontrain`", ["-c", "import ontrain"]), ("`ontrain --help`", ["-m", "ontrain", "--help"])],
+)
+def test_start(benchmark, what, words):
+    run = benchmark.pedantic(subprocess.run, ([sys.executable, *words],), {"capture_output": True}, rounds=5)
+    benchmark.extra_info.update(table="start", what=what)
+    assert run.returncode == 0

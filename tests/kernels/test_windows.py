@@ -1,0 +1,152 @@
+"""Convolution, depthwise convolution and pooling, each with its gradients."""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from ontrain.kernels.pooling import Pool, PoolGradient, pool, pool_gradient
+from ontrain.kernels.window import Window
+from ontrain.ops import depthwise, patches
+from ontrain.ops.views import Destination
+from tests.support import naive
+from tests.support.rig import Rig, assert_close
+
+
+def window(height, width, channels, taps, stride=(1, 1), dilation=(1, 1), same=True, images=1):
+    axes = []
+    for size, count, step, gap in zip((height, width), taps, stride, dilation, strict=True):
+        reach = (count - 1) * gap + 1
+        cells = -(-size // step) if same else (size - reach) // step + 1
+        axes.append(SimpleNamespace(cells=cells, before=max((cells - 1) * step + reach - size, 0) // 2 * same))
+    return Window(
+        images=images,
+        height=height,
+        width=width,
+        channels=channels,
+        out_height=axes[0].cells,
+        out_width=axes[1].cells,
+        taps_y=taps[0],
+        taps_x=taps[1],
+        stride_y=stride[0],
+        stride_x=stride[1],
+        dilation_y=dilation[0],
+        dilation_x=dilation[1],
+        top=axes[0].before,
+        left=axes[1].before,
+    )
+
+
+class Case:
+    """Random operands for one window, and a destination for dx that has an addend and a gate."""
+
+    def __init__(self, w, filters, threads):
+        self.rig = rig = Rig(w.height * w.width, samples=3, count=2, threads=threads)
+        shape, out = (w.images, w.height, w.width, w.channels), (w.images, w.out_height, w.out_width, filters)
+        (self.x, x), (self.dy, dy) = rig.normal(*shape, per_sample=True), rig.normal(*out, per_sample=True)
+        self.images, self.gradients = x.reshape(-1, *shape[1:]), dy.reshape(-1, *out[1:])
+        self.y, (addend, earlier) = rig.scratch(out, per_sample=True), rig.normal(*shape, per_sample=True)
+        gate = (self.x.buffer, (-1.0, math.inf))
+        self.dx = Destination(rig.scratch(shape, per_sample=True), addend=addend.buffer, gate=gate)
+        self.earlier = earlier.reshape(self.images.shape)
+
+    def check(self, y, dx):
+        assert_close(self.rig.get(self.y).reshape(y.shape), y)
+        assert_close(self.rig.get(self.dx.view).reshape(dx.shape), np.where(self.images > -1, dx + self.earlier, 0))
+
+
+def random_window(random, channels, dilated=True):
+    taps, stride = random.integers(1, 5, 2).tolist(), random.integers(1, 4, 2).tolist()
+    dilation = random.integers(1, 4, 2).tolist() if dilated else (1, 1)
+    same = bool(random.integers(2))
+    sizes = [int(random.integers(1, 9)) + (0 if same else (t - 1) * d) for t, d in zip(taps, dilation, strict=True)]
+    return window(*sizes, channels, taps, stride, dilation, same, images=int(random.integers(1, 3)))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_convolution(seed):
+    random = np.random.default_rng(seed)
+    groups, channels, filters = (int(random.choice(each)) for each in ([1, 1, 2, 3], [1, 2, 3, 17], [1, 5, 8, 19]))
+    check_convolution(random_window(random, groups * channels), groups, groups * filters, 1 + seed % 3)
+
+
+def test_im2col_in_several_bands(monkeypatch):
+    monkeypatch.setattr(patches, "L2_BYTES", 4096)
+    rig = check_convolution(window(23, 17, 3, (3, 3), (2, 1)), 1, 11, 2)
+    assert rig.kernels.count("im2col") > 4
+
+
+def check_convolution(w, groups, filters, threads):
+    case = Case(w, filters, threads)
+    rig = case.rig
+    (kernel, weights), (bias, biases) = (
+        rig.normal(filters, w.taps_y, w.taps_x, w.channels // groups),
+        rig.normal(filters),
+    )
+    dw = rig.scratch(kernel.shape)
+    patches.convolve(rig, case.x, kernel, Destination(case.y, bias=bias), w)
+    patches.convolve_back(rig, case.dy, kernel, case.dx, w)
+    patches.filter_gradient(rig, case.x, case.dy, Destination(dw), w)
+    y, dx, weight_gradient = naive.convolution(case.images, weights, case.gradients, w)
+    case.check(y + biases, dx)
+    assert_close(rig.get(dw), weight_gradient)
+    return rig
+
+
+# Each kind of line compiles its own kernels, so those are few, and everything else is random.
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation", "widths"), [(3, 1, 1, (7, 13, 21)), (3, 2, 1, (14, 28)), (2, 3, 2, (5, 8))]
+)
+@pytest.mark.parametrize("seed", range(8))
+def test_depthwise(taps, stride, dilation, widths, seed):
+    random = np.random.default_rng(seed)
+    channels, down = int(random.choice([1, 7, 16, 37])), random.integers(1, 4, 3).tolist()
+    w = window(
+        int(random.integers(1, 9)),
+        widths[seed % len(widths)],
+        channels,
+        (down[0] + seed % 3, taps),
+        (down[1], stride),
+        (down[2], dilation),
+        images=1 + seed % 2,
+    )
+    case = Case(w, channels, 1 + seed % 3)
+    rig = case.rig
+    (kernel, weights), (bias, biases) = rig.normal(1, w.taps_y, taps, channels), rig.normal(channels)
+    depthwise.correlate(rig, case.x, kernel, Destination(case.y, bias=bias, clamp=(-2.0, 3.0)), w)
+    depthwise.correlate_back(rig, case.dy, kernel, case.dx, w)
+    sums = rig.get(depthwise.weight_sums(rig, case.x, case.dy, w))[:, :channels]
+    y, dx, dw = naive.convolution(case.images, weights.transpose(3, 1, 2, 0), case.gradients, w)
+    case.check(np.clip(y + biases, -2, 3), dx)
+    assert_close(sums[:-1], dw.reshape(channels, -1).T)
+    assert_close(sums[-1], case.gradients.sum((0, 1, 2)))
+
+
+@pytest.mark.parametrize("maximum", [True, False])
+@pytest.mark.parametrize("seed", range(24))
+def test_pooling(maximum, seed):
+    random = np.random.default_rng(seed)
+    w = random_window(random, int(random.choice([1, 7, 16, 37])), dilated=False)
+    if seed % 4 == 0:  # windows that tile the image have a path of their own
+        w = window(
+            w.out_height * w.taps_y + seed % 3,
+            w.out_width * w.taps_x + 1,
+            w.channels,
+            *[(w.taps_y, w.taps_x)] * 2,
+            same=False,
+        )
+    case = Case(w, w.channels, 1 + seed % 3)
+    rig = case.rig
+    case.images = np.round(case.images) - 0.25  # many ties, and maxima below the padding's zero
+    rig.cells(case.x)[: case.images.size] = case.images.ravel()
+    winners = rig.scratch(case.y.shape, per_sample=True) if maximum else None
+    rig.call(
+        pool, Pool(x=case.x, y=case.y, winners=winners, window=w, low=-math.inf, high=1.5, maximum=maximum), rig.threads
+    )
+    gradient = PoolGradient(
+        dy=case.dy, winners=winners, dx=case.dx.view, window=w, then=case.dx.epilogue(), maximum=maximum
+    )
+    rig.call(pool_gradient, gradient, rig.threads)
+    y, dx = naive.pooling(case.images, case.gradients, w, maximum)
+    case.check(np.minimum(y, 1.5), dx)

@@ -1,0 +1,79 @@
+"""Runs kernel calls at once on NumPy arrays, with NaN wherever a kernel has no business."""
+
+import ctypes
+
+import numpy as np
+
+from ontrain.kernels.control import CONTROL_SIZE
+from ontrain.kernels.target import OVERREAD_BYTES
+from ontrain.ops.layer import Emitter
+from ontrain.ops.views import Buffer, Kind, View
+
+MARGIN = OVERREAD_BYTES // 4
+CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class Rig(Emitter):
+    """Plans for `samples` invocations and runs `count` of them, each call in `threads` parts, last part first."""
+
+    def __init__(self, seed=0, samples=1, threads=1, count=None):
+        self.random = np.random.default_rng(seed)
+        self.samples = self.batch = samples
+        self.threads, self.count, self.done, self.teams = threads, count or samples, 0, 1
+        self.memory, self.kernels = {}, []
+        self._control = self.raw(np.zeros(CONTROL_SIZE))
+
+    def parts(self, cycles):
+        return self.threads
+
+    def call(self, kernel, arguments, parts=1, *, flops=0, schedule=0, overwrites=()):
+        self.kernels.append(kernel.name)
+        row = np.array(arguments.encode(lambda view: self.cells(view).ctypes.data + 4 * view.offset), np.int64)
+        for part in reversed(range(parts)):
+            work = np.array([self.count, 0, part, parts, self.done, self.teams], np.int64)
+            CALL(kernel.compiled(arguments).address)(row.ctypes.data, work.ctypes.data)
+        for block in self.memory.values():
+            assert np.isnan(block[:MARGIN]).all() and np.isnan(block[-MARGIN:]).all(), "a kernel wrote out of bounds"
+
+    def scratch(self, shape, per_sample=False):
+        size = int(np.prod(shape)) * (self.samples if per_sample else 1)
+        buffer = Buffer("scratch", Kind.LAYER_SCOPE, 4 * size)
+        self.memory[buffer] = np.full(size + 2 * MARGIN, np.nan, np.float32)
+        return View.of(buffer, shape, per_sample)
+
+    lasting = scratch
+
+    def constant(self, values):
+        return self.raw(values) if values.dtype == np.int64 else self.put(values)
+
+    @property
+    def control(self):
+        return self._control
+
+    def cells(self, view, dtype=np.float32):
+        return self.memory[view.buffer][MARGIN:-MARGIN].view(dtype)
+
+    def raw(self, values):
+        view = self.scratch((values.nbytes // 4,))
+        self.cells(view, values.dtype)[:] = values.ravel()
+        return view
+
+    def put(self, values, per_sample=False):
+        view = self.scratch(values.shape[1:] if per_sample else values.shape, per_sample)
+        self.cells(view)[: values.size] = values.ravel()
+        return view
+
+    def normal(self, *shape, per_sample=False):
+        """A random tensor: its view, and its values in float64."""
+        values = self.random.standard_normal((self.count, *shape) if per_sample else shape).astype(np.float32)
+        return self.put(values, per_sample), np.asarray(values, np.float64)
+
+    def get(self, view):
+        shape = (self.count, *view.shape) if view.sample_step else view.shape
+        return self.cells(view)[: int(np.prod(shape))].reshape(shape).copy()
+
+
+def assert_close(got, want, tolerance=1e-5):
+    """Every cell, relative to the tensor's own scale."""
+    assert got.shape == want.shape
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * max(np.abs(want).max(), 1e-30), equal_nan=False)
