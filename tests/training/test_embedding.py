@@ -3,9 +3,13 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ontrain
@@ -49,6 +53,49 @@ def test_predict_from_another_thread_sees_whole_updates():
         predicting.result()
     assert history.stopped_early
     assert seen <= possible
+
+
+def test_a_step_releases_the_gil():
+    trainer, y = trainer_for(**WIDE), np.float32(Y)  # arrays that NumPy, which also releases it, need not convert
+    trainer.train_step(X, y)
+    gate, ran, interval = threading.Event(), [], sys.getswitchinterval()
+    other = threading.Thread(target=lambda: ran.append(gate.wait()))
+    sys.setswitchinterval(1000)  # so that the other thread runs only if it is let
+    try:
+        other.start()
+        gate.set()
+        while not ran and trainer.step < 2000:
+            trainer.train_step(X, y)
+        assert ran
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+def test_processes_that_compile_at_once_and_one_with_nowhere_to_write(tmp_path):
+    script = """
+from tests.support.training_models import ModelBuilder, blobs, dense, trainer_for
+builder = ModelBuilder()
+trainer = trainer_for(builder.build(dense(builder, builder.input((1, 4)), 4, 3, "only", 0)), optimizer="sgd")
+print([trainer.train_step(*blobs()) for _ in range(2)])
+"""
+    plain = {name: value for name, value in os.environ.items() if name not in ("ONTRAIN_CACHE_DIR", "XDG_CACHE_HOME")}
+    shared = plain | {"ONTRAIN_CACHE_DIR": str(tmp_path / "cache")}
+    (tmp_path / "file").touch()
+    homeless = plain | {"HOME": str(tmp_path / "file" / "home")}  # which not even root can make
+
+    def run(environment):
+        options = {"env": environment, "cwd": Path(__file__).parents[2], "capture_output": True, "text": True}
+        result = subprocess.run([sys.executable, "-c", script], **options)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    with ThreadPoolExecutor(3) as pool:
+        first, second, third = pool.map(run, (shared, shared, homeless))
+    later = run(shared)
+    assert first.stdout == second.stdout == third.stdout == later.stdout != ""
+    assert "compile on every run" in third.stderr
+    assert "compiling" not in later.stderr
 
 
 def test_fit_cannot_be_entered_twice():
