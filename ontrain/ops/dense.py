@@ -32,6 +32,9 @@ def dense_forward(layer: Layer, units: int, features: int) -> None:
     rows = [axis(x.size // features, a=features, c=units)]
     depth, columns = [axis(features, a=1, b=1)], axis(units, b=features, c=1)
     if w.sample_step:
+        if target.bias is not None:  # the product would look for another bias for each sample
+            copy(layer, target.bias.reshape(-1), target.view.reshape(-1, units))
+            target = target.again()
         multiply(layer, x, w, target, batch=[sample_axis(x, w, target.view)], rows=rows, depth=depth, columns=columns)
     else:
         multiply(layer, x, w, target, rows=[sample_axis(a=x, c=target.view), *rows], depth=depth, columns=columns)
