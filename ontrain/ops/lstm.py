@@ -33,7 +33,7 @@ def _expected_shapes(node: Node, features: int, units: int, outputs: int) -> dic
     recurrent = (units,) if node.option("diagonal_recurrent_tensors") else (units, outputs)
     groups = [(KERNELS, (units, features)), (RECURRENT_KERNELS, recurrent), (BIASES, (units,))]
     groups += [(group, (units,)) for group in (PEEPHOLES, NORMS) if node.has(group[-1])]
-    shapes = {slot: shape for group, shape in groups for slot in _in_use(node, group)}
+    shapes: dict[int, Shape] = {slot: shape for group, shape in groups for slot in _in_use(node, group)}
     if node.has(PROJECTION):
         shapes[PROJECTION] = (outputs, units)
         if node.has(PROJECTION_BIAS):

@@ -72,6 +72,8 @@ class Recurrence(Op):
     internal = True
 
     def shapes(self, node: Node) -> list[Shape]:
+        if not node.option("cell_limit"):  # no table of a file has this option
+            raise node.unsupported("it is a custom operator")
         return [(*node.shape(Z)[:2], node.shape(RECURRENT)[1])]
 
     def keeps_samples_apart(self, node: Node) -> bool:

@@ -101,7 +101,9 @@ class StridedSlice(_Selection):
                 size = x.shape[len(index) - index.count(None)]
                 start = slice(None if n in masks["begin"] else begin, None, stride).indices(size)[0]
                 if n not in masks["shrink_axis"]:
-                    stop = None if n in masks["end"] else end + start * node.option("offset")
+                    if node.option("offset"):  # a distance from the start, which never wraps around
+                        end = start + end if start + end >= 0 else -size - 1
+                    stop = None if n in masks["end"] else end
                     index.append(slice(start, stop, stride) if start >= 0 else slice(0, 0))
                 elif 0 <= start < size:
                     index.append(start)

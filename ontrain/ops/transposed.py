@@ -28,15 +28,14 @@ def _swapped(filters: View) -> View:
     return filters.transpose(3, 1, 2, 0)
 
 
-def _checked_window(node: Node, x: Shape, w: Shape, y: Shape) -> Window:
-    """Of the convolution from y to x."""
+def _check_geometry(node: Node, x: Shape, w: Shape, y: Shape) -> None:
+    """The convolution from y must lead back to x."""
     if x[3] != w[3]:
         raise node.malformed(f"its filter {list(w)} does not fit its input {list(x)}")
     if min(y) < 1 or y[3] != w[0] or output_shape(window := window_of(node, y, *w[1:3]), w[3]) != x:
         raise node.malformed(f"its filter {list(w)} cannot take its input {list(x)} to an output of {list(y)}")
     if max(window.stride_y, window.stride_x) > _LARGEST_STRIDE:
         raise node.unsupported(f"its stride is above {_LARGEST_STRIDE}")
-    return window
 
 
 @register("TRANSPOSE_CONV")
@@ -46,13 +45,15 @@ class TransposeConv(Op):
     limits = f"Any window; strides up to {_LARGEST_STRIDE}. The filter must not depend on the sample"
 
     def _window(self, node: Node) -> Window:
-        return _checked_window(node, node.shape(X, rank=4), node.shape(W, rank=4), tuple(integer_list(node, SIZE, 4)))
+        """From the output's own shape, since a fixed batch may have been narrowed to one sample."""
+        return window_of(node, node.output().shape, *node.shape(W)[1:3])
 
     def shapes(self, node: Node) -> list[Shape]:
         node.floats(W, X, BIAS)
-        window = self._window(node)
-        check_bias(node, BIAS, window.channels)
-        return [(window.images, window.height, window.width, window.channels)]
+        y = tuple(integer_list(node, SIZE, 4))
+        _check_geometry(node, node.shape(X, rank=4), node.shape(W, rank=4), y)
+        check_bias(node, BIAS, y[3])
+        return [y]
 
     def differentiable(self, node: Node) -> Collection[int]:
         return node.slots[1:]
@@ -105,7 +106,7 @@ class MediaPipeTransposeConv(Op):
             # Several sizes fit. LiteRT keeps the one that the file records; MediaPipe works out the usual one.
             fits = len(recorded) == 4 and smallest <= recorded[axis] < smallest + stride
             sizes.append(recorded[axis] if fits else smallest + usual)
-        _checked_window(node, x, w, y := (x[0], *sizes, w[0]))
+        _check_geometry(node, x, w, y := (x[0], *sizes, w[0]))
         return [y]
 
     def shared_slots(self, node: Node) -> Collection[int]:
