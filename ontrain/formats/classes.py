@@ -4,20 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
-import numpy as np
-
 from ontrain.errors import OptionError
+from ontrain.formats.ends import is_integer
 
 Names = tuple[str, ...] | None
 
 
-def _is_integer(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
-
-
 def parse_classes(classes: Any) -> tuple[int, Names]:
     """Their count, and their names if they have any."""
-    if _is_integer(classes):
+    if is_integer(classes):
         count, names = int(classes), None
     elif isinstance(classes, Iterable) and not isinstance(classes, str | bytes | Set | Mapping):
         names = tuple(map(str, classes))
@@ -67,7 +62,7 @@ def _matches(name: str, labels: Sequence[str]) -> list[int]:
 
 
 def _row(given: Any, count: int, names: Names, which: str) -> int:
-    if _is_integer(given) and 0 <= given < count:
+    if is_integer(given) and 0 <= given < count:
         return int(given)
     if isinstance(given, str) and (found := _matches(given, names or ())):
         return found[0]

@@ -25,7 +25,7 @@ def signature_names(model: Any) -> Aliases:
     return {number: tuple(found) for number, found in names.items()}
 
 
-def _is_integer(value: object) -> bool:
+def is_integer(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
@@ -47,7 +47,7 @@ def cut(graph: Graph, aliases: Aliases, outputs: Any) -> Graph:
     """The graph that ends at these tensors, given by name or number."""
     wanted = [outputs] if isinstance(outputs, str) or not isinstance(outputs, Iterable) else list(outputs)
     numbers = [
-        int(name) if _is_integer(name) else _find(graph, aliases, name, graph.producers, "computed tensor")
+        int(name) if is_integer(name) else _find(graph, aliases, name, graph.producers, "computed tensor")
         for name in wanted
     ]
     if not numbers or len(set(numbers)) < len(numbers):
@@ -86,9 +86,9 @@ def _resized(tensor: Tensor, given: Any) -> Tensor:
         raise misfit
     shape, dynamic = list(tensor.shape), set(tensor.dynamic_axes)
     for axis, size in enumerate(given, start=rank - len(given)):
-        if size is None or (_is_integer(size) and size == -1):
+        if size is None or (is_integer(size) and size == -1):
             continue
-        if not _is_integer(size) or size < 1 or (axis not in dynamic and size != shape[axis]):
+        if not is_integer(size) or size < 1 or (axis not in dynamic and size != shape[axis]):
             raise misfit
         if axis > 0 or rank == 1:  # a dynamic batch stays so
             shape[axis] = int(size)

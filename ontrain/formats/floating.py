@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -73,10 +74,10 @@ def _rewrite_operators(editor: Editor, graph: Graph, real: Graph) -> None:
     editor.redirect_outputs(same)
 
 
-def _copy_of(stored: object, operator: Operator, inputs: list[int]) -> object:
+def _copy_of(stored: Any, operator: Operator, inputs: list[int]) -> Any:
     made = copy.copy(stored)
-    options = copy.copy(vars(made)["builtinOptions"])
-    vars(made).update(inputs=inputs, outputs=list(operator.outputs), builtinOptions=options)
+    made.inputs, made.outputs = inputs, list(operator.outputs)
+    made.builtinOptions = options = copy.copy(stored.builtinOptions)
     fused = operator.options.get("fused_activation_function", 0)
     for field, value in (("fusedActivationFunction", fused), ("quantizedBiasType", _FLOAT32)):
         if hasattr(options, field):

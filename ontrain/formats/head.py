@@ -192,7 +192,7 @@ class _HeadBuilder:
                 if hasattr(imitated.builtinOptions, field) and hasattr(layer.builtinOptions, field):
                     setattr(layer.builtinOptions, field, getattr(imitated.builtinOptions, field))
         last = self._reshape(scores, result, scale) if self._kind == "CONV_2D" else scores
-        if self._has("SOFTMAX") and self._count > 1:
+        if "SOFTMAX" in self._kinds and self._count > 1:
             span = (0.0, 1.0 if self._features.dtype == "int16" else 255 / 256)
             fixed = _parameters(*span, self._features.dtype) if scale else None
             scores, last = last, self._activation("probabilities", result, fixed)
@@ -204,14 +204,11 @@ class _HeadBuilder:
                 self.editor.set_quantization(last, _parameters(*span, tensor.dtype))
         return last
 
-    def _has(self, kind: str) -> bool:
-        return kind in self._kinds
-
     def _pool(self, source: int, shape: Shape) -> tuple[int, Shape]:
         """The average over every axis between batch and channels."""
         pooled = (shape[0], *(1 for _ in shape[1:-1]), shape[-1])
         result = self._activation("pooled", pooled, self._features.quantization)
-        if len(shape) == 4 and self._has("AVERAGE_POOL_2D") and not self._has("MEAN"):
+        if len(shape) == 4 and "AVERAGE_POOL_2D" in self._kinds and "MEAN" not in self._kinds:
             window = {"filter_height": shape[1], "filter_width": shape[2], "padding": "VALID"}
             self._add("AVERAGE_POOL_2D", [source], result, **window)
         else:
@@ -230,12 +227,14 @@ class _HeadBuilder:
         return number
 
     def _add(self, kind: str, inputs: list[int], output: int, **options: Any) -> Any:
-        version = 1 if self._has(kind) else _VERSIONS.get(kind, {}).get(self._features.dtype, 1)
+        version = 1 if kind in self._kinds else _VERSIONS.get(kind, {}).get(self._features.dtype, 1)
         return self.editor.add_operator(kind, inputs, output, version, **options)
 
     def _weights(self, keeps_rows: bool) -> list[int]:
         """A kernel and a bias of zeros, in the types of the layer that is imitated."""
         template, dequantize = self._kernel_template()
+        if template.dtype not in ("float32", "float16") and not is_quantized(template):
+            raise UnsupportedModelError(f"a head cannot be made like {self._like}, whose kernel is {template.dtype}")
         quantization = template.quantization
         if quantization and (len(quantization.scale) > 1 or not keeps_rows):
             count = self._count if len(quantization.scale) > 1 else 1

@@ -12,7 +12,7 @@ from ontrain.formats.export import export_bytes
 from ontrain.formats.traininfo import TrainingInfo
 from tests.support import schemes
 
-COUNT = int(os.environ.get("ONTRAIN_MUTATIONS", 1200))
+COUNT = int(os.environ.get("ONTRAIN_MUTATIONS", 600))
 SOURCES = ("float32", "float16", "int8", "uint8")
 EDGES = [0, 1, 2, 3, 5, 127, 255, 2**15, 2**31 - 1, -1, -2, -(2**31)]
 
@@ -76,7 +76,7 @@ def test_mutations(scheme):
         damage = with_damaged_graph if seed % 2 else with_damaged_bytes
         damaged = damage(data, np.random.default_rng(seed))
         try:
-            use(damaged) if seed % 8 < 2 else repr(ontrain.load(damaged))
+            use(damaged)
             outcomes.add("loaded")
         except ontrain.Error:
             outcomes.add("refused")
