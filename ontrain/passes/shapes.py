@@ -91,7 +91,7 @@ def _op_for(node: Node) -> Op:
 
 
 def _check_size(node: Node, shape: Shape) -> None:
-    if len(shape) > MOST_DIMENSIONS or math.prod(map(int, shape)) > MOST_CELLS or max(shape, default=0) > MOST_CELLS:
+    if len(shape) > MOST_DIMENSIONS or math.prod(int(size) or 1 for size in shape) > MOST_CELLS:
         raise node.malformed(
             f"its output would have shape {list(shape)[:16]}; "
             f"the limits are {MOST_DIMENSIONS} dimensions and {MOST_CELLS:,} cells"
