@@ -14,7 +14,7 @@ import numpy as np
 
 import ontrain
 from bench.models import mobilenet_v2
-from tests.support.litert import run_litert
+from tests.support import litert
 
 
 class Enlarged:
@@ -68,7 +68,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         output = args.output or Path(folder, "trained.tflite")
         trainer.export(output)
-        scores = run_litert(output.read_bytes(), [x[np.arange(len(y))]])[0]
+        scores = litert.run(output, [x[np.arange(len(y))]])
     print(f"LiteRT, on the exported file: {np.mean(scores.argmax(-1) == y):.1%}")
 
 

@@ -111,10 +111,8 @@ _WRITERS = {
     ),
     "memory": _memory,
     "phases": _phases,
-    "growth": lambda rows: (
-        "RSS is {before:.1f} MiB after 100 steps of the autoencoder, and {after:.1f} MiB after 10,000 more.".format(
-            **rows[0]
-        )
+    "growth": lambda rows: _table(
+        ["After step", "RSS MiB"], ([100, f"{rows[0]['before']:.1f}"], ["10,100", f"{rows[0]['after']:.1f}"])
     ),
     "planning": lambda rows: _table(
         ["Operators", "Time to plan"], ([row["operators"], _time(row["s"])] for row in rows)

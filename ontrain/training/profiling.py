@@ -45,6 +45,8 @@ class PhaseMemory:
 
 @dataclass(frozen=True)
 class Profile:
+    """What `profile` measured."""
+
     batch_size: int
     step_ms: float  # the median of steps with no timers inside
     operators: tuple[OperatorTime, ...]

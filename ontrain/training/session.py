@@ -152,14 +152,14 @@ class Session:
             raise DataError("the data holds a value that is not finite, or a class number or index out of range")
         return words[control.LOSS]
 
-    def _set_rate(self) -> None:
+    def _begin_update(self) -> None:
         optimizer = self.optimizer
         rate = optimizer.learning_rate_at(self.step)
         if optimizer.weight_decay:
             self._control[DECAY] = rate * optimizer.weight_decay
         if isinstance(optimizer, Adam):
             rate *= math.sqrt(1 - optimizer.beta_2 ** (self.step + 1)) / (1 - optimizer.beta_1 ** (self.step + 1))
-        self._control[RATE] = rate
+        self._control[RATE], self._control[APPROVED] = rate, 0
 
     def _divergence(self) -> DivergenceError:
         cause = "gradient" if math.isfinite(self._control[control.LOSS]) else "loss"
@@ -179,18 +179,22 @@ class Session:
     ) -> float:
         """One update; the loss before it. `chain` stands in for the usual one, to time it."""
         steps = (from_front and self._head) or self.steps
-        self._set_rate()
-        self._control[APPROVED] = 0
+        self._begin_update()
         try:
             loss = self._run(steps.task, chain or steps.train, inputs, targets, weights, None)
-        finally:
-            if self._control[APPROVED]:  # Ctrl-C is raised as the compiled step returns, with the update made
-                self.step += 1
-                if self.extra_state:
-                    self._follow_ranges(len(inputs[0]) // self.unit)
-        if not self._control[APPROVED]:
+        finally:  # Ctrl-C is raised as the compiled step returns, with the update made
+            made = self._count_update(len(inputs[0]) // self.unit)
+        if not made:
             raise self._divergence()
         return loss
+
+    def _count_update(self, invocations: int) -> bool:
+        if not self._control[APPROVED]:
+            return False
+        self.step += 1
+        if self.extra_state and invocations:
+            self._follow_ranges(invocations)
+        return True
 
     def _follow_ranges(self, invocations: int) -> None:
         seen = self.executor.copies(self.steps.task.extremes)[:invocations].max(0).clip(0).reshape(-1, 2)
@@ -212,15 +216,14 @@ class Session:
         return self._run(steps.task, steps.accumulate, inputs, targets, weights, total)
 
     def update(self) -> None:
-        self._set_rate()
+        self._begin_update()
         self._control[control.LOSS] = self._control[BAD_DATA] = 0
-        self._update.run(1)
-        if not self._control[APPROVED]:
+        try:
+            self._update.run(1)
+        finally:
+            made, self._accumulated = self._count_update(self._accumulated), 0
+        if not made:
             raise self._divergence()
-        self.step += 1
-        if self.extra_state and self._accumulated:
-            self._follow_ranges(self._accumulated)
-        self._accumulated = 0
 
     def evaluate(self, inputs: Arrays, targets: Arrays, weights: Weights = None, from_front: bool = False) -> float:
         steps = (from_front and self._head) or self.steps
