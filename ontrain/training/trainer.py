@@ -8,7 +8,6 @@ import numpy as np
 
 from ontrain._files import PathLike
 from ontrain.backend.plan import MemoryPlan
-from ontrain.backend.plan import MemoryPlan
 from ontrain.data.arrays import Arrays, Weights
 from ontrain.data.batches import Samples
 from ontrain.errors import DataError, OptionError
