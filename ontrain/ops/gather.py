@@ -1,5 +1,6 @@
-"""GATHER and EMBEDDING_LOOKUP: rows of a table, chosen by constant or computed indices."""
+"""GATHER, GATHER_ND and EMBEDDING_LOOKUP: rows of a table, chosen by constant or computed indices."""
 
+import functools
 import math
 from collections.abc import Collection
 
@@ -9,9 +10,23 @@ from ontrain.graph import Shape
 from ontrain.kernels.lookup import Gather, Lookup, Scatter, gather, scatter
 from ontrain.kernels.transfer import LARGEST_WHOLE
 from ontrain.ops.layer import Layer
-from ontrain.ops.movement import is_computed
+from ontrain.ops.movement import is_computed, reshaped
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Op, known, register
+from ontrain.ops.registry import Add, Op, known, register
+from ontrain.ops.views import dense_steps
+
+
+def _check_indices(node: Node, slot: int, sizes: Shape) -> None:
+    """`sizes` bound the indices along their last axis, or all of them if there is only one."""
+    indices = node.input(slot)
+    if not indices.dtype.startswith(("int", "uint")):
+        raise node.malformed(f"its indices are {indices.dtype}, but must be integers")
+    if indices.data is not None:
+        values = indices.data.reshape(-1, len(sizes))
+        if (outside := values[(values < 0) | (values >= sizes)]).size:
+            raise node.malformed(f"its index {outside[0]} is out of range for {' x '.join(map(str, sizes))} rows")
+    if math.prod(sizes) > LARGEST_WHOLE:
+        raise node.unsupported(f"its table has more than {LARGEST_WHOLE:,} rows")
 
 
 @register("GATHER")
@@ -34,15 +49,7 @@ class GatherOp(Op):
     def shapes(self, node: Node) -> list[Shape]:
         (shared, axis), table, indices = self._axes(node), node.shape(self.table), node.input(self.indices)
         node.same_type(self.table)
-        if not indices.dtype.startswith(("int", "uint")):
-            raise node.malformed(f"its indices are {indices.dtype}, but must be integers")
-        if (
-            indices.data is not None
-            and (outside := indices.data[(indices.data < 0) | (indices.data >= table[axis])]).size
-        ):
-            raise node.malformed(f"its index {outside[0]} is out of range for {table[axis]} rows")
-        if table[axis] > LARGEST_WHOLE:
-            raise node.unsupported(f"its table has more than {LARGEST_WHOLE:,} rows")
+        _check_indices(node, self.indices, (table[axis],))
         return [table[:axis] + indices.shape[shared:] + table[axis + 1 :]]
 
     def _sizes(self, node: Node) -> dict[str, int]:
@@ -96,3 +103,41 @@ class EmbeddingLookup(GatherOp):
         if len(table := node.shape(self.table)) < 2:
             raise node.malformed(f"its table has shape {list(table)}, but must have at least 2 dimensions")
         return 0, 0
+
+
+@register("GATHER_ND")
+class GatherNd(Op):
+    """The last axis of the indices holds a position on the table's first axes, which becomes one row number."""
+
+    operands = (2, 2)
+    limits = f"The indexed axes have up to {LARGEST_WHOLE:,} cells in all. An index out of range is a `DataError`"
+
+    def _sizes(self, node: Node) -> Shape:
+        table, indices = node.shape(0), node.shape(1)
+        if not indices or not 0 < indices[-1] <= len(table):
+            raise node.malformed(f"its indices of shape {list(indices)} do not fit its table of shape {list(table)}")
+        return table[: indices[-1]]
+
+    def shapes(self, node: Node) -> list[Shape]:
+        _check_indices(node, 1, sizes := self._sizes(node))
+        node.same_type(0)
+        return [node.shape(1)[:-1] + node.shape(0)[len(sizes) :]]
+
+    def fold(self, node: Node) -> list[np.ndarray] | None:
+        return (values := known(node)) and [values[0][tuple(np.moveaxis(values[1], -1, 0))]]
+
+    def differentiable(self, node: Node) -> Collection[int]:
+        return (0,)
+
+    def expand(self, node: Node, add: Add) -> list[int] | None:
+        sizes, (table, indices), dtype = self._sizes(node), node.operator.inputs, node.output().dtype
+        last_axis, whole = np.array([-1], np.int32), functools.partial(add, dtype="int64")
+        indices = whole("CAST", indices)
+        inside = whole("MINIMUM", whole("MAXIMUM", indices, np.zeros((), np.int64)), np.array(sizes, np.int64) - 1)
+        terms = whole("MUL", inside, np.array(dense_steps(sizes), np.int64))
+        # A position that is outside on any axis must give a row that GATHER refuses, and not some other row.
+        terms = whole(
+            "SELECT_V2", add("EQUAL", indices, inside, dtype="bool"), terms, np.array(-math.prod(sizes), "i8")
+        )
+        rows = reshaped(add, table, (-1, *node.shape(0)[len(sizes) :]), dtype)
+        return [add("GATHER", rows, whole("SUM", terms, last_axis), dtype=dtype)]

@@ -34,6 +34,25 @@ def test_embedding_lookup(table):
     check(lambda net: net.op("EMBEDDING_LOOKUP", [net.integers(11, high=table[0]), net.weight(*table)]))
 
 
+@pytest.mark.parametrize("constant_indices", [False, True])
+@pytest.mark.parametrize("table, indices", [((4, 3, 9), (5, 2)), ((3, 5), (2, 3, 1)), ((3, 4, 5), (3,))], ids=str)
+def test_gather_nd(table, indices, constant_indices):
+    def build(net):
+        picks = net.rng.integers(3, size=indices) if constant_indices else net.integers(*indices, high=3)
+        return net.op("GATHER_ND", [net.x(*table), picks])
+
+    check(build)
+
+
+@pytest.mark.parametrize("position", [(0, 3), (1, -1), (4, 0)])
+def test_gather_nd_refuses_a_position_that_is_outside_on_one_axis(position):
+    net = Net()
+    trainer = trainer_for(net.build(net.op("GATHER_ND", [net.shared(4, 3, 2), net.input((1, 2), dtype="int32")])))
+    assert trainer.predict(ints((3, 2))).shape == (1, 2)
+    with pytest.raises(ontrain.DataError):
+        trainer.predict(ints(position))
+
+
 def embedding(parallel):
     net = Net()
     table = net.weight(6, 19)

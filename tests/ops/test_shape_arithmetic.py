@@ -39,6 +39,7 @@ BLOCK = np.arange(48, dtype=np.int32).reshape(2, 2, 3, 4)
         ("SPACE_TO_BATCH_ND", [BLOCK, ints(2, 2), ints((1, 1), (1, 0))], {}),
         ("GATHER", [ints(4, 5, 6), ints(2, 0)], {}),
         ("GATHER", [BLOCK, ints((2, 0), (1, 1))], {"axis": 2, "batch_dims": 1}),
+        ("GATHER_ND", [BLOCK, ints((1, 0), (0, 1), (1, 1))], {}),
         ("ARG_MIN", [BLOCK % 5, np.int32(2)], {"output_type": "int32"}),
         ("REDUCE_PROD", [ints(2, 3, 7), ints(0)], {}),
         ("SUM", [BLOCK, ints(0, -1)], {"keep_dims": True}),
