@@ -1,0 +1,28 @@
+"""onert's losses."""
+
+from ontrain.errors import OptionError
+from ontrain.onert import _info
+from ontrain.onert._info import LossInfo as lossinfo
+
+__all__ = ["CategoricalCrossentropy", "MeanSquaredError", "lossinfo"]
+
+
+class _Loss:
+    _kind: _info.LossKind
+
+    def __init__(self, reduction: str = "mean") -> None:
+        if reduction not in ("mean", "sum"):
+            raise OptionError(f'reduction is "mean" or "sum", not {reduction!r}')
+        self.reduction = _info.Reduction.SUM if reduction == "sum" else _info.Reduction.SUM_OVER_BATCH_SIZE
+
+
+class MeanSquaredError(_Loss):
+    """The mean over each sample's values, then the mean or the sum over the batch."""
+
+    _kind = _info.LossKind.MEAN_SQUARED_ERROR
+
+
+class CategoricalCrossentropy(_Loss):
+    """Cross-entropy of a final softmax; any other output is taken as logits."""
+
+    _kind = _info.LossKind.CATEGORICAL_CROSSENTROPY
