@@ -1,0 +1,101 @@
+"""A Flower client made from a trainer and its data."""
+
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ontrain._extras import require
+from ontrain.data.batches import Samples
+from ontrain.distributed._parameters import get_parameters, set_parameters
+from ontrain.errors import DataError, OptionError
+from ontrain.training.evaluation import open_data
+from ontrain.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from flwr.client import NumPyClient
+else:
+    NumPyClient = require("flwr.client", "flower", "Federated training").NumPyClient
+
+# What a round's configuration may set. Flower's own examples spell these in several ways.
+_CONFIG = {
+    "epochs": "epochs",
+    "local_epochs": "epochs",
+    "batch_size": "batch_size",
+    "steps_per_epoch": "steps_per_epoch",
+    "learning_rate": "learning_rate",
+    "lr": "learning_rate",
+}
+
+
+class FlowerClient(NumPyClient):
+    """Trains on arrays that stay here. Only the trainable weights, the number of samples and mean figures are sent.
+
+    `evaluate` uses `validation_data`, a pair of arrays, or else the training data. Other options go to `Trainer.fit`
+    in every round. The server's configuration may set "epochs", "batch_size", "steps_per_epoch" and "learning_rate".
+    """
+
+    def __init__(self, trainer: Trainer, x: Any, y: Any, *, validation_data: Any = None, **fit_options: Any) -> None:
+        if not isinstance(trainer, Trainer) or not trainer.trainable:
+            raise OptionError("a Flower client needs a Trainer with weights that train")
+        known = set(inspect.signature(Trainer.fit).parameters) - {"self", "resume", "validation_split"}
+        if unknown := sorted(set(fit_options) - known):
+            raise OptionError(f"{unknown[0]} is not an option for a round of training")
+        if validation_data is not None and not (
+            isinstance(validation_data, tuple | list) and len(validation_data) == 2
+        ):
+            raise OptionError("validation_data is a pair, (x, y)")
+        self._trainer, self._options = trainer, {"verbose": False, **fit_options}
+        self._training, self._validation = (x, y), validation_data or (x, y)
+        self._training_count = _count(trainer, x, y)
+        self._validation_count = _count(trainer, *validation_data) if validation_data else self._training_count
+
+    def get_parameters(self, config: Mapping[str, Any]) -> list[np.ndarray]:
+        return get_parameters(self._trainer)
+
+    def fit(self, parameters: Any, config: Mapping[str, Any]) -> tuple[list[np.ndarray], int, dict[str, Any]]:
+        """Train from these weights. Returns the new ones, the number of samples, and the last epoch's figures."""
+        trainer = self._trainer
+        options = self._options | {
+            _CONFIG[name]: value for key, value in config.items() if (name := key.replace("-", "_")) in _CONFIG
+        }
+        set_parameters(trainer, parameters)
+        if "learning_rate" in options:
+            trainer.learning_rate = options.pop("learning_rate")
+        history = trainer.fit(*self._training, **options)
+        figures = {name: values[-1] for name, values in history.items() if values}
+        return get_parameters(trainer), self._training_count, figures
+
+    def evaluate(self, parameters: Any, config: Mapping[str, Any]) -> tuple[float, int, dict[str, Any]]:
+        """The loss of these weights, the number of samples, and the metrics."""
+        set_parameters(self._trainer, parameters)
+        figures = self._trainer.evaluate(*self._validation)
+        return figures.pop("loss"), self._validation_count, figures
+
+    def reply(self, message: Any) -> Any:
+        """The answer to a train or evaluate `Message` of a strategy from `flwr.serverapp`."""
+        app = require("flwr.app", "flower", "Answering Flower's messages")
+        kind, records = message.metadata.message_type.partition(".")[0], message.content.array_records
+        if kind not in ("train", "evaluate") or len(records) != 1:
+            raise OptionError(
+                f"expected a train or evaluate message with one ArrayRecord, not {kind} with {len(records)}"
+            )
+        ((key, arrays),), content = records.items(), app.RecordDict()
+        config = {name: value for record in message.content.config_records.values() for name, value in record.items()}
+        if kind == "train":
+            trained, count, figures = self.fit(arrays, config)
+            content[key] = app.ArrayRecord(dict(zip(arrays, map(app.Array, trained), strict=True)))
+        else:
+            loss, count, figures = self.evaluate(arrays, config)
+            figures = {"loss": loss, **figures}
+        content["metrics"] = app.MetricRecord({**figures, "num-examples": count})
+        return app.Message(content, reply_to=message)
+
+
+def _count(trainer: Trainer, x: Any, y: Any) -> int:
+    """Bad data shows now, and not in the middle of a round."""
+    data = open_data(trainer._layout, x, y)
+    if not isinstance(data, Samples):
+        raise DataError("a Flower client takes arrays, not a stream: the server weighs it by its number of samples")
+    return len(data)

@@ -1,0 +1,141 @@
+"""Data-parallel training over MPI."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ontrain._files import PathLike
+from ontrain.distributed._ranks import Purpose, ranks_of
+from ontrain.distributed._shards import ShardedSteps
+from ontrain.errors import CheckpointError, OptionError
+from ontrain.kernels.runtime import default_threads
+from ontrain.training.callbacks import HistoryLogger, as_callbacks
+from ontrain.training.checkpoints import describe
+from ontrain.training.function_loss import FunctionSteps
+from ontrain.training.history import History
+from ontrain.training.losses import Loss
+from ontrain.training.progress import Progress
+from ontrain.training.settings import resolve
+from ontrain.training.trainer import Trainer
+from ontrain.training.watch import TrainingWarning
+
+_SHARED_SETTINGS = ("trainable", "batch_size", "seed", "metrics", "loss_weights", "quantization_aware")
+
+
+class MPITrainer(Trainer):
+    """A `Trainer` that shares each batch among the ranks of `comm`, an mpi4py communicator (by default, all).
+
+    Every rank makes one with the same options, and then the same calls of `fit`, `evaluate`, `train_step`,
+    `gradients` and `load_checkpoint`, with the same data. `batch_size` is that of the whole batch. Only rank 0 prints
+    and writes. By default, ranks that run on the same cores divide the threads among them.
+    """
+
+    def __init__(self, model: Any, *, comm: Any = None, **options: Any) -> None:
+        self._ranks = ranks = ranks_of(comm)
+        with ranks.together():
+            whole = resolve(model, **options)
+            unit, threads = whole.model._samples_per_invocation, options.get("threads")
+            own: dict[str, Any] = {
+                "batch_size": min(unit * -(-whole.batch_size // (unit * ranks.size)), whole.batch_size),
+                "threads": max(default_threads() // ranks.sharing_cores, 1) if threads is None else threads,
+            }
+            super().__init__(whole.model, **options | own)  # memory and threads are planned for a shard
+            self._settings = dataclasses.replace(self._settings, batch_size=whole.batch_size)
+            self._start_alike()
+        self._steps_alone = self._steps
+        are_means = all(getattr(loss, "reduction", None) != "sum" for loss in whole.losses.values())
+        self._shards = ShardedSteps(self._session, ranks, are_means, super().stop)
+        shards: Any = self._shards
+        self._steps = FunctionSteps(shards, self._settings) if whole.functions else shards
+
+    @property
+    def rank(self) -> int:
+        """This process's number, from 0."""
+        return self._ranks.rank
+
+    @property
+    def ranks(self) -> int:
+        """The number of processes."""
+        return self._ranks.size
+
+    def fit(self, x: Any, y: Any = None, **options: Any) -> History:
+        """As `Trainer.fit`. An exception on one rank is raised on all; only rank 0 needs to see the checkpoint."""
+        with self._ranks.together(), contextlib.ExitStack() as stack:
+            if options.get("checkpoint") is not None:
+                path = self._seen_by_all(options["checkpoint"], bool(options.get("resume")))
+                options["checkpoint"] = stack.enter_context(path)
+            if options.get("epochs", 1) == 1 and not options.get("steps_per_epoch"):
+                options.setdefault("cache_frozen", False)  # every rank would run the frozen layers on every sample
+            if self.rank:
+                callbacks = as_callbacks(options.get("callbacks"))
+                options["callbacks"] = [each for each in callbacks if not isinstance(each, Progress | HistoryLogger)]
+                options["verbose"] = False
+                stack.enter_context(warnings.catch_warnings(action="ignore", category=TrainingWarning))
+            try:
+                return super().fit(x, y, **options)
+            finally:
+                self._shards.wants_stop = False
+
+    def stop(self) -> None:
+        """As `Trainer.stop`; a call on any rank stops all of them, after the same step."""
+        self._shards.wants_stop = True
+
+    def export(self, path: PathLike, **options: Any) -> None:
+        """As `Trainer.export` on rank 0; elsewhere it does nothing."""
+        if not self.rank:
+            super().export(path, **options)
+
+    def save_checkpoint(self, path: PathLike) -> None:
+        """Rank 0 writes the checkpoint, which any number of ranks can take up, or a plain `Trainer`."""
+        if not self.rank:
+            super().save_checkpoint(path)
+
+    def load_checkpoint(self, path: PathLike, *, weights_only: bool = False) -> None:
+        """Every rank takes up the checkpoint that rank 0 finds at `path`."""
+        if self._guard.fitting is not None:  # `fit` has already handed it round
+            super().load_checkpoint(path, weights_only=weights_only)
+            return
+        with self._ranks.together(), self._seen_by_all(path, True) as own:
+            if self.rank and not os.path.exists(own):
+                return  # rank 0 is about to say why
+            super().load_checkpoint(own, weights_only=weights_only)
+
+    def _start_alike(self) -> None:
+        settings = self._settings
+        own = {
+            "model": self.model._fingerprint,
+            "loss": [repr(loss) for loss in settings.losses.values() if isinstance(loss, Loss)],
+            "optimizer": describe(self.optimizer),
+            **{name: getattr(settings, name) for name in _SHARED_SETTINGS},
+        }
+        with self._ranks.meeting(Purpose.START):
+            everyones = self._ranks.from_each(own)
+            weights = self._ranks.from_first(None if self.rank else self.get_weights())
+        for rank, other in enumerate(everyones):
+            if differing := [name for name in own if other[name] != everyones[0][name]]:
+                raise OptionError(f"rank {rank} was given another {differing[0]} than rank 0")
+        for name, array in weights.items():
+            self._session.weight_views[name][...] = array
+
+    @contextlib.contextmanager
+    def _seen_by_all(self, path: PathLike, is_read: bool) -> Iterator[PathLike]:
+        """`path` on rank 0. Elsewhere a temporary one, which holds a copy if the file exists and is to be read."""
+        data = None
+        if is_read and not self.rank and os.path.exists(path):
+            try:
+                data = Path(path).read_bytes()
+            except OSError as problem:
+                raise CheckpointError(f"cannot read {os.fspath(path)!r}: {problem.strerror}") from problem
+        with self._ranks.meeting(Purpose.LOAD_A_CHECKPOINT):
+            data = self._ranks.from_first(data)
+        with tempfile.TemporaryDirectory() if self.rank else contextlib.nullcontext() as folder:
+            own = path if folder is None else Path(folder, "checkpoint")
+            if folder is not None and data is not None:
+                Path(own).write_bytes(data)
+            del data
+            yield own

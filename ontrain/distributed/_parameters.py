@@ -1,0 +1,37 @@
+"""A trainer's trainable weights, in the forms that Flower carries them in."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ontrain._extras import require
+from ontrain.errors import OptionError
+
+if TYPE_CHECKING:
+    from ontrain.training.trainer import Trainer
+
+_ADVICE = "the server and every client need the same model and the same trainable="
+
+
+def get_parameters(trainer: Trainer) -> list[np.ndarray]:
+    """A copy of each weight that trains, in the order of `trainer.trainable`."""
+    with trainer._guard.soon():
+        return [trainer._session.weight_views[name].copy() for name in trainer.trainable]
+
+
+def set_parameters(trainer: Trainer, parameters: Any) -> None:
+    """Replace the weights that train, from a list of arrays, or from Flower's `Parameters` or `ArrayRecord`.
+
+    `trainer.export` then writes them into the model file.
+    """
+    if hasattr(parameters, "to_numpy_ndarrays"):
+        parameters = parameters.to_numpy_ndarrays()
+    elif hasattr(parameters, "tensors"):
+        parameters = require("flwr.common", "flower", "Reading Flower's parameters").parameters_to_ndarrays(parameters)
+    if not isinstance(parameters, list | tuple):
+        raise OptionError(f"parameters are a list of arrays, Parameters or an ArrayRecord, not {type(parameters)}")
+    if len(parameters) != len(trainer.trainable):
+        raise OptionError(f"there are {len(parameters)} arrays, but {len(trainer.trainable)} weights train; {_ADVICE}")
+    trainer.set_weights(dict(zip(trainer.trainable, parameters, strict=True)))

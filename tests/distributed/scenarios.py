@@ -1,0 +1,116 @@
+"""What each rank of the test's job runs. `alike` scenarios take the class, so that a plain Trainer can run them too."""
+
+import os
+import pickle
+import signal
+from pathlib import Path
+
+import numpy as np
+
+import ontrain
+from ontrain.formats.builder import ModelBuilder
+from tests.onert import models
+
+MODEL = models.cnn()
+(X,), Y = models.data_for(ontrain.load(MODEL), 29)
+
+
+def squared_mean(outputs, targets):
+    """A loss that no sum over shards gives."""
+    difference = (outputs - targets).mean(0)
+    return float(difference @ difference), np.broadcast_to(2 * difference / len(outputs), outputs.shape)
+
+
+def quantized_model():
+    random, b = np.random.default_rng(0), ModelBuilder()
+    x = b.input((1, 8, 8, 2), dtype="int8", quantization=(0.04, 0))
+    for size, units in ((128, 8), (8, 4)):
+        kernel = b.constant(random.integers(-99, 99, (units, size), np.int8), quantization=(0.004, 0))
+        x = b.op("FULLY_CONNECTED", [x, kernel, None], (1, units), dtype="int8", quantization=(0.05, 0))
+    return b.build(x)
+
+
+# Trainer options, then those of fit. In batches of 7 the last holds one sample, so most ranks get none.
+ALIKE = {
+    "adam": ({}, {"validation_split": 0.25}),
+    "weighted": ({"optimizer": ontrain.SGD(0.1, 0.9, global_clipnorm=0.3)}, {"class_weight": [1, 2, 3, 4]}),
+    "summed": ({"loss": ontrain.MeanSquaredError(reduction="sum")}, {"validation_data": (X[:9], Y[:9])}),
+    "frozen": ({"trainable": 1}, {"validation_split": 0.25}),
+    "function": ({"loss": squared_mean, "metrics": ["accuracy"]}, {}),
+    "quantized": ({"model": quantized_model(), "quantization_aware": True, "optimizer": "sgd"}, {}),
+}
+
+
+def alike(kind, name):
+    options, fit_options = ALIKE[name]
+    trainer = kind(**{"model": MODEL, "batch_size": 7, **options})
+    history = trainer.fit(X, Y, epochs=2, verbose=False, **fit_options)
+    figures = history.history | {f"final {name}": value for name, value in trainer.evaluate(X, Y).items()}
+    figures["step loss"] = trainer.train_step(X[:2], Y[:2])
+    gradients = {f"gradient {name}": array for name, array in trainer.gradients(X[:5], Y[:5]).items()}
+    return figures | gradients | trainer._learned_arrays()
+
+
+class At(ontrain.Callback):
+    def __init__(self, rank, step, action):
+        self._when, self._action = (rank, step), action
+
+    def on_train_batch_end(self, batch, logs):
+        if (self.trainer.rank, self.trainer.step) == self._when:
+            self._action()
+
+
+def outcome(call):
+    try:
+        return call()
+    except (ontrain.Error, ZeroDivisionError, KeyboardInterrupt) as problem:
+        return f"{type(problem).__name__}: {problem}"
+
+
+def main():
+    from mpi4py import MPI
+
+    from ontrain.distributed import MPITrainer
+
+    rank, results = MPI.COMM_WORLD.rank, {name: alike(MPITrainer, name) for name in ALIKE}
+    os.mkdir(str(rank))
+    os.chdir(str(rank))  # as if on machines that share no disk
+
+    def fresh(**options):
+        return MPITrainer(MODEL, batch_size=7, **options)
+
+    trainer = fresh()
+    results["threads"] = trainer._session._assembly.threads
+    history = trainer.fit(X, Y, epochs=2, checkpoint="a.ckpt", callbacks=[At(2, 3, trainer.stop)], verbose=False)
+    results["stopped"] = history.interrupted, trainer.step
+    trainer = fresh()
+    history = trainer.fit(X, Y, epochs=2, checkpoint="a.ckpt", resume=True, callbacks=ontrain.HistoryLogger("h.csv"))
+    trainer.export("out.circle")
+    results["resumed"] = history.history | trainer.get_weights()
+    trainer = fresh()
+    trainer.load_checkpoint("a.ckpt")
+    results["loaded"] = trainer.step
+    results["missing"] = outcome(lambda: trainer.load_checkpoint("missing.ckpt"))
+
+    for name, action in [("raised", lambda: 1 / 0), ("interrupted", lambda: signal.raise_signal(signal.SIGINT))]:
+        trainer = fresh()
+        options = {"checkpoint": f"{name}.ckpt", "checkpoint_every": 2, "callbacks": At(1, 3, action), "verbose": False}
+        results[name] = outcome(lambda: trainer.fit(X, Y, **options)), trainer.step  # noqa: B023
+
+    trainer, spoilt = fresh(), X[:6].copy()
+    spoilt[5, 0, 0, 0] = np.nan
+    results["bad sample"] = outcome(lambda: trainer.train_step(spoilt, Y[:6])), trainer.step
+    results["other data"] = outcome(lambda: trainer.train_step(X[rank::3][:6], Y[rank::3][:6])), trainer.step
+    results["other call"] = outcome(lambda: (trainer.evaluate if rank else trainer.train_step)(X[:6], Y[:6]))
+    results["other seed"] = outcome(lambda: fresh(seed=rank))
+    results["diverged"] = outcome(lambda: fresh(optimizer=ontrain.SGD(1e30)).fit(X, Y, verbose=False))
+    results["own communicator"] = MPITrainer(MODEL, comm=MPI.COMM_SELF).ranks, trainer.ranks
+    results["after failures"] = trainer.train_step(X[:6], Y[:6])
+    if rank != 1:
+        results["left"] = outcome(lambda: trainer.train_step(X[:6], Y[:6]))
+    Path("results.pickle").write_bytes(pickle.dumps(results))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+    main()
