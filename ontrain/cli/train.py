@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import math
+import signal
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,10 +37,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     exporting.add_export(parser)
     fit_options.add_fit(parser)
     trainer_options.add_training(parser)
+    parser.add_argument("--mpi", action="store_true", help="share each batch among the processes that mpiexec starts")
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
-    check_call(args)
+    if not args.mpi:
+        check_call(args)
+        return train(args, terminal)
+    from ontrain.distributed._command import as_one_command
+
+    with as_one_command(args) as is_first:
+        if is_first:
+            check_call(args)
+        return train(args, terminal)
+
+
+def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     job = read_job(args)
     trainer = make_trainer(args, job)
     if args.output:
@@ -106,7 +119,12 @@ def read_job(args: argparse.Namespace) -> Job:
 
 def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
     options = trainer_options.trainer_arguments(args, job.model)
-    trainer = ontrain.Trainer(job.model, **trainer_options.with_accuracy(options, job.model, job.data))
+    kind = ontrain.Trainer
+    if args.mpi:
+        from ontrain.distributed._command import CommandTrainer
+
+        kind = CommandTrainer
+    trainer = kind(job.model, **trainer_options.with_accuracy(options, job.model, job.data))
     trainer.learning_rate = fit_options.schedule(args, trainer.learning_rate, len(job.data), trainer.batch_size)
     if args.initial_weights:
         trainer.load_checkpoint(args.initial_weights, weights_only=True)
@@ -144,5 +162,6 @@ def fit(args: argparse.Namespace, trainer: ontrain.Trainer, job: Job, terminal: 
         history = trainer.fit(job.data.x, job.data.y, verbose=False, **options)
     if history.interrupted:
         advice = f"{args.checkpoint} is written; add --resume to carry on" if args.checkpoint else "nothing is written"
-        raise Interrupted(received[0], f"stopped at step {trainer.step}: {advice}")
+        number = received[0] if received else signal.SIGTERM  # with --mpi, another rank may have had the signal
+        raise Interrupted(number, f"stopped at step {trainer.step}: {advice}")
     return history
