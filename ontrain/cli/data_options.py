@@ -47,7 +47,7 @@ def reading(args: argparse.Namespace, model: ontrain.Model, parts: tuple[str, ..
     model._check_static()
     table = TableOptions(args.target_column, args.input_columns, args.header, args.decimal, args.encoding)
     pictures = PictureOptions(_input_range(args.input_range))
-    return Reading(table, pictures, model._input_range, args.input_codes, parts)
+    return Reading(table, pictures, model._source_range, args.input_codes, parts)
 
 
 def read(

@@ -34,7 +34,7 @@ def read_images(
     _check(model, classes)
     if len(model.inputs) != 1:
         raise DataError(f"a folder of images fills one input, but the model has {len(model.inputs)}")
-    data = image_dataset(folder, model.inputs[0], PictureOptions(input_range, flip, crop), model._input_range)
+    data = image_dataset(folder, model.inputs[0], PictureOptions(input_range, flip, crop), model._source_range)
     return _numbered(data, model, classes)
 
 

@@ -45,6 +45,7 @@ def with_new_head(model: "Model", classes: Any, keep: Any) -> "Model":
     WeightStore(editor, blank._whole, blank._whole_weights, values).write(lambda tensors: {})
     result = model._with_data(editor.to_bytes(model._format))
     result._new_head = tuple(head.weights)
+    result._range_was_added = model._source_range is None
     return result
 
 

@@ -180,8 +180,8 @@ def _operator(index: int, stored: Any, kinds: list[str], tensor_count: int) -> O
             value = tuple(value.tolist())
         options[schema.snake_case(field)] = () if value is None else value
     kind = kinds[stored.opcodeIndex]
-    if kind not in schema.OPERATOR_CODES and stored.customOptions is not None:
-        options["custom"] = stored.customOptions.tobytes()
+    if kind not in schema.OPERATOR_CODES:
+        options["custom"] = b"" if stored.customOptions is None else stored.customOptions.tobytes()
     inputs, outputs = tuple(schema.numbers(stored.inputs)), tuple(schema.numbers(stored.outputs))
     operator = Operator(index, kind, inputs, outputs, options)
     for number in (*(number for number in inputs if number != ABSENT), *outputs):

@@ -10,12 +10,15 @@ from ontrain.passes.prepare import varying_tensors
 def for_one_sample(graph: Graph, batch: int) -> Graph | None:
     """The prepared graph with a batch of 1, or None unless every operator is known to keep samples apart."""
     varying = varying_tensors(graph, graph.inputs)
-    if any(graph.tensors[number].shape[:1] != (batch,) for number in varying.union(graph.outputs)):
+    if not varying.issuperset(graph.outputs) or any(graph.tensors[n].shape[:1] != (batch,) for n in varying):
         return None
+    # What is computed from weights alone is judged as a weight is: it must not have a row for each sample.
+    judged = [
+        replace(tensor, weight=tensor.name) if number in graph.producers and number not in varying else tensor
+        for number, tensor in enumerate(graph.tensors)
+    ]
     for operator in graph.operators:
-        if operator.outputs[0] not in varying or not OPS[operator.kind].keeps_samples_apart(
-            Node(operator, graph.tensors)
-        ):
+        if operator.outputs[0] in varying and not OPS[operator.kind].keeps_samples_apart(Node(operator, judged)):
             return None
     tensors = [replace(t, shape=(1, *t.shape[1:])) if n in varying else t for n, t in enumerate(graph.tensors)]
-    return replace(graph, tensors=tuple(tensors)) if varying.issuperset(graph.outputs) else None
+    return replace(graph, tensors=tuple(tensors))

@@ -8,6 +8,7 @@ import ontrain
 from ontrain.data.images import image_dataset
 from ontrain.data.pictures import PictureOptions
 from ontrain.graph import Port, Quantization
+from tests.support import schemes
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 
@@ -137,3 +138,11 @@ def test_senseless_options_are_refused(save, read, options):
     save("a/1.png")
     with pytest.raises(ontrain.OptionError):
         read(**options)
+
+
+def test_a_new_head_does_not_pass_a_guessed_range_off_as_the_files(tmp_path, save, caplog):
+    save("cat/1.png")
+    save("dog/1.png")
+    model = ontrain.load(schemes.build(schemes.classifier, "float32")).with_new_head(["cat", "dog"])
+    ontrain.read_images(tmp_path, model)
+    assert "a guess" in caplog.text

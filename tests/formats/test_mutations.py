@@ -54,7 +54,14 @@ def with_damaged_graph(data, rng):
     return schema.pack(model, "tflite")
 
 
-def use(data):
+def train(model):
+    """Through the planner and into the kernels, which check nothing."""
+    trainer = ontrain.Trainer(model, batch_size=model._samples_per_invocation, memory_budget="64MiB")
+    x, y = ([np.zeros((trainer.batch_size, *port.shape)) for port in side] for side in (model.inputs, model.outputs))
+    trainer.train_step(x, y)
+
+
+def use(data, trains):
     model = ontrain.load(data)
     assert repr(model) and model._repr_html_() and model._fingerprint
     with np.errstate(all="ignore"):
@@ -63,6 +70,7 @@ def use(data):
         lambda: export_bytes(model, weights, ranges=lambda tensors: dict.fromkeys(tensors, (-3, 9))),
         lambda: export_bytes(model, weights, dtype="float32", format="circle"),
         lambda: model.with_new_head(["c", "a", "d"], keep=True),
+        lambda: trains and train(model),
     ):
         with contextlib.suppress(ontrain.Error):
             action()
@@ -76,7 +84,7 @@ def test_mutations(scheme):
         damage = with_damaged_graph if seed % 2 else with_damaged_bytes
         damaged = damage(data, np.random.default_rng(seed))
         try:
-            use(damaged)
+            use(damaged, trains=seed % 8 < 2)
             outcomes.add("loaded")
         except ontrain.Error:
             outcomes.add("refused")
