@@ -126,7 +126,8 @@ class Executor:
     def _bind(self, calls: Sequence[Call], offsets: dict[Buffer, int], arenas: np.ndarray, micro_batch: int) -> Stage:
         starts: dict[Buffer, tuple[int, int]] = {}  # the first team's address, and the step to the next team's
         arena = arenas.ctypes.data, arenas.strides[0]
-        for buffer in {buffer for call in calls for buffer in call.reads + call.writes}:
+        hinted = {view.buffer for call in calls for view in call.arguments.pointers("hint")}
+        for buffer in hinted.union(*(call.reads + call.writes for call in calls)):
             if buffer.kind in IN_ARENA:
                 starts[buffer] = arena[0] + offsets[buffer], arena[1]
             else:

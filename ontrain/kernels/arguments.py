@@ -29,6 +29,7 @@ WORD = ir.IntType(64)
 In = Annotated[Any, "in", types.float32]
 Out = Annotated[Any, "out", types.float32]
 InOut = Annotated[Any, "inout", types.float32]
+Hint = Annotated[Any, "hint", types.int8]  # only ever prefetched
 WordsIn = Annotated[Any, "in", types.int64]
 WordsOut = Annotated[Any, "out", types.int64]
 DoublesIn = Annotated[Any, "in", types.float64]

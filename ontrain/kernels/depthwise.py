@@ -16,6 +16,7 @@ from ontrain.kernels.simd import (
     fma,
     inside,
     load,
+    prefetch,
     share,
     splat,
     store,
@@ -25,6 +26,9 @@ from ontrain.kernels.simd import (
 )
 from ontrain.kernels.target import LANES, LINE
 from ontrain.kernels.window import Window
+
+
+_AHEAD = 1024  # floats
 
 
 class Depthwise(Arguments):
@@ -65,6 +69,16 @@ def _cell(line: Any, column: int, first: int, stop: int, channels: int) -> Any:
     return load(either(at(line, column * channels), zero_vector(), (first <= column) & (column < stop)), 0)
 
 
+@inline
+def _fetch(tile: Any, c: int, pixels: int) -> None:
+    """A tile's pixels are adjacent, so each step through its channels can fetch an even share of it, in order.
+
+    The processor's own prefetcher does not follow the tile's strided loads.
+    """
+    for n in range(0, pixels * LANES, LINE):
+        prefetch(tile, c * pixels + n + _AHEAD)
+
+
 @subroutine
 def _store_edge(y: Any, tile: Any, pixels: int, channels: int, lanes: int) -> None:
     for p in range(pixels):
@@ -84,7 +98,13 @@ def depthwise(d: Depthwise, work: Work) -> None:
             left = (column * d.stride_x - w.left - d.phase) // d.spread_x
             pixels, position = min(d.pixels, w.out_width - column), (line * w.out_width + column) * channels
             corner = at(d.x, ((image * w.height + source) * w.width + left) * channels)
+            newest = at(corner, (tap_rows - 1) * line_step)
             for c in range(0, channels, LANES):
+                _fetch(at(d.y, position), c, d.pixels)
+                if present(then.gate):
+                    _fetch(at(then.gate, position), c, d.pixels)
+                for n in range(min(w.stride_y, tap_rows)):
+                    _fetch(at(newest, -n * line_step), c, d.pixels * d.stride_x // d.spread_x)
                 bias = load(then.bias, c) if present(then.bias) else splat(0)
                 for p in range(d.pixels):
                     sums[p] = bias
@@ -152,6 +172,10 @@ def depthwise_weights(d: DepthwiseWeights, work: Work) -> None:
             corner = at(d.x, ((image * w.height + source) * w.width + left) * channels)
             gradients = at(d.dy, (line * w.out_width + column) * channels)
             for c in range(start, stop, LANES):
+                if work.parts == 1:  # a part would fetch the channels of the others
+                    _fetch(gradients, c, d.pixels)
+                    for n in range(max(tap_rows - w.stride_y, 0), tap_rows):
+                        _fetch(at(corner, n * w.dilation_y * w.width * channels), c, d.pixels * d.stride_x)
                 total = splat(0)
                 for p in range(d.pixels):
                     dy[p] = _cell(at(gradients, c), p, 0, pixels, channels)

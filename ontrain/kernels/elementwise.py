@@ -23,6 +23,7 @@ from ontrain.kernels.simd import (
     lane_sum,
     load,
     load_columns,
+    prefetch,
     share,
     splat,
     store_first,
@@ -124,6 +125,8 @@ def elementwise(m: Map, work: Work) -> None:
                 if m.mode != ALONG_ROWS:
                     total = load(addend, i * y_row + j) if adds else splat(neutral)
                 for r in range(min(_ROW_GROUP, rows - i) if m.mode == DOWN_ROWS else 1):
+                    if m.mode == DOWN_ROWS:
+                        prefetch(a, (i + r + _ROW_GROUP) * a_row + j)
                     value = _evaluate(
                         m,
                         _read(at(a, (i + r) * a_row), j, a_step),

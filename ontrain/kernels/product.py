@@ -7,7 +7,7 @@ one cache-sized block at a time, which costs less than keeping a packed copy of 
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, PerAxis, Static, WordsOut, Work, present
+from ontrain.kernels.arguments import Arguments, Hint, In, Out, PerAxis, Static, WordsOut, Work, present
 from ontrain.kernels.compiler import kernel, subroutine
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.simd import (
@@ -26,9 +26,10 @@ from ontrain.kernels.simd import (
     vectors,
     words,
 )
-from ontrain.kernels.target import LANES
+from ontrain.kernels.target import LANES, LINE
 
 BATCH, ROWS, COLUMNS = range(3)
+_FRACTION = 16  # bits after the point in a prefetch's position
 ROW_BLOCK = 240  # rows whose offsets are worked out at once: a multiple of every tile's height
 
 
@@ -62,6 +63,8 @@ class Product(Arguments):
     depth_block: int
     column_block: int  # a multiple of the tile's width
     split: int  # what the parts share out: BATCH, ROWS or COLUMNS
+    ahead: Hint = None  # memory to fetch at an even pace during the arithmetic, which then hides its latency
+    ahead_bytes: int = 0
     tile_rows: Static
     tile_vectors: Static
 
@@ -119,7 +122,7 @@ def _store_edge(c: Any, c_rows: Any, tile: Any, rows: int, columns: int, width: 
 
 
 @subroutine
-def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any) -> None:
+def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, stream: Any) -> None:
     """Register tiles over one block: a band of rows at a time, so that A is read once and C is written in order."""
     rows, depth, columns, b_step, b_panel, c_start, opens, closes, adds = block
     a_rows, c_rows, a_depth_end = offsets, at(offsets, ROW_BLOCK), at(offsets, 2 * ROW_BLOCK + depth)
@@ -127,6 +130,8 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any) ->
     addend, adds = either(then.addend, c, opens), adds or not opens
     has_bias, has_gate, clamps = opens and present(then.bias), closes and present(then.gate), closes and then.clamps
     sums, edge, b_row, a_at, c_at = vectors(32), vectors(32), vectors(4), words(16), words(16)
+    fetched, pace = stream[0], -(-stream[1] >> _FRACTION)
+    next_band = c_rows[min(p.tile_rows, rows - 1)] - c_rows[0]
     for i in range(0, rows, p.tile_rows):
         for r in range(p.tile_rows):  # a short tile repeats its last row, which stores the same values again
             row = min(i + r, rows - 1)
@@ -136,13 +141,18 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any) ->
             for n in range(p.tile_rows * p.tile_vectors):
                 sums[n] = splat(0)
             for r in range(p.tile_rows):
-                prefetch(c, c_at[r] + j + width - 1)
+                for v in range(0, width, LINE):
+                    prefetch(c, c_at[r] + j + v + next_band)
             if has_gate:
                 for r in range(p.tile_rows):
-                    prefetch(then.gate, c_at[r] + j + width - 1)
-            source = panel
+                    for v in range(0, width, LINE):
+                        prefetch(then.gate, c_at[r] + j + v + next_band)
+            source, ahead = panel, at(p.ahead, fetched >> _FRACTION)
+            fetched += depth * stream[1]
             for k in range(-depth, 0):  # counting up to zero frees a register
                 column = a_depth_end[k]
+                prefetch(ahead, 0)
+                ahead = at(ahead, pace)
                 for v in range(p.tile_vectors):
                     b_row[v] = load(source, v * LANES)
                 for r in range(p.tile_rows):
@@ -175,6 +185,7 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any) ->
                 for n in range(p.tile_rows * p.tile_vectors):
                     edge[n] = sums[n]
                 _store_edge(at(c, c_start + j), at(c_rows, i), edge, min(p.tile_rows, rows - i), columns - j, width)
+    stream[0] = fetched
 
 
 @subroutine
@@ -198,7 +209,11 @@ def product(p: Product, work: Work) -> None:
     b_depth = at(a_depth, p.depth_block)
     packed = at(p.packed, work.part * (p.depth_block + 3) * p.column_block)
     adds = present(p.then.addend) and not (p.then.fresh and work.done == 0)
-    bases = words(3)
+    bases, stream = words(3), words(2)  # how far the prefetch has come, and its bytes for each step of depth
+    tiles = -((row_start - row_stop) // p.tile_rows) * -((column_start - column_stop) // width)
+    length = (p.ahead_bytes << _FRACTION) // work.parts
+    stream[0] = work.part * length
+    stream[1] = min(length // max((batch_stop - batch_start) * tiles * depth, 1), 4 * LINE << _FRACTION)
     for item in range(batch_start, batch_stop):
         _list_offsets(bases, p.batch.sizes, p.batch.a, item, 1)
         _list_offsets(at(bases, 1), p.batch.sizes, p.batch.b, item, 1)
@@ -220,4 +235,4 @@ def product(p: Product, work: Work) -> None:
                     _list_offsets(offsets, p.rows.sizes, p.rows.a, i, high)
                     _list_offsets(at(offsets, ROW_BLOCK), p.rows.sizes, p.rows.c, i, high)
                     block = (high, deep, wide, b_step, b_panel, bases[2] + j, k == 0, k + deep == depth, adds)
-                    _multiply_block(p, at(p.a, bases[0]), b, p.c, block, offsets)
+                    _multiply_block(p, at(p.a, bases[0]), b, p.c, block, offsets, stream)

@@ -1,5 +1,6 @@
 """Matrix products as calls of the one product kernel: the choice of tile, blocks and split."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from ontrain.kernels.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.target import L1_BYTES, L2_BYTES, LANES, VECTOR_REGISTERS
 from ontrain.ops.layer import Emitter
 from ontrain.ops.loops import Axis, merged
-from ontrain.ops.views import Destination, View
+from ontrain.ops.views import Destination, Kind, View
 
 # (rows, vectors). Ten sums or more keep two pipelined multiply-add units busy.
 TILES = ((6, 2), (4, 3), (5, 2), (10, 1)) if VECTOR_REGISTERS == 16 else ((6, 4), (8, 3), (8, 2), (10, 1))
@@ -66,6 +67,8 @@ def multiply(
     line_step = line[0].steps[0] if line else 0
     in_place = column_step == 1 and len(line) <= 1 and _reads_well_in_place(line_step, height, tile_rows)
     depth_block, column_block = _choose_blocks(deep, columns.size, width, in_place)
+    if height <= tile_rows and deep * columns.size > L2_BYTES // 4:  # B is used once, so read it in the order it lies
+        depth_block, column_block = (8, -(-columns.size // width) * width) if in_place else (min(deep, 2048), width)
     depth_walk = _walk(walks["depth"])
     if in_place:
         depth_walk.b = (*depth_walk.b[:2], line_step)
@@ -87,8 +90,32 @@ def multiply(
         tile_rows=tile_rows,
         tile_vectors=tile_vectors,
     )
+    large = max((a, b), key=lambda view: view.buffer.bytes)
+    if large.buffer.bytes > L2_BYTES and large.buffer.kind in (Kind.ACTIVATION, Kind.BACK_PROP):
+        _read_ahead(arguments, large, walks, samples, whole=depth_block >= deep and column_block >= columns.size)
     flops = 2 * batches * height * deep * columns.size // samples
     layer.call(product, arguments, parts, flops=flops, schedule=schedule)
+
+
+def _read_ahead(p: Product, large: View, walks: dict[str, list[Axis]], samples: int, whole: bool) -> None:
+    """An operand too large for L2 that is read from end to end is fetched a little ahead of its use."""
+    side = _A if large is p.a else _B
+    by_rows = side == _A and len(walks["rows"]) == 1 and walks["rows"][0].steps[_A] > 1
+    axes = walks["rows" if by_rows else "depth"]
+    if len(axes) == 1 and not walks["batch"] and (whole or not by_rows):
+        step = axes[0].steps[side]
+        p.ahead = large.shifted(step * (3 * p.tile_rows if by_rows else p.depth_block))
+        p.ahead_bytes = 4 * step * axes[0].length(samples)
+
+
+def fetch_weights_early(products: Sequence[Product]) -> None:
+    """Weights come from memory anew for each micro-batch, so each product fetches those of the next."""
+    for current, following in itertools.pairwise(products):
+        weights = following.b.buffer
+        if current.ahead is None and weights.kind in (Kind.TRAINABLE, Kind.CONSTANT) and weights is not current.b.buffer:
+            current.ahead, current.ahead_bytes = View.of(weights, ()), weights.bytes
+    for each in products:
+        each.ahead = each.ahead or each.a  # a prefetch of an unmapped address would walk the page tables
 
 
 def tile_cycles(rows: int, columns: int, tile: tuple[int, int]) -> float:
