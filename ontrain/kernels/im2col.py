@@ -23,25 +23,25 @@ def im2col(p: Patches, work: Work) -> None:
     channels, run = w.channels, w.taps_x * w.channels
     patch = w.taps_y * run
     start, stop = share(w.images * work.count * p.lines, work.part, work.parts, 1)
+    # The columns whose taps along a line are adjacent and all inside the image.
+    first = min(-(-w.left // w.stride_x), w.out_width)
+    inner = max(min((w.width + w.left - w.taps_x) // w.stride_x + 1, w.out_width) - first, 0) * (w.dilation_x == 1)
     for line in range(start, stop):
         image, row = divmod(line, p.lines)
-        # Stores are whole vectors that run on into cells written next, but never past the end of this line.
-        target, position, end = at(p.patches, line * w.out_width * patch), 0, w.out_width * patch
-        top = (p.first_line + row) * w.stride_y - w.top
-        rows_inside = top >= 0 and top + (w.taps_y - 1) * w.dilation_y < w.height and w.dilation_x == 1
-        for column in range(w.out_width):
-            left = column * w.stride_x - w.left
-            corner = at(p.x, ((image * w.height + top) * w.width + left) * channels)
-            if rows_inside and left >= 0 and left + w.taps_x <= w.width:
-                for _ in range(w.taps_y):
-                    for c in range(0, run, LANES):
-                        store_first(target, position + c, load(corner, c), end - position - c)
-                    position, corner = position + run, at(corner, w.dilation_y * w.width * channels)
-                continue
-            for down in range(0, w.taps_y * w.dilation_y, w.dilation_y):
-                for across in range(0, w.taps_x * w.dilation_x, w.dilation_x):
-                    inside = 0 <= top + down < w.height and 0 <= left + across < w.width
+        for tap in range(w.taps_y):
+            y = (p.first_line + row) * w.stride_y + tap * w.dilation_y - w.top
+            source = at(p.x, ((image * w.height + y) * w.width - w.left) * channels)
+            target, plain = at(p.patches, line * w.out_width * patch + tap * run), inner * (0 <= y < w.height)
+            for c in range(0, run, LANES):
+                piece = max(min(c, run - LANES), 0)  # the last vector overlaps the one before
+                for column in range(first, first + plain):
+                    cells = load(source, column * w.stride_x * channels + piece)
+                    store_first(target, column * patch + piece, cells, run)
+            for n in range(w.out_width - plain):
+                column = n if n < first else n + plain
+                for across in range(w.taps_x):
+                    x = column * w.stride_x + across * w.dilation_x
+                    inside = 0 <= y < w.height and 0 <= x - w.left < w.width
                     for c in range(0, channels, LANES):
-                        value = load(corner, (down * w.width + across) * channels + c) if inside else splat(0)
-                        store_first(target, position + c, value, end - position - c)
-                    position += channels
+                        cells = load(source, x * channels + c) if inside else splat(0)
+                        store_first(target, column * patch + across * channels + c, cells, channels - c)

@@ -100,3 +100,24 @@ def pool_gradient(p: PoolGradient, work: Work) -> None:
                 if present(then.gate):
                     total = inside(load(then.gate, position + c), then.low, then.high, total)
                 store_first(p.dx, position + c, total, channels - c)
+
+
+@kernel
+def tiled_pool_gradient(p: PoolGradient, work: Work) -> None:
+    """For maxima over windows that tile the image exactly, where each input cell has just one window."""
+    w, then, channels = p.window, p.then, p.window.channels
+    start, stop = share(w.images * work.count * w.out_height, work.part, work.parts, 1)
+    for line in range(start, stop):
+        for down in range(w.taps_y):
+            position = (line * w.taps_y + down) * w.width * channels
+            for cell in range(line * w.out_width * channels, (line + 1) * w.out_width * channels, channels):
+                for across in range(w.taps_x):
+                    tap = splat(down * w.taps_x + across)
+                    for c in range(0, channels, LANES):
+                        total = _if_equal(load(p.winners, cell + c), tap, load(p.dy, cell + c))
+                        if present(then.addend):
+                            total += load(then.addend, position + c)
+                        if present(then.gate):
+                            total = inside(load(then.gate, position + c), then.low, then.high, total)
+                        store_first(p.dx, position + c, total, channels - c)
+                    position += channels

@@ -8,7 +8,7 @@ one cache-sized block at a time, which costs less than keeping a packed copy of 
 from typing import Any
 
 from ontrain.kernels.arguments import Arguments, Hint, In, Out, PerAxis, Static, WordsOut, Work, present
-from ontrain.kernels.compiler import kernel, subroutine
+from ontrain.kernels.compiler import inline, kernel, subroutine
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.simd import (
     at,
@@ -19,6 +19,7 @@ from ontrain.kernels.simd import (
     load,
     load_columns,
     prefetch,
+    settled,
     share,
     splat,
     store,
@@ -121,6 +122,17 @@ def _store_edge(c: Any, c_rows: Any, tile: Any, rows: int, columns: int, width: 
             store_first(c, c_rows[r] + j, tile[(r * width + j) // LANES], columns - j)
 
 
+@inline
+def _add_products(p: Any, sums: Any, a_column: Any, a_at: Any, b: Any) -> None:
+    b_row = vectors(4)
+    for v in range(p.tile_vectors):
+        b_row[v] = load(b, v * LANES)
+    for r in range(p.tile_rows):
+        cell = splat(a_column[a_at[r]])
+        for v in range(p.tile_vectors):
+            sums[r * p.tile_vectors + v] = settled(fma(cell, b_row[v], sums[r * p.tile_vectors + v]))
+
+
 @subroutine
 def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, stream: Any) -> None:
     """Register tiles over one block: a band of rows at a time, so that A is read once and C is written in order."""
@@ -129,8 +141,8 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
     then, width = p.then, p.tile_vectors * LANES
     addend, adds = either(then.addend, c, opens), adds or not opens
     has_bias, has_gate, clamps = opens and present(then.bias), closes and present(then.gate), closes and then.clamps
-    sums, edge, b_row, a_at, c_at = vectors(32), vectors(32), vectors(4), words(16), words(16)
-    fetched, pace = stream[0], -(-stream[1] >> _FRACTION)
+    sums, edge, a_at, c_at = vectors(32), vectors(32), words(16), words(16)
+    fetched, pace = stream[0], -(-2 * stream[1] >> _FRACTION)
     next_band = c_rows[min(p.tile_rows, rows - 1)] - c_rows[0]
     for i in range(0, rows, p.tile_rows):
         for r in range(p.tile_rows):  # a short tile repeats its last row, which stores the same values again
@@ -149,17 +161,14 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
                         prefetch(then.gate, c_at[r] + j + v + next_band)
             source, ahead = panel, at(p.ahead, fetched >> _FRACTION)
             fetched += depth * stream[1]
-            for k in range(-depth, 0):  # counting up to zero frees a register
-                column = a_depth_end[k]
-                prefetch(ahead, 0)
-                ahead = at(ahead, pace)
-                for v in range(p.tile_vectors):
-                    b_row[v] = load(source, v * LANES)
-                for r in range(p.tile_rows):
-                    cell = splat(at(a, a_at[r])[column])
-                    for v in range(p.tile_vectors):
-                        sums[r * p.tile_vectors + v] = fma(cell, b_row[v], sums[r * p.tile_vectors + v])
+            if depth % 2:
+                _add_products(p, sums, at(a, a_depth_end[-depth]), a_at, source)
                 source = at(source, b_step)
+            for k in range(depth % 2 - depth, 0, 2):  # counting up to zero frees a register
+                _add_products(p, sums, at(a, a_depth_end[k]), a_at, source)
+                _add_products(p, sums, at(a, a_depth_end[k + 1]), a_at, at(source, b_step))
+                prefetch(ahead, 0)
+                source, ahead = at(source, 2 * b_step), at(ahead, pace)
             panel = at(panel, b_panel)
             if has_bias:
                 for v in range(p.tile_vectors):
@@ -213,7 +222,7 @@ def product(p: Product, work: Work) -> None:
     tiles = -((row_start - row_stop) // p.tile_rows) * -((column_start - column_stop) // width)
     length = (p.ahead_bytes << _FRACTION) // work.parts
     stream[0] = work.part * length
-    stream[1] = min(length // max((batch_stop - batch_start) * tiles * depth, 1), 4 * LINE << _FRACTION)
+    stream[1] = min(length // max((batch_stop - batch_start) * tiles * depth, 1), 2 * LINE << _FRACTION)
     for item in range(batch_start, batch_stop):
         _list_offsets(bases, p.batch.sizes, p.batch.a, item, 1)
         _list_offsets(at(bases, 1), p.batch.sizes, p.batch.b, item, 1)

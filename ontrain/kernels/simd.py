@@ -18,7 +18,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 from ontrain.kernels import lanes
 from ontrain.kernels.arguments import WORD
 from ontrain.kernels.lanes import FLOATS, INTEGERS, Lanes
-from ontrain.kernels.target import LANES
+from ontrain.kernels.target import IS_X86, LANES, NATIVE_LANES
 
 INT = ir.IntType(32)
 
@@ -265,6 +265,14 @@ def prefetch(builder: Any, pointer: Any, index: Any) -> None:
     kind = ir.FunctionType(ir.VoidType(), [byte_pointer, INT, INT, INT])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     builder.call(function, [builder.bitcast(builder.gep(pointer, [index]), byte_pointer), INT(0), INT(3), INT(1)])
+
+
+@instruction(vector, vector)
+def settled(builder: Any, value: Any) -> Any:
+    """The value, computed before any later load. Left alone, LLVM gathers a tile's loads first, and spills its sums."""
+    if not IS_X86 or LANES != NATIVE_LANES:
+        return value
+    return builder.asm(ir.FunctionType(FLOATS, [FLOATS]), "", "=v,0" if LANES == 16 else "=x,0", [value], True)
 
 
 def _on_stack(element: Any) -> Any:

@@ -25,7 +25,7 @@ def _features() -> frozenset[str]:
 def _lanes() -> int:
     chosen = os.environ.get("ONTRAIN_LANES")
     if not chosen:
-        return 16 if "avx512f" in FEATURES else 8 if "avx" in FEATURES else 4
+        return NATIVE_LANES
     if chosen not in ("4", "8", "16"):
         raise OptionError(f"ONTRAIN_LANES is {chosen!r}, but must be 4, 8 or 16")
     return int(chosen)
@@ -44,6 +44,7 @@ def _cache_bytes(level: int, usual: int) -> int:
 
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 FEATURES = _features()
+NATIVE_LANES = 16 if "avx512f" in FEATURES else 8 if "avx" in FEATURES else 4
 LANES = _lanes()
 VECTOR_REGISTERS = 16 if IS_X86 and "avx512f" not in FEATURES else 32
 L1_BYTES = _cache_bytes(1, 32 * 1024)

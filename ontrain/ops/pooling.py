@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.kernels.pooling import Pool, PoolGradient, pool, pool_gradient
+from ontrain.kernels.compiler import Kernel
+from ontrain.kernels.pooling import Pool, PoolGradient, pool, pool_gradient, tiled_pool_gradient
 from ontrain.kernels.window import Window
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
@@ -17,6 +18,13 @@ _MOST_TAPS = 2**24  # the winner's number is kept in a float
 
 def _window(node: Node) -> Window:
     return window_of(node, node.shape(0, rank=4), node.positive("filter_height"), node.positive("filter_width"))
+
+
+def gradient_kernel(p: PoolGradient) -> Kernel:
+    w = p.window
+    apart = (w.taps_y, w.taps_x, 0, 0) == (w.stride_y, w.stride_x, w.top, w.left)
+    exact = (w.height, w.width) == (w.out_height * w.taps_y, w.out_width * w.taps_x)
+    return tiled_pool_gradient if p.maximum and apart and exact else pool_gradient
 
 
 @register("MAX_POOL_2D", "AVERAGE_POOL_2D")
@@ -59,4 +67,5 @@ class Pool2D(Op):
             then=target.epilogue(),
             maximum=layer.node.kind == "MAX_POOL_2D",
         )
-        layer.call(pool_gradient, arguments, layer.parts(target.view.size * layer.samples), flops=target.view.size)
+        kernel = gradient_kernel(arguments)
+        layer.call(kernel, arguments, layer.parts(target.view.size * layer.samples), flops=target.view.size)

@@ -12,8 +12,8 @@ from ontrain.ops.layer import Emitter
 from ontrain.ops.loops import Axis, merged
 from ontrain.ops.views import Destination, Kind, View
 
-# (rows, vectors). Ten sums or more keep two pipelined multiply-add units busy.
-TILES = ((6, 2), (4, 3), (5, 2), (10, 1)) if VECTOR_REGISTERS == 16 else ((6, 4), (8, 3), (8, 2), (10, 1))
+# (rows, vectors). About ten sums keep two pipelined multiply-add units busy.
+TILES = ((6, 2), (4, 3), (5, 2), (8, 1)) if VECTOR_REGISTERS == 16 else ((6, 4), (8, 3), (8, 2), (10, 1))
 _A, _B, _C = range(3)
 
 
@@ -131,13 +131,13 @@ def choose_tile(rows: int, columns: int) -> tuple[int, int]:
 
 def _reads_well_in_place(step: int, rows: int, tile_rows: int) -> bool:
     """Packing costs one pass over B, and saves each band of rows from striding through it."""
-    return abs(step) <= 64 or rows <= 6 * tile_rows
+    return abs(step) <= 128 or rows <= 6 * tile_rows
 
 
 def _choose_blocks(depth: int, columns: int, width: int, in_place: bool) -> tuple[int, int]:
-    """A block of B stays in a quarter of L2, and a band of A in L1."""
+    """A block of B stays in a quarter of L2, and a band of A in L1. Packing reads long rows best."""
     panels, room = -(-columns // width), L2_BYTES // 16
-    deepest = min(max(room // (panels * width), L1_BYTES // 256), L1_BYTES // (128 if in_place else 64))
+    deepest = min(max(room // (panels * width), L1_BYTES // 256), L1_BYTES // 128) if in_place else L1_BYTES // 24
     depth_block = _even_block(depth, deepest, 4)
     return depth_block, width * _even_block(panels, max(room // (depth_block * width), 1), 1)
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ontrain.kernels.pooling import Pool, PoolGradient, pool, pool_gradient
+from ontrain.kernels.pooling import Pool, PoolGradient, pool
 from ontrain.kernels.window import Window
-from ontrain.ops import depthwise, patches
+from ontrain.ops import depthwise, patches, pooling
 from ontrain.ops.views import Destination
 from tests.support import naive
 from tests.support.rig import Rig, assert_close
@@ -131,7 +131,7 @@ def test_pooling(maximum, seed):
     if seed % 4 == 0:  # windows that tile the image have a path of their own
         w = window(
             w.out_height * w.taps_y + seed % 3,
-            w.out_width * w.taps_x + 1,
+            w.out_width * w.taps_x,
             w.channels,
             *[(w.taps_y, w.taps_x)] * 2,
             same=False,
@@ -147,6 +147,6 @@ def test_pooling(maximum, seed):
     gradient = PoolGradient(
         dy=case.dy, winners=winners, dx=case.dx.view, window=w, then=case.dx.epilogue(), maximum=maximum
     )
-    rig.call(pool_gradient, gradient, rig.threads)
+    rig.call(pooling.gradient_kernel(gradient), gradient, rig.threads)
     y, dx = naive.pooling(case.images, case.gradients, w, maximum)
     case.check(np.minimum(y, 1.5), dx)
