@@ -48,7 +48,11 @@ def test_imports_point_one_way():
         for name in imported(path):
             top, package, *_ = [*name.split("."), ""]
             # The names that `ontrain` itself exports are for the adapters and the command.
-            if top == "ontrain" and package != "__version__" and HEIGHT.get(package, HEIGHT["training"] + 1) > HEIGHT[home]:
+            if (
+                top == "ontrain"
+                and package != "__version__"
+                and HEIGHT.get(package, HEIGHT["training"] + 1) > HEIGHT[home]
+            ):
                 wrong.append(f"{path.relative_to(ROOT)} imports {name}")
     assert not wrong
 

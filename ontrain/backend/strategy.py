@@ -54,7 +54,7 @@ class _Load:
         return work / members**0.8 + overhead + update + 2 * _REGION_CYCLES * (strategy.threads > 1)
 
     def micro_batch(self, batch: int, members: int) -> int:
-        """As many samples as stay in a core's share of the last cache, or else enough to outweigh reading the weights once more."""
+        """As many samples as stay in a core's share of L3, or else enough to outweigh reading the weights again."""
         most = max(max(8 * L2_BYTES * members, 3 * self.weight_bytes) // (2 * self.activation_bytes), 1)
         return -(-batch // -(-batch // most))
 

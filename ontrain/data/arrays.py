@@ -1,5 +1,6 @@
 """Fitting the caller's arrays to a model's inputs and outputs."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from ontrain.graph import Port, Shape
 
 Arrays = list[np.ndarray]
 Weights = list[np.ndarray | None] | None
+_SIGNATURE = operator.attrgetter("__class__", "shape", "dtype")
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +101,7 @@ class Layout:
         signature = None
         if sample_weight is None and type(inputs) is list and type(targets) is list:
             try:
-                signature = [(type(array), array.shape, array.dtype) for array in inputs + targets]
+                signature = list(map(_SIGNATURE, inputs + targets))
             except AttributeError:
                 pass
             else:

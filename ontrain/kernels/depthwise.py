@@ -27,7 +27,6 @@ from ontrain.kernels.simd import (
 from ontrain.kernels.target import LANES, LINE
 from ontrain.kernels.window import Window
 
-
 _AHEAD = 1024  # floats
 
 
@@ -138,9 +137,9 @@ def depthwise(d: Depthwise, work: Work) -> None:
 
 
 class DepthwiseWeights(Arguments):
-    """Writes the gradients of the weights and of the bias to `sums`.
+    """Each part writes its lines' share of the gradients of the weights and of the bias to `sums`.
 
-    `sums` is [taps_y * taps_x + 1, padded_channels]: the bias comes last, and rows are whole cache lines.
+    `sums` is [parts, taps_y * taps_x + 1, padded_channels]: the bias comes last, and rows are whole cache lines.
     """
 
     x: In
@@ -157,12 +156,13 @@ class DepthwiseWeights(Arguments):
 @kernel
 def depthwise_weights(d: DepthwiseWeights, work: Work) -> None:
     w, channels, padded = d.window, d.window.channels, d.padded_channels
-    start, stop = share(channels, work.part, work.parts, LINE)
-    for tap in range(w.taps_y * d.taps_x + 1):
-        for c in range(start, stop, LANES):
-            store(d.sums, tap * padded + c, splat(0))
-    bias, dy = at(d.sums, w.taps_y * d.taps_x * padded), vectors(d.pixels)
-    for line in range(w.images * work.count * w.out_height):
+    size = (w.taps_y * d.taps_x + 1) * padded
+    own, dy = at(d.sums, work.part * size), vectors(d.pixels)
+    for c in range(0, size, LANES):
+        store(own, c, splat(0))
+    bias = at(own, size - padded)
+    start, stop = share(w.images * work.count * w.out_height, work.part, work.parts, 1)
+    for line in range(start, stop):
         image, row = divmod(line, w.out_height)
         first_tap, tap_rows, source = _taps_inside(w, row, 1)
         for column in range(0, w.out_width, d.pixels):
@@ -171,17 +171,16 @@ def depthwise_weights(d: DepthwiseWeights, work: Work) -> None:
             reach = min(w.width - left, (pixels - 1) * d.stride_x + (d.taps_x - 1) * d.dilation_x + 1)
             corner = at(d.x, ((image * w.height + source) * w.width + left) * channels)
             gradients = at(d.dy, (line * w.out_width + column) * channels)
-            for c in range(start, stop, LANES):
-                if work.parts == 1:  # a part would fetch the channels of the others
-                    _fetch(gradients, c, d.pixels)
-                    for n in range(max(tap_rows - w.stride_y, 0), tap_rows):
-                        _fetch(at(corner, n * w.dilation_y * w.width * channels), c, d.pixels * d.stride_x)
+            for c in range(0, channels, LANES):
+                _fetch(gradients, c, d.pixels)
+                for n in range(max(tap_rows - w.stride_y, 0), tap_rows):
+                    _fetch(at(corner, n * w.dilation_y * w.width * channels), c, d.pixels * d.stride_x)
                 total = splat(0)
                 for p in range(d.pixels):
                     dy[p] = _cell(at(gradients, c), p, 0, pixels, channels)
                     total += dy[p]
                 store(bias, c, load(bias, c) + total)
-                x, sums = at(corner, c), at(d.sums, first_tap * d.taps_x * padded + c)
+                x, sums = at(corner, c), at(own, first_tap * d.taps_x * padded + c)
                 for _ in range(tap_rows):
                     for t in range(d.taps_x):
                         total = load(sums, t * padded)

@@ -255,7 +255,9 @@ def load_columns(builder: Any, pointer: Any, stride: Any, rows: Any) -> Any:
 
     a, b, c, d = (joined([quad(group + row) for group in range(0, LANES, 4)]) for row in range(4))
     pairs = [(mix(a, b, picks), mix(c, d, picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
-    return cgutils.pack_array(builder, [mix(left, right, picks) for left, right in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))])
+    return cgutils.pack_array(
+        builder, [mix(left, right, picks) for left, right in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
+    )
 
 
 @instruction(types.none, None, types.intp)

@@ -73,20 +73,21 @@ def correlate_back(layer: Emitter, dy: View, filters: View, target: Destination,
 
 
 def weight_sums(layer: Emitter, x: View, dy: View, w: Window) -> View:
-    """[taps + 1, channels and some padding]: the weights' gradient, then the bias's."""
-    sums = layer.scratch((w.taps_y * w.taps_x + 1, -(-w.channels // LINE) * LINE))
+    """[parts, taps + 1, channels and some padding]: shares of the weights' gradient, then of the bias's."""
+    parts = layer.parts(_cost(w) * layer.samples / 4)
+    sums = layer.scratch((parts, w.taps_y * w.taps_x + 1, -(-w.channels // LINE) * LINE))
     arguments = DepthwiseWeights(
         x=x,
         dy=dy,
         sums=sums,
-        padded_channels=sums.shape[1],
+        padded_channels=sums.shape[2],
         window=w,
         pixels=_tile_pixels(w.out_width),
         taps_x=w.taps_x,
         stride_x=w.stride_x,
         dilation_x=w.dilation_x,
     )
-    layer.call(depthwise_weights, arguments, layer.parts(_cost(w) * layer.samples / 4), flops=2 * _cost(w))
+    layer.call(depthwise_weights, arguments, parts, flops=2 * _cost(w))
     return sums
 
 
@@ -126,7 +127,7 @@ class DepthwiseConv2D(Filtering):
             for slot, rows in ((W, slice(0, -1)), (BIAS, slice(-1, None))):
                 if layer.wants(slot):
                     target = layer.gradient(slot)
-                    copy(layer, sums[rows, : window.channels], target.at(target.view.reshape(-1, window.channels)))
+                    copy(layer, sums[:, rows, : window.channels], target.at(target.view.reshape(-1, window.channels)))
         else:
             bias_gradient(layer, BIAS, dy)
         if not layer.wants(X):

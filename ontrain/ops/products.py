@@ -112,7 +112,11 @@ def fetch_weights_early(products: Sequence[Product]) -> None:
     """Weights come from memory anew for each micro-batch, so each product fetches those of the next."""
     for current, following in itertools.pairwise(products):
         weights = following.b.buffer
-        if current.ahead is None and weights.kind in (Kind.TRAINABLE, Kind.CONSTANT) and weights is not current.b.buffer:
+        if (
+            current.ahead is None
+            and weights.kind in (Kind.TRAINABLE, Kind.CONSTANT)
+            and weights is not current.b.buffer
+        ):
             current.ahead, current.ahead_bytes = View.of(weights, ()), weights.bytes
     for each in products:
         each.ahead = each.ahead or each.a  # a prefetch of an unmapped address would walk the page tables

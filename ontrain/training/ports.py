@@ -1,8 +1,6 @@
 """The words through which kernels find the caller's arrays."""
 
-import ctypes
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,8 @@ from ontrain.kernels.transfer import CLASS_NUMBERS, VALUES, Feed, Fetch, feed, f
 from ontrain.ops.layer import Emitter
 from ontrain.ops.views import View
 
-_FLOAT32 = np.dtype(np.float32)
-_address_of = ctypes.addressof
-_first_byte: Any = ctypes.c_char.from_buffer  # several times quicker than array.ctypes.data
+_SMALL = 4096  # cells: copying so few to where the kernels already point is quicker than asking for their address
+_NOTHING = np.empty((0,) * 16, np.float32)  # a shape that no data has
 
 
 class Ports:
@@ -27,6 +24,8 @@ class Ports:
         self.name, self.sizes, self.classes = name, list(sizes), list(classes) or [1] * len(sizes)
         self._view = store.words(name, np.zeros(2 * max(len(sizes), 1), np.int64))
         self._held: list[np.ndarray] = []
+        self._staged: list[np.ndarray] = []
+        self._count = 0
 
     def __getitem__(self, position: int) -> View:
         return self._view.shifted(4 * position)
@@ -36,26 +35,42 @@ class Ports:
 
     def point_at(self, arrays: Sequence[np.ndarray], count: int) -> None:
         """The size checks here are what keeps kernels inside the arrays. This is on the path of every step."""
-        words, sizes = self.words, self.sizes
-        if len(arrays) != len(sizes):
-            raise DataError(f"there are {len(arrays)} arrays of {self.name}, but the model takes {len(sizes)}")
+        if len(arrays) != len(self.sizes):
+            raise DataError(f"there are {len(arrays)} arrays of {self.name}, but the model takes {len(self.sizes)}")
+        if count != self._count:
+            self._count, self._staged = count, [_NOTHING] * len(arrays)
         for position, array in enumerate(arrays):
-            if array.size == count * sizes[position]:
-                words[2 * position + 1] = VALUES
-            elif array.size * self.classes[position] == count * sizes[position]:
-                words[2 * position + 1] = CLASS_NUMBERS
+            staged = self._staged[position]
+            if array.shape == staged.shape:
+                staged[...] = array
             else:
-                raise DataError(f"{self.name} shaped {array.shape} are not {count} samples of {sizes[position]} values")
-            try:
-                words[2 * position] = _address_of(_first_byte(array)) if array.dtype is _FLOAT32 else self.hold(array)
-            except (TypeError, ValueError):  # read-only, or with gaps
-                words[2 * position] = self.hold(array)
+                self._point_anew(position, array, count)
+
+    def _point_anew(self, position: int, array: np.ndarray, count: int) -> None:
+        size, self._staged[position] = self.sizes[position], _NOTHING
+        if count * size not in (array.size, array.size * self.classes[position]):
+            raise DataError(f"{self.name} shaped {array.shape} are not {count} samples of {size} values")
+        self.words[2 * position + 1] = VALUES if array.size == count * size else CLASS_NUMBERS
+        if array.size > _SMALL:
+            self.words[2 * position] = self.hold(array)
+            return
+        with np.errstate(over="ignore"):
+            staged = array.astype(np.float32, order="C", subok=False)
+        self.words[2 * position] = staged.ctypes.data
+        self._staged[position] = staged
+
+    def receive_into(self, arrays: Sequence[np.ndarray]) -> None:
+        """For results: dense float32 arrays of the right sizes, which the caller keeps alive."""
+        for position, array in enumerate(arrays):
+            self.words[2 * position] = array.ctypes.data
 
     def hold(self, array: np.ndarray) -> int:
         """The address of the array as dense float32, which stays valid until `release`."""
-        with np.errstate(over="ignore"):
-            self._held.append(np.ascontiguousarray(array, np.float32))
-        return self._held[-1].ctypes.data
+        if array.dtype != np.float32 or not array.flags.carray:
+            with np.errstate(over="ignore"):
+                array = np.require(array, np.float32, "CA")
+        self._held.append(array)
+        return array.ctypes.data
 
     def release(self) -> None:
         self._held.clear()

@@ -154,11 +154,11 @@ class Session:
 
     def _begin_update(self) -> None:
         optimizer = self.optimizer
-        rate = optimizer.learning_rate_at(self.step)
+        rate, number = optimizer.learning_rate_at(self.step), self.step + 1
         if optimizer.weight_decay:
             self._control[DECAY] = rate * optimizer.weight_decay
         if isinstance(optimizer, Adam):
-            rate *= math.sqrt(1 - optimizer.beta_2 ** (self.step + 1)) / (1 - optimizer.beta_1 ** (self.step + 1))
+            rate *= math.sqrt(1 - optimizer.beta_2**number) / (1 - optimizer.beta_1**number)
         self._control[RATE], self._control[APPROVED] = rate, 0
 
     def _divergence(self) -> DivergenceError:
@@ -235,9 +235,8 @@ class Session:
 
     def pass_through(self, task: Passage, chain: Chain, inputs: Arrays, shapes: Sequence[Any]) -> list[np.ndarray]:
         results = [np.empty((len(inputs[0]), *shape), np.float32) for shape in shapes]
-        task.outputs.point_at(results, len(inputs[0]))
+        task.outputs.receive_into(results)
         self._run(task, chain, inputs, None, None, None)
-        task.outputs.release()
         return results
 
     def _inference(self, task: Passage, **changes: int) -> tuple[Chain, bool]:

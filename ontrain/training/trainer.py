@@ -309,7 +309,7 @@ class Trainer:
         return f"<Trainer of {count:,} parameters, {type(self.optimizer).__name__}, at step {self.step}>"
 
     # Every batch passes through one of the next two methods, and every epoch's figures through the third, with the
-    # lock held. Training over several processes overrides them.
+    # lock held. Training over several processes replaces `_steps`, so they must go through it.
 
     def _train_batch(self, inputs: Arrays, targets: Arrays, weights: Weights, from_front: bool) -> float:
         return self._steps.train(inputs, targets, weights, from_front)

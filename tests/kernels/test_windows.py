@@ -116,7 +116,7 @@ def test_depthwise(taps, stride, dilation, widths, seed):
     (kernel, weights), (bias, biases) = rig.normal(1, w.taps_y, taps, channels), rig.normal(channels)
     depthwise.correlate(rig, case.x, kernel, Destination(case.y, bias=bias, clamp=(-2.0, 3.0)), w)
     depthwise.correlate_back(rig, case.dy, kernel, case.dx, w)
-    sums = rig.get(depthwise.weight_sums(rig, case.x, case.dy, w))[:, :channels]
+    sums = rig.get(depthwise.weight_sums(rig, case.x, case.dy, w)).sum(0)[:, :channels]
     y, dx, dw = naive.convolution(case.images, weights.transpose(3, 1, 2, 0), case.gradients, w)
     case.check(np.clip(y + biases, -2, 3), dx)
     assert_close(sums[:-1], dw.reshape(channels, -1).T)
