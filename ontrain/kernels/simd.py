@@ -245,7 +245,7 @@ def load_columns(builder: Any, pointer: Any, stride: Any, rows: Any) -> Any:
     def joined(pieces: list[Any]) -> Any:
         while len(pieces) > 1:
             order = list(range(2 * pieces[0].type.count))
-            pieces = [_shuffle(builder, *pieces[n : n + 2], order) for n in range(0, len(pieces), 2)]
+            pieces = [_shuffle(builder, pieces[n], pieces[n + 1], order) for n in range(0, len(pieces), 2)]
         return pieces[0]
 
     def mix(left: Any, right: Any, picks: tuple[int, ...]) -> Any:

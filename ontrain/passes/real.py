@@ -77,7 +77,7 @@ def _attach_weights(graph: Graph, weights: Iterable[Weight], tensors: list[Tenso
     by_index = {operator.index: operator for operator in graph.operators}
     inputs = {operator.index: list(operator.inputs) for operator in graph.operators}
     rebuilt: dict[int, list[Operator]] = {}  # by the index of the operator that they stand beside
-    replaced, carriers = set(), set()
+    replaced, carriers = set[int](), set[int]()
     for weight in weights:
         owner = _is_sole_owner(graph, weight, by_index)
         named = replace(graph.tensors[weight.tensor], dtype="float32", data=None, weight=weight.name)

@@ -68,7 +68,7 @@ class Ports:
         """The address of the array as dense float32, which stays valid until `release`."""
         if array.dtype != np.float32 or not array.flags.carray:
             with np.errstate(over="ignore"):
-                array = np.require(array, np.float32, "CA")
+                array = np.require(array, np.float32, ("C", "A"))
         self._held.append(array)
         return array.ctypes.data
 
