@@ -218,22 +218,28 @@ def product(p: Product, work: Work) -> None:
     b_depth = at(a_depth, p.depth_block)
     packed = at(p.packed, work.part * (p.depth_block + 3) * p.column_block)
     adds = present(p.then.addend) and not (p.then.fresh and work.done == 0)
-    bases, stream = words(3), words(2)  # how far the prefetch has come, and its bytes for each step of depth
+    stream = words(2)  # how far the prefetch has come, and its bytes for each step of depth
     tiles = -((row_start - row_stop) // p.tile_rows) * -((column_start - column_stop) // width)
     length = (p.ahead_bytes << _FRACTION) // work.parts
     stream[0] = work.part * length
     stream[1] = min(length // max((batch_stop - batch_start) * tiles * depth, 1), 2 * LINE << _FRACTION)
+    # Many small products share their offsets, which would otherwise cost a good part of each.
+    listed = depth <= p.depth_block and row_stop - row_start <= ROW_BLOCK
     for item in range(batch_start, batch_stop):
-        _list_offsets(bases, p.batch.sizes, p.batch.a, item, 1)
-        _list_offsets(at(bases, 1), p.batch.sizes, p.batch.b, item, 1)
-        _list_offsets(at(bases, 2), p.batch.sizes, p.batch.c, item, 1)
+        line, inner = divmod(item, p.batch.sizes[2])
+        outer, middle = divmod(line, p.batch.sizes[1])
+        a_start = outer * p.batch.a[0] + middle * p.batch.a[1] + inner * p.batch.a[2]
+        b_start = outer * p.batch.b[0] + middle * p.batch.b[1] + inner * p.batch.b[2]
+        c_start = outer * p.batch.c[0] + middle * p.batch.c[1] + inner * p.batch.c[2]
+        lists = item == batch_start or not listed
         for k in range(0, depth, p.depth_block):
             deep = min(p.depth_block, depth - k)
-            _list_offsets(a_depth, p.depth.sizes, p.depth.a, k, deep)
-            _list_offsets(b_depth, p.depth.sizes, p.depth.b, k, deep if present(p.packed) else 1)
+            if lists:
+                _list_offsets(a_depth, p.depth.sizes, p.depth.a, k, deep)
+                _list_offsets(b_depth, p.depth.sizes, p.depth.b, k, deep if present(p.packed) else 1)
             for j in range(column_start, column_stop, p.column_block):
                 wide = min(p.column_block, column_stop - j)
-                b = at(p.b, bases[1] + j * p.b_column_step)
+                b = at(p.b, b_start + j * p.b_column_step)
                 if present(p.packed):
                     _pack(packed, b, b_depth, deep, wide, p.b_column_step, width)
                     b, b_step, b_panel = packed, width, (deep + 3) * width
@@ -241,7 +247,8 @@ def product(p: Product, work: Work) -> None:
                     b, b_step, b_panel = at(b, b_depth[0]), p.depth.b[2], width
                 for i in range(row_start, row_stop, ROW_BLOCK):
                     high = min(ROW_BLOCK, row_stop - i)
-                    _list_offsets(offsets, p.rows.sizes, p.rows.a, i, high)
-                    _list_offsets(at(offsets, ROW_BLOCK), p.rows.sizes, p.rows.c, i, high)
-                    block = (high, deep, wide, b_step, b_panel, bases[2] + j, k == 0, k + deep == depth, adds)
-                    _multiply_block(p, at(p.a, bases[0]), b, p.c, block, offsets, stream)
+                    if lists:
+                        _list_offsets(offsets, p.rows.sizes, p.rows.a, i, high)
+                        _list_offsets(at(offsets, ROW_BLOCK), p.rows.sizes, p.rows.c, i, high)
+                    block = (high, deep, wide, b_step, b_panel, c_start + j, k == 0, k + deep == depth, adds)
+                    _multiply_block(p, at(p.a, a_start), b, p.c, block, offsets, stream)

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from ontrain.graph import Shape
 from ontrain.kernels.window import Window
+from ontrain.ops import patches, winograd
 from ontrain.ops.dense import BIAS, W, X, bias_gradient, check_bias, dense_backward, dense_forward
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.patches import convolve, convolve_back, filter_gradient
 from ontrain.ops.registry import Op, register
 from ontrain.ops.windows import output_shape, window_of
 
@@ -49,14 +49,16 @@ class Conv2D(Filtering):
     def forward(self, layer: Layer) -> None:
         if self._is_dense(layer.node):
             return dense_forward(layer, *layer.node.shape(W)[::3])
-        convolve(layer, layer.input(X), layer.input(W), layer.result(BIAS), self.window(layer.node))
+        patches.convolve(layer, layer.input(X), layer.input(W), layer.result(BIAS), self.window(layer.node))
 
     def backward(self, layer: Layer) -> None:
         if self._is_dense(layer.node):
             return dense_backward(layer, *layer.node.shape(W)[::3])
         window, dy = self.window(layer.node), layer.output_gradient()
+        is_one_group = layer.node.shape(W)[3] == window.channels
+        method = winograd if is_one_group and winograd.pays_off(window, dy.shape[3], layer.samples) else patches
         bias_gradient(layer, BIAS, dy)
         if layer.wants(W):
-            filter_gradient(layer, layer.input(X), dy, layer.gradient(W), window)
+            method.filter_gradient(layer, layer.input(X), dy, layer.gradient(W), window)
         if layer.wants(X):
-            convolve_back(layer, dy, layer.input(W), layer.gradient(X), window)
+            method.convolve_back(layer, dy, layer.input(W), layer.gradient(X), window)

@@ -8,7 +8,7 @@ import pytest
 
 from ontrain.kernels.pooling import Pool, PoolGradient, pool
 from ontrain.kernels.window import Window
-from ontrain.ops import depthwise, patches, pooling
+from ontrain.ops import depthwise, patches, pooling, winograd
 from ontrain.ops.views import Destination
 from tests.support import naive
 from tests.support.rig import Rig, assert_close
@@ -77,7 +77,18 @@ def test_im2col_in_several_bands(monkeypatch):
     assert rig.kernels.count("im2col") > 4
 
 
-def check_convolution(w, groups, filters, threads):
+@pytest.mark.parametrize("seed", range(24))
+def test_winograd_gradients(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    monkeypatch.setattr(winograd, "L2_BYTES", 2 ** (10 + 10 * (seed % 2)))
+    channels, filters = random.choice([1, 7, 16, 37], 2).tolist()
+    w = window(*random.integers(3, 15, 2).tolist(), channels, (3, 3), same=seed % 4 < 2, images=1 + seed // 12)
+    if seed % 5 == 0:  # a folded PAD
+        w.top, w.out_height = w.top + 4, w.out_height + 7
+    check_convolution(w, 1, filters, 1 + seed % 3, winograd)
+
+
+def check_convolution(w, groups, filters, threads, method=patches):
     case = Case(w, filters, threads)
     rig = case.rig
     (kernel, weights), (bias, biases) = (
@@ -86,8 +97,8 @@ def check_convolution(w, groups, filters, threads):
     )
     dw = rig.scratch(kernel.shape)
     patches.convolve(rig, case.x, kernel, Destination(case.y, bias=bias), w)
-    patches.convolve_back(rig, case.dy, kernel, case.dx, w)
-    patches.filter_gradient(rig, case.x, case.dy, Destination(dw), w)
+    method.convolve_back(rig, case.dy, kernel, case.dx, w)
+    method.filter_gradient(rig, case.x, case.dy, Destination(dw), w)
     y, dx, weight_gradient = naive.convolution(case.images, weights, case.gradients, w)
     case.check(y + biases, dx)
     assert_close(rig.get(dw), weight_gradient)
