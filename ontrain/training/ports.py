@@ -41,7 +41,7 @@ class Ports:
             self._count, self._staged = count, [_NOTHING] * len(arrays)
         for position, array in enumerate(arrays):
             staged = self._staged[position]
-            if array.shape == staged.shape:
+            if array.shape == staged.shape and array.dtype.char not in "dg":  # wider floats may overflow
                 staged[...] = array
             else:
                 self._point_anew(position, array, count)

@@ -65,7 +65,7 @@ class Watch:
         if not loss <= self._limit:
             self._first, self.due = None, -1
             rate = self._highest_rate
-            lower = np.format_float_positional(min(rate / 100, 0.001), precision=2, fractional=False, trim="-")
+            lower = np.format_float_positional(min(rate / 100, 0.1), precision=2, fractional=False, trim="-")
             warn(
                 f"training is making this model worse: the loss on the first batch has risen from "
                 f"{self._first_loss:.3g} to {loss:.3g} in {steps} step{'s' * (steps > 1)}. The learning rate, "
