@@ -125,7 +125,8 @@ def _machine(results: dict[str, Any]) -> str:
     for package in ("numba", "onert", "torch", "tensorflow", "tensorflow-cpu"):
         versions += [f"{package} {found.version}" for found in importlib.metadata.distributions(name=package)]
     return (
-        f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} (family {cpu.get('family')}, model {cpu.get('model')}), "
+        f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} "
+        f"(family {cpu.get('family')}, model {cpu.get('model')}), "
         f"with {ours['lanes']} lanes and the {ours['threading_layer']} threading layer; {', '.join(versions)}."
     )
 
