@@ -15,7 +15,7 @@ from tests.support import schemes
 ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [
     {"errors"},
-    {"_extras", "_files"},
+    {"_extras", "_files", "_text"},
     {"kernels"},
     {"graph"},
     {"ops"},

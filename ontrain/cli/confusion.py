@@ -13,8 +13,8 @@ import numpy as np
 import ontrain
 from ontrain._extras import require
 from ontrain._files import atomic_write
+from ontrain._text import printable
 from ontrain.cli.data_options import has_class_numbers
-from ontrain.cli.terminal import printable
 from ontrain.data.classes import class_count
 from ontrain.data.sources import as_list
 from ontrain.graph import Port

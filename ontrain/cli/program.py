@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import ontrain
+from ontrain._text import printable
 from ontrain.cli import convert_data, demo, evaluate, inspect, profile, train, warmup
 from ontrain.cli.signals import Interrupted, on_signals
-from ontrain.cli.terminal import Terminal, printable
+from ontrain.cli.terminal import Terminal
 
 _COMMANDS = {
     "train": train,

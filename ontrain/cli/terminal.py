@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, TextIO
 
+from ontrain._text import printable
+
 # The library's messages give advice in Python's terms.
 _OPTIONS = {
     "ontrain.Quantized(": "--input-codes",
@@ -17,11 +19,6 @@ _OPTIONS = {
     "calibration=": "--calibration",
     'dtype="float32"': "--dtype float32",
 }
-
-
-def printable(text: object) -> str:
-    """`text` with control characters spelled out, so that a name from a file cannot drive a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
 
 
 class Terminal(logging.Handler):

@@ -11,6 +11,7 @@ from typing import Any
 
 from ontrain._extras import require
 from ontrain._files import PathLike, atomic_write
+from ontrain._text import printable
 from ontrain.errors import OptionError
 
 
@@ -110,11 +111,6 @@ class History(Mapping[str, list[float]]):
         """Set figures of the last epoch."""
         for name, value in figures.items():
             self._figures.setdefault(name, [math.nan] * len(self.seconds))[-1] = float(value)
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name from a file cannot drive a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def describe(figures: Mapping[str, float]) -> str:
