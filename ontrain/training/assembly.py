@@ -16,6 +16,8 @@ from ontrain.errors import OptionError, UnsupportedModelError
 from ontrain.formats.model import Model
 from ontrain.graph import Graph
 from ontrain.kernels import runtime
+from ontrain.kernels.control import CONTROL_SIZE
+from ontrain.ops.layer import Emitter
 from ontrain.ops.loops import compute
 from ontrain.ops.views import Destination, View
 from ontrain.passes.batch import for_one_sample
@@ -47,6 +49,17 @@ class Training(Passage):
             cell = View.of(self.extremes.buffer, ()).shifted(position)
             target = Destination(cell, addend=cell.buffer, fresh=True)
             compute(schedule.recorder, "COPY", [schedule.value(tensor)], target, maximum=True)
+
+
+class Remainder(Training):
+    """What follows a frozen front. Its inputs are the model's own values, such as a mask of -inf, and not data."""
+
+    def __init__(self, graph: Graph, store: Store, objective: Objective) -> None:
+        super().__init__(graph, store, 1, objective, "head ")
+        self._unheeded = store.words("head reports", np.zeros(CONTROL_SIZE))
+
+    def feed(self, emitter: Emitter, position: int, target: View) -> None:
+        self.inputs.feed(emitter, position, target, report=self._unheeded)
 
 
 def runnable(graph: Graph, outputs: Sequence[int], batch: int) -> tuple[Graph, int]:

@@ -75,14 +75,17 @@ class Ports:
     def release(self) -> None:
         self._held.clear()
 
-    def feed(self, emitter: Emitter, position: int, target: View, whole: bool = False) -> None:
+    def feed(
+        self, emitter: Emitter, position: int, target: View, whole: bool = False, report: View | None = None
+    ) -> None:
+        """Bad values are reported in `report`, or else in the control block."""
         arguments = Feed(
             port=self[position],
             y=target,
             size=target.size,
             classes=self.classes[position],
             whole=whole,
-            control=emitter.control,
+            control=report or emitter.control,
         )
         emitter.call(feed, arguments, emitter.parts(target.size * emitter.samples / 2))
 

@@ -17,7 +17,7 @@ from ontrain.kernels import control
 from ontrain.kernels.control import APPROVED, BAD_DATA, DECAY, RATE, SAMPLES, TOTAL
 from ontrain.passes.weights import weight_values
 from ontrain.training import updates
-from ontrain.training.assembly import Assembly, Training
+from ontrain.training.assembly import Assembly, Remainder, Training
 from ontrain.training.optimizers import Adam, Optimizer
 from ontrain.training.ports import Passage
 from ontrain.training.side_graphs import front_and_head, range_graph
@@ -266,7 +266,7 @@ class Session:
         graphs = front_and_head(assembly.graph, assembly.store.gradients, assembly.task.seeds)
         if graphs is None or self.unit > 1 or self.extra_state:
             return None
-        head = Training(graphs[1], assembly.store, 1, self._objective, "head ")
+        head = Remainder(graphs[1], assembly.store, self._objective)
         context = assembly.context_for(head)
         context.plan()
         passage = Passage(graphs[0], assembly.store, 1, name="front ")
