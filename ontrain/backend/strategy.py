@@ -16,6 +16,7 @@ from ontrain.kernels.target import L2_BYTES, LANES
 from ontrain.ops import OPS
 
 _SEGMENT_COUNTS = (2, 3, 4, 6, 9, 14, 24)
+_MOST_INVOCATIONS = 2**31  # a larger batch has the same best plan, and could overflow the estimates
 _SPARE_ARENAS_BYTES = 256 * 2**20  # with no budget, more teams than fit here are not worth their memory
 _REGION_CYCLES, _MEETING_CYCLES, _CALL_CYCLES = 12_000, 600, 300  # to start threads, to share a call, to make one
 
@@ -32,7 +33,8 @@ class _Load:
 
     @classmethod
     def of(cls, flow: Flow, store: Store) -> "_Load":
-        graph, cycles, kept, calls = flow.graph, 0.0, 0, 0
+        graph, cycles, calls = flow.graph, 0.0, 0
+        kept = sum(4 * graph.tensors[n].size for n in graph.inputs)  # they are copied into the arena
         for operator in graph.operators:
             if OPS[operator.kind].is_view:
                 continue
@@ -94,6 +96,7 @@ def choose(
 ) -> BackendContext:
     """The planned context of the fastest strategy that fits `budget`, or else this machine's memory."""
     load, limit = _Load.of(Flow(graph, store.gradients, seeds), store), min(budget or math.inf, available_bytes())
+    invocations = min(invocations, _MOST_INVOCATIONS)
     shapes = _team_shapes(threads, invocations, parallel)
     if budget is None and parallel == "auto":
         per_team = load.gradient_bytes + 2 * load.activation_bytes
