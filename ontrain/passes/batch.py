@@ -1,5 +1,6 @@
 """Traces the batch axis of a file with a fixed batch, so that it can take any number of samples."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from ontrain.graph import Graph
@@ -7,10 +8,13 @@ from ontrain.ops import OPS, Node
 from ontrain.passes.prepare import varying_tensors
 
 
-def for_one_sample(graph: Graph, batch: int) -> Graph | None:
-    """The prepared graph with a batch of 1, or None unless every operator is known to keep samples apart."""
-    varying = varying_tensors(graph, graph.inputs)
-    if not varying.issuperset(graph.outputs) or any(graph.tensors[n].shape[:1] != (batch,) for n in varying):
+def for_one_sample(graph: Graph, batch: int, extremes: Collection[int] = ()) -> Graph | None:
+    """The prepared graph with a batch of 1, or None unless every operator is known to keep samples apart.
+
+    `extremes` are outputs that hold the largest cell of a tensor, of which the caller takes the largest again.
+    """
+    varying, results = varying_tensors(graph, graph.inputs).difference(extremes), set(graph.outputs) - set(extremes)
+    if not varying.issuperset(results) or any(graph.tensors[n].shape[:1] != (batch,) for n in varying):
         return None
     # What is computed from weights alone is judged as a weight is: it must not have a row for each sample.
     judged = [

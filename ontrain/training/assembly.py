@@ -62,10 +62,10 @@ class Remainder(Training):
         self.inputs.feed(emitter, position, target, report=self._unheeded)
 
 
-def runnable(graph: Graph, outputs: Sequence[int], batch: int) -> tuple[Graph, int]:
+def runnable(graph: Graph, outputs: Sequence[int], batch: int, extremes: Collection[int] = ()) -> tuple[Graph, int]:
     """The prepared graph, and the number of samples in one invocation of it."""
     graph = prepare(graph, outputs)
-    single = for_one_sample(graph, batch) if batch > 1 else None
+    single = for_one_sample(graph, batch, extremes) if batch > 1 else None
     return (single, 1) if single else (graph, batch)
 
 
@@ -97,7 +97,8 @@ class Assembly:
         self.ranges: dict[str, np.ndarray] = {}
         if quantization_aware:
             real, self.ranges = _rounding(model, real)
-        self.graph, self.unit = graph, unit = runnable(real, real.outputs, model._samples_per_invocation)
+        extremes = real.outputs[len(losses) :]
+        self.graph, self.unit = graph, unit = runnable(real, real.outputs, model._samples_per_invocation, extremes)
         shapes = {weight.name: weight.shape for weight in model._weights}
         shapes.update({name: ends.shape for name, ends in self.ranges.items()})
         self.store = store = Store(shapes, trainable, updates.rule_of(optimizer)[0])

@@ -53,3 +53,17 @@ def test_outputs_may_repeat_feed_a_tied_layer_or_be_the_input(normal, count):
     y = b.op("FULLY_CONNECTED", [x, tied], fused_activation_function="RELU")
     trainer = trainer_for(b.build([y, x, b.op("FULLY_CONNECTED", [y, tied]), y]))
     check_gradients(trainer, [normal(count, 4)], np.random.default_rng(0))
+
+
+def quantized_dense(batch):
+    b, codes = ModelBuilder(), np.random.default_rng(0).integers(-127, 128, (3, 4)).astype(np.int8)
+    operands = [b.input((batch, 4), dtype="int8", quantization=([0.02], [0])), b.constant(codes, None, ([0.01], [0]))]
+    return b.build(b.op("FULLY_CONNECTED", operands, (batch, 3), dtype="int8", quantization=([0.01], [0])))
+
+
+def test_rounding_does_not_tie_a_file_to_its_fixed_batch(normal):
+    single, fixed = (ontrain.Trainer(quantized_dense(batch), quantization_aware=True) for batch in (1, 4))
+    for count in (5, 1, 4):
+        x, y = normal(count, 4), normal(count, 3)
+        assert fixed.train_step(x, y) == pytest.approx(single.train_step(x, y), rel=1e-5)
+    np.testing.assert_allclose(fixed.predict(x), single.predict(x), rtol=1e-5)
