@@ -24,8 +24,5 @@ class TensorRegistry:
             "register %s tensor%s: %s, %d bytes, %s%s", buffer.kind, owner, buffer.name, buffer.bytes, lifetime, where
         )
 
-    def of_kind(self, kind: Kind) -> list[Buffer]:
-        return list(self._tensors[kind].values())
-
     def __iter__(self) -> Iterator[Buffer]:
         return (buffer for tensors in self._tensors.values() for buffer in tensors.values())

@@ -57,7 +57,7 @@ def recalibrate(
 
 def linked_tensors(graph: Graph) -> tuple[list[list[int]], set[int]]:
     """Quantized activations in groups that must share a range, and the members through which values enter one."""
-    varying = varying_tensors(graph)
+    varying = reached_from_inputs(graph)
     group_of = {n: [n] for n in sorted(varying) if _has_one_range(graph.tensors[n])}
     copies = set()
     for operator in graph.operators:
@@ -94,7 +94,7 @@ def _reached(graph: Graph, start: set[int]) -> set[int]:
     return start
 
 
-def varying_tensors(graph: Graph) -> set[int]:
+def reached_from_inputs(graph: Graph) -> set[int]:
     """The inputs, and the tensors whose values depend on them."""
     return _reached(graph, set(graph.inputs))
 
@@ -112,7 +112,7 @@ def _pinned(graph: Graph) -> set[int]:
         elif operator.kind in FIXED_OPERANDS:
             pinned.update(operator.inputs, operator.outputs)
     # A value that is computed from constants alone has no range that could be observed.
-    return pinned | (graph.producers.keys() - varying_tensors(graph))
+    return pinned | (graph.producers.keys() - reached_from_inputs(graph))
 
 
 def _span(

@@ -13,7 +13,7 @@ from typing import Any
 from ontrain.errors import ModelError
 from ontrain.formats import ends, schema, traininfo
 from ontrain.formats.archive import packed_files
-from ontrain.formats.calibration import varying_tensors
+from ontrain.formats.calibration import reached_from_inputs
 from ontrain.formats.editor import Editor
 from ontrain.formats.head import with_new_head
 from ontrain.formats.metadata import METADATA_NAME, InputRange, Metadata
@@ -72,7 +72,7 @@ class Model:
         ports = {n: ends.port(graph.tensors[n], shape, samples, aliases.get(n, ())) for n, shape in shapes.items()}
         self.inputs: tuple[Port, ...] = tuple(ports[number] for number in graph.inputs)
         self.outputs: tuple[Port, ...] = tuple(ports[number] for number in graph.outputs)
-        self._is_quantized = any(is_quantized(graph.tensors[number]) for number in varying_tensors(graph))
+        self._is_quantized = any(is_quantized(graph.tensors[number]) for number in reached_from_inputs(graph))
         settings = self._entry(traininfo.METADATA_NAME)
         self._training_defaults = (
             None if settings is None else traininfo.read_training_info(settings, len(self._whole.operators))

@@ -91,10 +91,6 @@ def copy(layer: Emitter, source: View, target: Destination | View) -> None:
     compute(layer, "COPY", [source], target)
 
 
-def add_into(layer: Emitter, source: View, target: View) -> None:
-    copy(layer, source, Destination(target, addend=target.buffer))
-
-
 def fill(layer: Emitter, target: Destination | View, value: float = 0.0, schedule: int = EVERY_MICRO_BATCH) -> None:
     compute(layer, "FILL", [], target, value, schedule=schedule)
 
