@@ -43,10 +43,10 @@ def test_kernel(benchmark, limit, layer, product):
         for f in (True, False)
     )
     last_for_weights = max(n for n, call in enumerate(backward) if any(b.kind == Kind.GRADIENT for b in call.writes))
-    chosen = {"forward": forward, "weight gradient": backward[1 : last_for_weights + 1]}
+    chosen = {"forward": forward, "weight gradient": backward[: last_for_weights + 1]}
     program.calls = chosen.get(product, backward[last_for_weights + 1 :])
     benchmark(Chain([session.executor.over_samples(program)]).run, 1)
     _, height, width, units = net.shapes[y]
     flops = 2 * height * width * units * taps * taps * (channels if filters else 1)
     benchmark.extra_info.update(table="kernels", layer=layer, product=product, flops=flops, limit=limit)
-    assert any(call.flops for call in program.calls)
+    assert {call.kernel.name for call in program.calls} & {"product", "depthwise", "depthwise_weights"}

@@ -105,6 +105,9 @@ class Model:
         """
         return with_new_head(self, classes, keep)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_data": bytes(self._data)}  # parked bytes are a mapping, which does not pickle
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(_describe, ports)) for ports in (self.inputs, self.outputs))
         return f"<ontrain.Model {inputs} -> {outputs}; {self._summary()}>"

@@ -7,6 +7,7 @@ from typing import Any
 
 from ontrain.errors import ModelError, OptionError, UnsupportedModelError
 from ontrain.formats import limits
+from ontrain.formats.parking import parked
 
 _MANIFEST = Path("metadata", "MANIFEST")
 _MANIFEST_BYTES = 2**20
@@ -21,7 +22,7 @@ def read_source(source: Any) -> tuple[bytes, Path | None]:
     path = Path(os.fsdecode(source))
     if os.path.isdir(path):
         path = _packaged_model(path)
-    return _read(path, limits.FILE_BYTES), path
+    return parked(_read(path, limits.FILE_BYTES)), path
 
 
 def _read(path: Path, limit: int) -> bytes:

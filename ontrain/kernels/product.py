@@ -70,12 +70,20 @@ class Product(Arguments):
     tile_vectors: Static
 
 
+@inline
+def _position(sizes: Any, index: int) -> tuple[int, int, int]:
+    if index < sizes[2]:  # divisions are a good part of a tiny product
+        return 0, 0, index
+    line, inner = divmod(index, sizes[2])
+    outer, middle = divmod(line, sizes[1])
+    return outer, middle, inner
+
+
 @subroutine
 def _list_offsets(offsets: Any, sizes: Any, steps: Any, start: int, count: int) -> None:
     """The offsets of `count` positions of a walk, from `start` on."""
     middle_size, inner_size, inner_step = sizes[1], sizes[2], steps[2]
-    line, inner = divmod(start, inner_size)
-    outer, middle = divmod(line, middle_size)
+    outer, middle, inner = _position(sizes, start)
     done = 0
     while done < count:
         run = min(inner_size - inner, count - done)
@@ -226,8 +234,7 @@ def product(p: Product, work: Work) -> None:
     # Many small products share their offsets, which would otherwise cost a good part of each.
     listed = depth <= p.depth_block and row_stop - row_start <= ROW_BLOCK
     for item in range(batch_start, batch_stop):
-        line, inner = divmod(item, p.batch.sizes[2])
-        outer, middle = divmod(line, p.batch.sizes[1])
+        outer, middle, inner = _position(p.batch.sizes, item)
         a_start = outer * p.batch.a[0] + middle * p.batch.a[1] + inner * p.batch.a[2]
         b_start = outer * p.batch.b[0] + middle * p.batch.b[1] + inner * p.batch.b[2]
         c_start = outer * p.batch.c[0] + middle * p.batch.c[1] + inner * p.batch.c[2]

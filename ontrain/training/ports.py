@@ -23,7 +23,7 @@ class Ports:
     def __init__(self, store: Store, name: str, sizes: Sequence[int], classes: Sequence[int] = ()) -> None:
         self.name, self.sizes, self.classes = name, list(sizes), list(classes) or [1] * len(sizes)
         self._view = store.words(name, np.zeros(2 * max(len(sizes), 1), np.int64))
-        self._held: list[np.ndarray] = []
+        self.held: list[np.ndarray] = []
         self._staged: list[np.ndarray] = []
         self._count = 0
 
@@ -65,15 +65,12 @@ class Ports:
             self.words[2 * position] = array.ctypes.data
 
     def hold(self, array: np.ndarray) -> int:
-        """The address of the array as dense float32, which stays valid until `release`."""
+        """The address of the array as dense float32, which stays valid until `held` is cleared."""
         if array.dtype != np.float32 or not array.flags.carray:
             with np.errstate(over="ignore"):
                 array = np.require(array, np.float32, ("C", "A"))
-        self._held.append(array)
+        self.held.append(array)
         return array.ctypes.data
-
-    def release(self) -> None:
-        self._held.clear()
 
     def feed(
         self, emitter: Emitter, position: int, target: View, whole: bool = False, report: View | None = None

@@ -12,6 +12,7 @@ from ontrain.backend.plan import MemoryPlan
 from ontrain.backend.program import LOSS, OUTPUT, REDUCE, UPDATE, Call
 from ontrain.backend.recorder import Recorder
 from ontrain.errors import DataError, DivergenceError
+from ontrain.formats import parking
 from ontrain.formats.model import Model
 from ontrain.kernels import control
 from ontrain.kernels.control import APPROVED, BAD_DATA, DECAY, RATE, SAMPLES, TOTAL
@@ -93,6 +94,7 @@ class Session:
         self.weight_views = {weight.name: executor.array(store.weights[weight.name]) for weight in model._weights}
         for weight in model._weights:
             self.weight_views[weight.name][...] = weight_values(model._graph, weight)
+        parking.release(model._data)
         self.extra_state = {name: executor.array(store.weights[name]) for name in assembly.ranges}
         for name, ends in assembly.ranges.items():
             self.extra_state[name][...] = ends
@@ -143,11 +145,12 @@ class Session:
             words[SAMPLES], words[TOTAL], words[BAD_DATA] = count, total or count, 0
             chain.run(count // task.unit)
         finally:
-            task.inputs.release()
-            objective.targets.release()
+            if task.inputs.held or objective.targets.held:
+                task.inputs.held.clear()
+                objective.targets.held.clear()
             if weights is not None:
                 objective.weigh(None, count)
-                objective.weights.release()
+                objective.weights.held.clear()
         if words[BAD_DATA]:
             raise DataError("the data holds a value that is not finite, or a class number or index out of range")
         return words[control.LOSS]

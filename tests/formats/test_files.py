@@ -1,10 +1,14 @@
 import os
+import pickle
 import stat
 
+import numpy as np
 import pytest
 
+import ontrain
 from ontrain import OptionError
 from ontrain._files import atomic_write, check_writable
+from ontrain.formats.builder import ModelBuilder
 
 
 def test_the_old_file_stands_until_the_new_one_is_whole(tmp_path):
@@ -62,3 +66,18 @@ def test_a_bad_path_is_reported_beforehand(tmp_path, name, cause):
 def test_checking_creates_nothing(tmp_path):
     check_writable(tmp_path / ("x" * 250))
     assert not os.listdir(tmp_path)
+
+
+def test_a_large_file_stays_whole_when_its_source_is_overwritten(tmp_path):
+    builder, path = ModelBuilder(), tmp_path / "large.tflite"
+    kernel = np.random.default_rng(0).standard_normal((1100, 1000), np.float32)
+    data = builder.build(builder.op("FULLY_CONNECTED", [builder.input((1, 1000)), kernel, None]))
+    path.write_bytes(data)
+    trainer = ontrain.Trainer(path)
+    path.write_bytes(b"gone")
+    trainer.export(path)
+    assert path.read_bytes() == data
+    trainer.export(tmp_path / "large.circle")
+    for model in (tmp_path / "large.circle", pickle.loads(pickle.dumps(trainer.model))):
+        np.testing.assert_array_equal(ontrain.Trainer(model).get_weights()["0/kernel"], kernel)
+    assert trainer.model.with_new_head(["a", "b"]).labels == ("a", "b")
