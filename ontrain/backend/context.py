@@ -14,7 +14,6 @@ from ontrain.backend.schedule import Schedule
 from ontrain.backend.segments import split_into_segments
 from ontrain.backend.store import Store
 from ontrain.graph import Graph
-from ontrain.kernels.product import Product
 from ontrain.kernels.target import OVERREAD_BYTES
 from ontrain.ops.layer import Emitter
 from ontrain.ops.products import fetch_weights_early
@@ -68,7 +67,7 @@ class BackendContext:
 
     def _program(self, recorder: Recorder) -> Program:
         program = Program(recorder.calls, recorder.lasting_buffers, in_place=self.planner != "bump")
-        fetch_weights_early([call.arguments for call in program.calls if isinstance(call.arguments, Product)])
+        fetch_weights_early(call.arguments for call in program.calls)
         return program
 
     @cached_property

@@ -40,7 +40,10 @@ class Schedule:
 
     def _new(self, tensor: int, kind: Kind) -> Buffer:
         shape, varies = self.graph.tensors[tensor].shape, tensor in self.flow.varying
-        return self.recorder.new_tensor(f"t{tensor}", kind, shape, varies).buffer
+        buffer = self.recorder.new_tensor(f"t{tensor}", kind, shape, varies).buffer
+        clamp = self._clamp(tensor)
+        buffer.has_zeros = clamp is not None and clamp[0] == 0
+        return buffer
 
     def value(self, tensor: int) -> View:
         root, recorder = self.flow.root(tensor), self.recorder
@@ -101,9 +104,12 @@ class Schedule:
         for tensor in operator.outputs:
             self._gradients.pop(tensor, None)
 
-    def _gate(self, root: int) -> tuple[Buffer, Range] | None:
+    def _clamp(self, root: int) -> Range | None:
         producer = self.graph.producers.get(root)
-        clamp = producer.options.get("clamp") if producer else None
+        return producer.options.get("clamp") if producer else None
+
+    def _gate(self, root: int) -> tuple[Buffer, Range] | None:
+        clamp = self._clamp(root)
         return clamp and (self._values[root], clamp)
 
     def has_gradient(self, tensor: int) -> bool:

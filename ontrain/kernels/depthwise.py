@@ -34,16 +34,22 @@ class Depthwise(Arguments):
     """y = x correlated with w [taps_y, taps_x, channels], where x counts as having `spread - 1` zeros between cells.
 
     With the taps reversed and the stride as the spread, that is the input gradient; the zeros are never multiplied.
+    With `learns`, the same pass meets x with `source`, the layer's input, for the gradients of the taps and the bias.
+    Each part writes its share of those to `sums`: [parts, taps_y * taps_x + 1, padded_channels], the bias last.
     """
 
     x: In
     w: In
-    y: Out
+    y: Out  # None if only the sums are wanted
     window: Window
     tap_step: int  # from one tap to the next in w: channels, or its negative to reverse them
     spread_y: int
     tap_period: int  # of the rows of taps, every `tap_period`-th meets cells of x
     then: Epilogue
+    source: In = None
+    sums: Out = None
+    padded_channels: int = 0  # whole cache lines
+    learns: Static = False
     pixels: Static  # in a tile: a multiple of spread_x
     taps_x: Static
     stride_x: Static
@@ -64,8 +70,27 @@ def _taps_inside(w: Any, line: int, spread: int) -> tuple[int, int, int]:
 
 
 @inline
-def _cell(line: Any, column: int, first: int, stop: int, channels: int) -> Any:
-    return load(either(at(line, column * channels), zero_vector(), (first <= column) & (column < stop)), 0)
+def _cell(line: Any, column: int, first: int, stop: int, channels: int, known_inside: bool) -> Any:
+    cell = at(line, column * channels)
+    return load(cell if known_inside else either(cell, zero_vector(), (first <= column) & (column < stop)), 0)
+
+
+@inline
+def _columns(d: Any) -> int:
+    """How many cells of a line of x a tile spans."""
+    return ((d.pixels - 1) * d.stride_x + (d.taps_x - 1) * d.dilation_x + d.phase) // d.spread_x + 1
+
+
+@inline
+def _margin(d: Any) -> int:
+    """How many of those, at either end, the usual padding can put outside the image."""
+    return ((d.taps_x - 1) * d.dilation_x // 2 + d.spread_x - 1) // d.spread_x
+
+
+@inline
+def _tap_cell(d: Any, x: Any, column: int, left: int, regular: bool) -> Any:
+    known_inside = regular and _margin(d) <= column < _columns(d) - _margin(d)
+    return _cell(x, column, -left, d.window.width - left, d.window.channels, known_inside)
 
 
 @inline
@@ -84,11 +109,97 @@ def _store_edge(y: Any, tile: Any, pixels: int, channels: int, lanes: int) -> No
         store_first(y, p * channels, tile[p], lanes)
 
 
+@inline
+def _correlate(d: Any, tile: Any, c: int, regular: bool) -> None:
+    corner, left, position, pixels, first_tap, tap_rows, line_step = tile
+    then, channels, sums, edge = d.then, d.window.channels, vectors(d.pixels), vectors(d.pixels)
+    bias = load(then.bias, c) if present(then.bias) else splat(0)
+    for p in range(d.pixels):
+        sums[p] = bias
+    x, taps, row = at(corner, c), at(d.w, first_tap * d.taps_x * d.tap_step + c), vectors(d.taps_x)
+    for _ in range(tap_rows):
+        for t in range(d.taps_x):
+            row[t] = load(taps, t * d.tap_step)
+        for p in range(d.pixels):
+            for t in range(d.taps_x):
+                reach = p * d.stride_x + t * d.dilation_x + d.phase
+                if reach % d.spread_x == 0:
+                    sums[p] = fma(_tap_cell(d, x, reach // d.spread_x, left, regular), row[t], sums[p])
+        x, taps = at(x, line_step), at(taps, d.tap_period * d.taps_x * d.tap_step)
+    if present(then.addend):
+        for p in range(d.pixels):
+            sums[p] += _cell(at(then.addend, position + c), p, 0, pixels, channels, regular)
+    if then.clamps:
+        for p in range(d.pixels):
+            sums[p] = clip(sums[p], then.low, then.high)
+    if present(then.gate):
+        for p in range(d.pixels):
+            gate = _cell(at(then.gate, position + c), p, 0, pixels, channels, regular)
+            sums[p] = inside(gate, then.low, then.high, sums[p])
+    if regular and c + LANES <= channels:
+        for p in range(d.pixels):
+            store(d.y, position + c + p * channels, sums[p])
+    else:
+        for p in range(d.pixels):
+            edge[p] = sums[p]
+        _store_edge(at(d.y, position + c), edge, pixels, channels, channels - c)
+
+
+@inline
+def _learn(d: Any, own: Any, tile: Any, c: int, regular: bool) -> None:
+    corner, left, position, pixels, first_tap, tap_rows, line_step = tile
+    padded, source, totals = d.padded_channels, vectors(d.pixels), vectors(d.taps_x)
+    for p in range(d.pixels):
+        source[p] = _cell(at(d.source, position + c), p, 0, pixels, d.window.channels, regular)
+    x, sums = at(corner, c), at(own, first_tap * d.taps_x * padded + c)
+    for _ in range(tap_rows):
+        for t in range(d.taps_x):
+            totals[t] = load(sums, t * padded)
+        for p in range(d.pixels):
+            for t in range(d.taps_x):
+                reach = p * d.stride_x + t * d.dilation_x + d.phase
+                if reach % d.spread_x == 0:
+                    totals[t] = fma(_tap_cell(d, x, reach // d.spread_x, left, regular), source[p], totals[t])
+        for t in range(d.taps_x):
+            store(sums, t * padded, totals[t])
+        x, sums = at(x, line_step), at(sums, d.tap_period * d.taps_x * padded)
+
+
+@inline
+def _run_tile(d: Any, own: Any, tile: Any, regular: bool) -> None:
+    corner, _, position, _, _, tap_rows, line_step = tile
+    newest, beside = at(corner, (tap_rows - 1) * line_step), d.source if d.learns else d.then.gate
+    older = at(newest, -line_step) if min(d.window.stride_y, tap_rows) > 1 else newest
+    for c in range(0, d.window.channels, LANES):
+        _fetch(newest, c, d.pixels * d.stride_x // d.spread_x)
+        if d.stride_x > 1:
+            _fetch(older, c, d.pixels * d.stride_x)
+        if present(beside):
+            _fetch(at(beside, position), c, d.pixels)
+        if not d.learns or present(d.y):
+            _fetch(at(d.y, position), c, d.pixels)
+            _correlate(d, tile, c, regular)
+        if d.learns:
+            _learn(d, own, tile, c, regular)
+
+
+@subroutine
+def _add_pixels(total: Any, x: Any, pixels: int, channels: int) -> None:
+    for c in range(0, channels, LANES):
+        even, odd = load(total, c), splat(0)
+        for p in range(0, pixels - 1, 2):
+            even, odd = even + load(x, p * channels + c), odd + load(x, (p + 1) * channels + c)
+        store(total, c, even + odd + load(x, (pixels - 1) * channels + c) if pixels % 2 else even + odd)
+
+
 @kernel
 def depthwise(d: Depthwise, work: Work) -> None:
-    w, then, channels = d.window, d.then, d.window.channels
+    w, channels = d.window, d.window.channels
     line_step = d.tap_period * w.dilation_y // d.spread_y * w.width * channels
-    sums, edge = vectors(d.pixels), vectors(d.pixels)
+    size = (w.taps_y * d.taps_x + 1) * d.padded_channels
+    own = at(d.sums, work.part * size)
+    for c in range(0, size, LANES):
+        store(own, c, splat(0))
     start, stop = share(w.images * work.count * w.out_height, work.part, work.parts, 1)
     for line in range(start, stop):
         image, row = divmod(line, w.out_height)
@@ -97,95 +208,14 @@ def depthwise(d: Depthwise, work: Work) -> None:
             left = (column * d.stride_x - w.left - d.phase) // d.spread_x
             pixels, position = min(d.pixels, w.out_width - column), (line * w.out_width + column) * channels
             corner = at(d.x, ((image * w.height + source) * w.width + left) * channels)
-            newest = at(corner, (tap_rows - 1) * line_step)
-            for c in range(0, channels, LANES):
-                _fetch(at(d.y, position), c, d.pixels)
-                if present(then.gate):
-                    _fetch(at(then.gate, position), c, d.pixels)
-                for n in range(min(w.stride_y, tap_rows)):
-                    _fetch(at(newest, -n * line_step), c, d.pixels * d.stride_x // d.spread_x)
-                bias = load(then.bias, c) if present(then.bias) else splat(0)
-                for p in range(d.pixels):
-                    sums[p] = bias
-                x, taps = at(corner, c), at(d.w, first_tap * d.taps_x * d.tap_step + c)
-                for _ in range(tap_rows):
-                    for t in range(d.taps_x):
-                        weight = load(taps, t * d.tap_step)
-                        for p in range(d.pixels):
-                            reach = p * d.stride_x + t * d.dilation_x + d.phase
-                            if reach % d.spread_x == 0:
-                                cell = _cell(x, reach // d.spread_x, -left, w.width - left, channels)
-                                sums[p] = fma(cell, weight, sums[p])
-                    x, taps = at(x, line_step), at(taps, d.tap_period * d.taps_x * d.tap_step)
-                if present(then.addend):
-                    for p in range(d.pixels):
-                        sums[p] += _cell(at(then.addend, position + c), p, 0, pixels, channels)
-                if then.clamps:
-                    for p in range(d.pixels):
-                        sums[p] = clip(sums[p], then.low, then.high)
-                if present(then.gate):
-                    for p in range(d.pixels):
-                        gate = _cell(at(then.gate, position + c), p, 0, pixels, channels)
-                        sums[p] = inside(gate, then.low, then.high, sums[p])
-                if pixels == d.pixels and c + LANES <= channels:
-                    for p in range(d.pixels):
-                        store(d.y, position + c + p * channels, sums[p])
-                else:
-                    for p in range(d.pixels):
-                        edge[p] = sums[p]
-                    _store_edge(at(d.y, position + c), edge, pixels, channels, channels - c)
-
-
-class DepthwiseWeights(Arguments):
-    """Each part writes its lines' share of the gradients of the weights and of the bias to `sums`.
-
-    `sums` is [parts, taps_y * taps_x + 1, padded_channels]: the bias comes last, and rows are whole cache lines.
-    """
-
-    x: In
-    dy: In
-    sums: Out
-    padded_channels: int
-    window: Window
-    pixels: Static
-    taps_x: Static
-    stride_x: Static
-    dilation_x: Static
-
-
-@kernel
-def depthwise_weights(d: DepthwiseWeights, work: Work) -> None:
-    w, channels, padded = d.window, d.window.channels, d.padded_channels
-    size = (w.taps_y * d.taps_x + 1) * padded
-    own, dy = at(d.sums, work.part * size), vectors(d.pixels)
-    for c in range(0, size, LANES):
-        store(own, c, splat(0))
-    bias = at(own, size - padded)
-    start, stop = share(w.images * work.count * w.out_height, work.part, work.parts, 1)
-    for line in range(start, stop):
-        image, row = divmod(line, w.out_height)
-        first_tap, tap_rows, source = _taps_inside(w, row, 1)
-        for column in range(0, w.out_width, d.pixels):
-            # A short last tile must not read past the cells that its own pixels reach: 0 * infinity is NaN.
-            left, pixels = column * d.stride_x - w.left, min(d.pixels, w.out_width - column)
-            reach = min(w.width - left, (pixels - 1) * d.stride_x + (d.taps_x - 1) * d.dilation_x + 1)
-            corner = at(d.x, ((image * w.height + source) * w.width + left) * channels)
-            gradients = at(d.dy, (line * w.out_width + column) * channels)
-            for c in range(0, channels, LANES):
-                _fetch(gradients, c, d.pixels)
-                for n in range(max(tap_rows - w.stride_y, 0), tap_rows):
-                    _fetch(at(corner, n * w.dilation_y * w.width * channels), c, d.pixels * d.stride_x)
-                total = splat(0)
-                for p in range(d.pixels):
-                    dy[p] = _cell(at(gradients, c), p, 0, pixels, channels)
-                    total += dy[p]
-                store(bias, c, load(bias, c) + total)
-                x, sums = at(corner, c), at(own, first_tap * d.taps_x * padded + c)
-                for _ in range(tap_rows):
-                    for t in range(d.taps_x):
-                        total = load(sums, t * padded)
-                        for p in range(d.pixels):
-                            cell = _cell(x, p * d.stride_x + t * d.dilation_x, -left, reach, channels)
-                            total = fma(cell, dy[p], total)
-                        store(sums, t * padded, total)
-                    x, sums = at(x, w.dilation_y * w.width * channels), at(sums, d.taps_x * padded)
+            tile = (corner, left, position, pixels, first_tap, tap_rows, line_step)
+            if pixels == d.pixels and left >= -_margin(d) and left + _columns(d) <= w.width + _margin(d):
+                _run_tile(d, own, tile, True)
+            else:
+                _run_tile(d, own, tile, False)
+        if d.learns:  # this line's share of x, which is still in the cache
+            first, last = (line * w.height // w.out_height) * w.width, ((line + 1) * w.height // w.out_height) * w.width
+            for pixel in range(first, last, 8):
+                _add_pixels(
+                    at(own, size - d.padded_channels), at(d.x, pixel * channels), min(8, last - pixel), channels
+                )

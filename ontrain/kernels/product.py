@@ -7,9 +7,10 @@ one cache-sized block at a time, which costs less than keeping a packed copy of 
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, Hint, In, Out, PerAxis, Static, WordsOut, Work, present
+from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, WordsOut, Work, present
 from ontrain.kernels.compiler import inline, kernel, subroutine
 from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.operands import BATCH, ROWS, Walk, list_offsets, locate, pack, walk_length
 from ontrain.kernels.simd import (
     at,
     clip,
@@ -17,7 +18,6 @@ from ontrain.kernels.simd import (
     fma,
     inside,
     load,
-    load_columns,
     prefetch,
     settled,
     share,
@@ -29,19 +29,8 @@ from ontrain.kernels.simd import (
 )
 from ontrain.kernels.target import LANES, LINE
 
-BATCH, ROWS, COLUMNS = range(3)
 _FRACTION = 16  # bits after the point in a prefetch's position
 ROW_BLOCK = 240  # rows whose offsets are worked out at once: a multiple of every tile's height
-
-
-class Walk(Arguments):
-    """An index made of three nested axes, and the steps that each takes in A, B and C."""
-
-    sizes: PerAxis
-    a: PerAxis
-    b: PerAxis
-    c: PerAxis
-    per_sample: bool  # the outer axis repeats for each invocation in the micro-batch
 
 
 class Product(Arguments):
@@ -68,59 +57,6 @@ class Product(Arguments):
     ahead_bytes: int = 0
     tile_rows: Static
     tile_vectors: Static
-
-
-@inline
-def _position(sizes: Any, index: int) -> tuple[int, int, int]:
-    if index < sizes[2]:  # divisions are a good part of a tiny product
-        return 0, 0, index
-    line, inner = divmod(index, sizes[2])
-    outer, middle = divmod(line, sizes[1])
-    return outer, middle, inner
-
-
-@subroutine
-def _list_offsets(offsets: Any, sizes: Any, steps: Any, start: int, count: int) -> None:
-    """The offsets of `count` positions of a walk, from `start` on."""
-    middle_size, inner_size, inner_step = sizes[1], sizes[2], steps[2]
-    outer, middle, inner = _position(sizes, start)
-    done = 0
-    while done < count:
-        run = min(inner_size - inner, count - done)
-        offset = outer * steps[0] + middle * steps[1] + inner * inner_step
-        for n in range(run):
-            offsets[done + n] = offset + n * inner_step
-        done, inner, middle = done + run, 0, middle + 1
-        if middle == middle_size:
-            outer, middle = outer + 1, 0
-
-
-@subroutine
-def _pack(packed: Any, b: Any, offsets: Any, depth: int, columns: int, column_step: int, width: int) -> None:
-    """Lay a block of B out as panels of [depth + 3, width]; the spare rows take what a transpose overshoots."""
-    panel = (depth + 3) * width
-    if column_step == 1:
-        for k in range(depth):
-            source, target = at(b, offsets[k]), at(packed, k * width)
-            for j in range(0, columns, width):
-                for v in range(0, width, LANES):
-                    store(target, v, load(source, j + v))
-                target = at(target, panel)
-        return
-    for j in range(0, columns, LANES):
-        source, target = at(b, j * column_step), at(packed, j // width * panel + j % width)
-        k = 0
-        while k < depth:
-            offset = offsets[k]
-            first, second, third, fourth = load_columns(at(source, offset), column_step, columns - j)
-            store(target, k * width, first)
-            store(target, (k + 1) * width, second)
-            store(target, (k + 2) * width, third)
-            store(target, (k + 3) * width, fourth)
-            if k + 3 < depth and offsets[k + 3] == offset + 3 and offsets[k + 1] == offset + 1:
-                k += 4
-            else:
-                k += 1
 
 
 @subroutine
@@ -205,15 +141,14 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
     stream[0] = fetched
 
 
-@subroutine
-def _length(walk: Any, count: int) -> int:
-    return walk.sizes[0] * walk.sizes[1] * walk.sizes[2] * (count if walk.per_sample else 1)
-
-
 @kernel
 def product(p: Product, work: Work) -> None:
     width = p.tile_vectors * LANES
-    batches, rows, depth = _length(p.batch, work.count), _length(p.rows, work.count), _length(p.depth, work.count)
+    batches, rows, depth = (
+        walk_length(p.batch, work.count),
+        walk_length(p.rows, work.count),
+        walk_length(p.depth, work.count),
+    )
     batch_start, batch_stop, row_start, row_stop, column_start, column_stop = 0, batches, 0, rows, 0, p.columns
     if p.split == BATCH:
         batch_start, batch_stop = share(batches, work.part, work.parts, 1)
@@ -234,7 +169,7 @@ def product(p: Product, work: Work) -> None:
     # Many small products share their offsets, which would otherwise cost a good part of each.
     listed = depth <= p.depth_block and row_stop - row_start <= ROW_BLOCK
     for item in range(batch_start, batch_stop):
-        outer, middle, inner = _position(p.batch.sizes, item)
+        outer, middle, inner = locate(p.batch.sizes, item)
         a_start = outer * p.batch.a[0] + middle * p.batch.a[1] + inner * p.batch.a[2]
         b_start = outer * p.batch.b[0] + middle * p.batch.b[1] + inner * p.batch.b[2]
         c_start = outer * p.batch.c[0] + middle * p.batch.c[1] + inner * p.batch.c[2]
@@ -242,20 +177,20 @@ def product(p: Product, work: Work) -> None:
         for k in range(0, depth, p.depth_block):
             deep = min(p.depth_block, depth - k)
             if lists:
-                _list_offsets(a_depth, p.depth.sizes, p.depth.a, k, deep)
-                _list_offsets(b_depth, p.depth.sizes, p.depth.b, k, deep if present(p.packed) else 1)
+                list_offsets(a_depth, p.depth.sizes, p.depth.a, k, deep)
+                list_offsets(b_depth, p.depth.sizes, p.depth.b, k, deep if present(p.packed) else 1)
             for j in range(column_start, column_stop, p.column_block):
                 wide = min(p.column_block, column_stop - j)
                 b = at(p.b, b_start + j * p.b_column_step)
                 if present(p.packed):
-                    _pack(packed, b, b_depth, deep, wide, p.b_column_step, width)
+                    pack(packed, b, b_depth, deep, wide, p.b_column_step, width)
                     b, b_step, b_panel = packed, width, (deep + 3) * width
                 else:
                     b, b_step, b_panel = at(b, b_depth[0]), p.depth.b[2], width
                 for i in range(row_start, row_stop, ROW_BLOCK):
                     high = min(ROW_BLOCK, row_stop - i)
                     if lists:
-                        _list_offsets(offsets, p.rows.sizes, p.rows.a, i, high)
-                        _list_offsets(at(offsets, ROW_BLOCK), p.rows.sizes, p.rows.c, i, high)
+                        list_offsets(offsets, p.rows.sizes, p.rows.a, i, high)
+                        list_offsets(at(offsets, ROW_BLOCK), p.rows.sizes, p.rows.c, i, high)
                     block = (high, deep, wide, b_step, b_panel, c_start + j, k == 0, k + deep == depth, adds)
                     _multiply_block(p, at(p.a, a_start), b, p.c, block, offsets, stream)

@@ -8,9 +8,10 @@ from ontrain.kernels.transfer import Stash, stash
 from ontrain.ops.layer import Layer
 from ontrain.ops.loops import copy
 from ontrain.ops.node import Node
-from ontrain.ops.products import axis, choose_tile, multiply, sample_axis, tile_cycles
+from ontrain.ops.products import choose_tile, multiply, tile_cycles
 from ontrain.ops.registry import Op, register
 from ontrain.ops.views import Destination, View
+from ontrain.ops.walks import axis, sample_axis
 
 X, W, BIAS = range(3)
 _FEW_ROWS = 16

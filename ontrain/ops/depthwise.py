@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from ontrain.graph import Shape
-from ontrain.kernels.depthwise import Depthwise, DepthwiseWeights, depthwise, depthwise_weights
+from ontrain.kernels.depthwise import Depthwise, depthwise
+from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.target import LINE
 from ontrain.kernels.window import Window
 from ontrain.ops.convolution import Filtering
@@ -29,23 +30,21 @@ def _tile_pixels(width: int, spread: int = 1) -> int:
     return min(sizes, key=lambda size: -(-width // size) * (size + 2))
 
 
-def _cost(window: Window, spread: int = 1) -> int:
+def _cost(window: Window) -> int:
     """Multiply-adds for one invocation."""
-    return math.prod(output_shape(window, window.channels)) * window.taps_y * window.taps_x // spread
+    return math.prod(output_shape(window, window.channels)) * window.taps_y * window.taps_x
 
 
-def correlate(
-    layer: Emitter, x: View, w: View, target: Destination, window: Window, spread: tuple[int, int] = (1, 1)
-) -> None:
-    arguments = Depthwise(
+def _arguments(x: View, w: View, target: Destination | None, window: Window, spread: tuple[int, int]) -> Depthwise:
+    return Depthwise(
         x=x,
         w=w,
-        y=target.view,
+        y=target and target.view,
         window=window,
         tap_step=w.steps[2],
         spread_y=spread[0],
         tap_period=spread[0] // math.gcd(spread[0], window.dilation_y),
-        then=target.epilogue(),
+        then=target.epilogue() if target else Epilogue(),
         pixels=_tile_pixels(window.out_width, spread[1]),
         taps_x=window.taps_x,
         stride_x=window.stride_x,
@@ -53,11 +52,22 @@ def correlate(
         spread_x=spread[1],
         phase=-window.left % spread[1],
     )
-    cost = _cost(window, math.prod(spread))
-    layer.call(depthwise, arguments, layer.parts(cost * layer.samples / 4), flops=2 * cost)
 
 
-def correlate_back(layer: Emitter, dy: View, filters: View, target: Destination, w: Window) -> None:
+def correlate(layer: Emitter, x: View, w: View, target: Destination, window: Window) -> None:
+    cost = _cost(window)
+    layer.call(
+        depthwise, _arguments(x, w, target, window, (1, 1)), layer.parts(cost * layer.samples / 4), flops=2 * cost
+    )
+
+
+def correlate_back(
+    layer: Emitter, dy: View, filters: View, target: Destination | None, w: Window, x: View | None = None
+) -> tuple[View, View] | None:
+    """The input's gradient, if it has a target. Given `x`, also shares of the filters' gradient and of the bias's.
+
+    The shares lie along a first axis, and are to be summed.
+    """
     backward = _changed(
         w,
         height=w.out_height,
@@ -69,26 +79,15 @@ def correlate_back(layer: Emitter, dy: View, filters: View, target: Destination,
         top=(w.taps_y - 1) * w.dilation_y - w.top,
         left=(w.taps_x - 1) * w.dilation_x - w.left,
     )
-    correlate(layer, dy, filters[:, ::-1, ::-1], target, backward, (w.stride_y, w.stride_x))
-
-
-def weight_sums(layer: Emitter, x: View, dy: View, w: Window) -> View:
-    """[parts, taps + 1, channels and some padding]: shares of the weights' gradient, then of the bias's."""
-    parts = layer.parts(_cost(w) * layer.samples / 4)
-    sums = layer.scratch((parts, w.taps_y * w.taps_x + 1, -(-w.channels // LINE) * LINE))
-    arguments = DepthwiseWeights(
-        x=x,
-        dy=dy,
-        sums=sums,
-        padded_channels=sums.shape[2],
-        window=w,
-        pixels=_tile_pixels(w.out_width),
-        taps_x=w.taps_x,
-        stride_x=w.stride_x,
-        dilation_x=w.dilation_x,
-    )
-    layer.call(depthwise_weights, arguments, parts, flops=2 * _cost(w))
-    return sums
+    arguments = _arguments(dy, filters[:, ::-1, ::-1], target, backward, (w.stride_y, w.stride_x))
+    cost = _cost(w) * ((target is not None) + (x is not None))
+    parts, shares = layer.parts(cost * layer.samples / 4), None
+    if x is not None:
+        sums = layer.scratch((parts, w.taps_y * w.taps_x + 1, -(-w.channels // LINE) * LINE))
+        arguments = replace(arguments, source=x, sums=sums, padded_channels=sums.shape[2], learns=True)
+        shares = sums[:, -2::-1, : w.channels], sums[:, -1:, : w.channels]
+    layer.call(depthwise, arguments, parts, flops=2 * cost)
+    return shares
 
 
 @register("DEPTHWISE_CONV_2D")
@@ -122,19 +121,16 @@ class DepthwiseConv2D(Filtering):
 
     def backward(self, layer: Layer) -> None:
         window, dy = self._wide_window(layer.node), layer.output_gradient()
-        if layer.wants(W):
-            sums = weight_sums(layer, self._wide_input(layer), dy, window)
-            for slot, rows in ((W, slice(0, -1)), (BIAS, slice(-1, None))):
+        target = wide = layer.gradient(X) if layer.wants(X) else None
+        if target and (multiplier := window.channels // target.view.shape[3]) > 1:
+            wide = Destination(layer.scratch((*target.view.shape, multiplier), per_sample=bool(dy.sample_step)))
+        x = self._wide_input(layer) if layer.wants(W) else None
+        if (target or x) and (shares := correlate_back(layer, dy, layer.input(W), wide, window, x)):
+            for slot, share in zip((W, BIAS), shares, strict=True):
                 if layer.wants(slot):
-                    target = layer.gradient(slot)
-                    copy(layer, sums[:, rows, : window.channels], target.at(target.view.reshape(-1, window.channels)))
+                    total = layer.gradient(slot)
+                    copy(layer, share, total.at(total.view.reshape(-1, window.channels)))
         else:
             bias_gradient(layer, BIAS, dy)
-        if not layer.wants(X):
-            return
-        target = layer.gradient(X)
-        if (multiplier := window.channels // target.view.shape[3]) == 1:
-            return correlate_back(layer, dy, layer.input(W), target, window)
-        wide = layer.scratch((*target.view.shape, multiplier), per_sample=bool(dy.sample_step))
-        correlate_back(layer, dy, layer.input(W), Destination(wide), window)
-        copy(layer, wide, target.at(target.view.reshape(*target.view.shape, 1)))
+        if target and wide and wide is not target:
+            copy(layer, wide.view, target.at(target.view.reshape(*target.view.shape, 1)))

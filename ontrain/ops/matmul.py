@@ -5,9 +5,10 @@ from ontrain.ops.layer import Emitter, Layer
 from ontrain.ops.loops import Axis
 from ontrain.ops.movement import is_computed
 from ontrain.ops.node import Node
-from ontrain.ops.products import axis, multiply, sample_axis
+from ontrain.ops.products import multiply
 from ontrain.ops.registry import Op, register
 from ontrain.ops.views import Destination, View
+from ontrain.ops.walks import axis, sample_axis
 
 _HIGHEST_RANK = 6
 _ADJOINTS = ("adjoint_lhs", "adjoint_rhs")

@@ -15,8 +15,9 @@ from ontrain.kernels.target import L2_BYTES
 from ontrain.kernels.window import Window
 from ontrain.ops.layer import Emitter
 from ontrain.ops.loops import Axis, copy, fill, pad
-from ontrain.ops.products import axis, multiply, sample_axis
+from ontrain.ops.products import multiply
 from ontrain.ops.views import Destination, View
+from ontrain.ops.walks import axis, sample_axis
 
 _SHORT_PATCH = 32
 
@@ -35,6 +36,7 @@ def _bordered(layer: Emitter, x: View, spans: Sequence[tuple[int, int]]) -> View
     if inside.shape == shape:
         return inside
     bordered = layer.scratch(shape, per_sample=bool(x.sample_step))
+    bordered.buffer.has_zeros = x.buffer.has_zeros
     pad(layer, inside, bordered, (0, *(max(-start, 0) for start, _ in spans), 0))
     return bordered
 

@@ -1,30 +1,23 @@
 """Matrix products as calls of the one product kernel: the choice of tile, blocks and split."""
 
 import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ontrain.kernels.product import BATCH, COLUMNS, ROW_BLOCK, ROWS, Product, Walk, product
+from ontrain.kernels.arguments import Arguments
+from ontrain.kernels.operands import BATCH, COLUMNS, ROWS
+from ontrain.kernels.product import ROW_BLOCK, Product, product
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.sparse import SparseProduct
 from ontrain.kernels.target import L1_BYTES, L2_BYTES, LANES, VECTOR_REGISTERS
+from ontrain.ops import sparse_products
 from ontrain.ops.layer import Emitter
 from ontrain.ops.loops import Axis, merged
 from ontrain.ops.views import Destination, Kind, View
+from ontrain.ops.walks import A, B, C, Factors, even_block, walk
 
 # (rows, vectors). About ten sums keep two pipelined multiply-add units busy.
 TILES = ((6, 2), (4, 3), (5, 2), (8, 1)) if VECTOR_REGISTERS == 16 else ((6, 4), (8, 3), (8, 2), (10, 1))
-_A, _B, _C = range(3)
-
-
-def axis(size: int, a: int = 0, b: int = 0, c: int = 0) -> Axis:
-    """An axis of a product, with its steps in A, B and C."""
-    return Axis(size, (a, b, c))
-
-
-def sample_axis(a: View | None = None, b: View | None = None, c: View | None = None) -> Axis:
-    steps = tuple(view.sample_step if view else 0 for view in (a, b, c))
-    return Axis(1, steps, any(steps))
 
 
 def multiply(
@@ -44,7 +37,7 @@ def multiply(
     The views give only where each tensor starts. The columns must be adjacent in the target. One of the three
     lists may start with a `sample_axis`.
     """
-    assert columns.size == 1 or columns.steps[_C] == 1
+    assert columns.size == 1 or columns.steps[C] == 1
     samples = schedule if schedule > 0 else layer.samples
     walks = {name: merged(axes, samples) for name, axes in (("batch", batch), ("rows", rows), ("depth", depth))}
     for name, axes in walks.items():
@@ -53,31 +46,40 @@ def multiply(
             pieces: dict[str, Any] = {**walks, name: [each for each in axes if each is not peeled]}
             for n in range(peeled.size):
                 piece = target.again() if n and name == "depth" else target
-                piece = piece.at(target.view.shifted(n * peeled.steps[_C]))
-                starts = a.shifted(n * peeled.steps[_A]), b.shifted(n * peeled.steps[_B])
+                piece = piece.at(target.view.shifted(n * peeled.steps[C]))
+                starts = a.shifted(n * peeled.steps[A]), b.shifted(n * peeled.steps[B])
                 multiply(layer, *starts, piece, columns=columns, schedule=schedule, **pieces)
             return
-    batches, height, deep = (math.prod(each.length(samples) for each in axes) for axes in walks.values())
-    tile_rows, tile_vectors = choose_tile(height, columns.size)
+    f = Factors(a, b, walks["batch"], walks["rows"], walks["depth"], columns, samples)
+    tile = choose_tile(f.length(f.rows), columns.size)
+    if not sparse_products.multiply_if_quicker(
+        layer, f, target, tile_cycles(f.length(f.rows), columns.size, tile), schedule
+    ):
+        _multiply_in_tiles(layer, f, target, tile, schedule)
+
+
+def _multiply_in_tiles(layer: Emitter, f: Factors, target: Destination, tile: tuple[int, int], schedule: int) -> None:
+    a, b, columns, samples, (tile_rows, tile_vectors) = f.a, f.b, f.columns, f.samples, tile
+    batches, height, deep = f.length(f.batch), f.length(f.rows), f.length(f.depth)
     width = tile_vectors * LANES
-    parts = layer.parts(batches * height * deep * columns.size / (2 * LANES))
+    parts = layer.parts(f.multiplications / (2 * LANES))
     split = _choose_split(parts, batches, -(-height // tile_rows), -(-columns.size // width), columns.size > height)
-    column_step = columns.steps[_B] if columns.size > 1 else 1
-    line = merged([each._replace(steps=each.steps[_B : _B + 1]) for each in walks["depth"]], samples)
+    column_step = columns.steps[B] if columns.size > 1 else 1
+    line = merged([each._replace(steps=each.steps[B : B + 1]) for each in f.depth], samples)
     line_step = line[0].steps[0] if line else 0
     in_place = column_step == 1 and len(line) <= 1 and _reads_well_in_place(line_step, height, tile_rows)
     depth_block, column_block = _choose_blocks(deep, columns.size, width, in_place)
     if height <= tile_rows and deep * columns.size > L2_BYTES // 4:  # B is used once, so read it in the order it lies
         depth_block, column_block = (8, -(-columns.size // width) * width) if in_place else (min(deep, 2048), width)
-    depth_walk = _walk(walks["depth"])
+    depth_walk = walk(f.depth)
     if in_place:
         depth_walk.b = (*depth_walk.b[:2], line_step)
     arguments = Product(
         a=a,
         b=b,
         c=target.view,
-        batch=_walk(walks["batch"]),
-        rows=_walk(walks["rows"]),
+        batch=walk(f.batch),
+        rows=walk(f.rows),
         depth=depth_walk,
         columns=columns.size,
         b_column_step=column_step,
@@ -92,24 +94,25 @@ def multiply(
     )
     large = max((a, b), key=lambda view: view.buffer.bytes)
     if large.buffer.bytes > L2_BYTES and large.buffer.kind in (Kind.ACTIVATION, Kind.BACK_PROP):
-        _read_ahead(arguments, large, walks, samples, whole=depth_block >= deep and column_block >= columns.size)
-    flops = 2 * batches * height * deep * columns.size // samples
+        _read_ahead(arguments, large, f, whole=depth_block >= deep and column_block >= columns.size)
+    flops = 2 * f.multiplications // samples
     layer.call(product, arguments, parts, flops=flops, schedule=schedule)
 
 
-def _read_ahead(p: Product, large: View, walks: dict[str, list[Axis]], samples: int, whole: bool) -> None:
+def _read_ahead(p: Product, large: View, f: Factors, whole: bool) -> None:
     """An operand too large for L2 that is read from end to end is fetched a little ahead of its use."""
-    side = _A if large is p.a else _B
-    by_rows = side == _A and len(walks["rows"]) == 1 and walks["rows"][0].steps[_A] > 1
-    axes = walks["rows" if by_rows else "depth"]
-    if len(axes) == 1 and not walks["batch"] and (whole or not by_rows):
+    side = A if large is p.a else B
+    by_rows = side == A and len(f.rows) == 1 and f.rows[0].steps[A] > 1
+    axes = f.rows if by_rows else f.depth
+    if len(axes) == 1 and not f.batch and (whole or not by_rows):
         step = axes[0].steps[side]
         p.ahead = large.shifted(step * (3 * p.tile_rows if by_rows else p.depth_block))
-        p.ahead_bytes = 4 * step * axes[0].length(samples)
+        p.ahead_bytes = 4 * step * f.length(axes)
 
 
-def fetch_weights_early(products: Sequence[Product]) -> None:
+def fetch_weights_early(calls: Iterable[Arguments]) -> None:
     """Weights come from memory anew for each micro-batch, so each product fetches those of the next."""
+    products = [each for each in calls if isinstance(each, Product | SparseProduct)]
     for current, following in itertools.pairwise(products):
         weights = following.b.buffer
         if (
@@ -142,29 +145,11 @@ def _choose_blocks(depth: int, columns: int, width: int, in_place: bool) -> tupl
     """A block of B stays in a quarter of L2, and a band of A in L1. Packing reads long rows best."""
     panels, room = -(-columns // width), L2_BYTES // 16
     deepest = min(max(room // (panels * width), L1_BYTES // 256), L1_BYTES // 128) if in_place else L1_BYTES // 24
-    depth_block = _even_block(depth, deepest, 4)
-    return depth_block, width * _even_block(panels, max(room // (depth_block * width), 1), 1)
-
-
-def _even_block(size: int, most: int, grain: int) -> int:
-    return -(-size // (-(-size // most) * grain)) * grain
+    depth_block = even_block(depth, deepest, 4)
+    return depth_block, width * even_block(panels, max(room // (depth_block * width), 1), 1)
 
 
 def _choose_split(parts: int, batches: int, bands: int, panels: int, wide: bool) -> int:
     """Parts that share out the rows each read all of B, and those that share out the columns all of A."""
     counts = {BATCH: (batches, 1.0), ROWS: (bands, 0.85 if wide else 0.99), COLUMNS: (panels, 0.99 if wide else 0.85)}
     return max(counts, key=lambda split: counts[split][1] * counts[split][0] / -(-counts[split][0] // parts))
-
-
-def _walk(axes: list[Axis]) -> Walk:
-    """The samples, if they are there, must be the outer of the three axes, and the inner one is best long."""
-    first, rest, single = axes[:1], axes[1:], axis(1)
-    if first and first[0].per_sample and not rest:
-        size, steps, _ = first[0]
-        levels = [Axis(1, tuple(step * size for step in steps)), single, Axis(size, steps)]
-    elif first and first[0].per_sample:
-        levels = first + [single] * (3 - len(axes)) + rest
-    else:
-        levels = [single] * (3 - len(axes)) + axes
-    a, b, c = zip(*(level.steps for level in levels), strict=True)
-    return Walk(sizes=[level.size for level in levels], a=a, b=b, c=c, per_sample=bool(first) and first[0].per_sample)

@@ -29,6 +29,7 @@ class Buffer:
     kind: Kind
     bytes: int
     owner: str = ""  # for a layer-scope tensor, its layer's type
+    has_zeros: bool = False  # a ReLU made or gated it: a hint for speed, which no result depends on
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from ontrain.kernels.target import L2_BYTES, LANES
 from ontrain.kernels.window import Window
 from ontrain.kernels.winograd import MATRICES, OUTPUTS, POINTS, TAPS, Tiling, Transform, transform_tiles
 from ontrain.ops.layer import Emitter
-from ontrain.ops.products import axis, multiply, sample_axis
+from ontrain.ops.products import multiply
 from ontrain.ops.views import Destination, View
+from ontrain.ops.walks import axis, sample_axis
 
 _CELLS = POINTS * POINTS
 _TRANSFORM_CYCLES, _PRODUCT_CYCLES = 150, 700  # for a vector of one tile, and to start one small product

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from ontrain.ops import products
-from ontrain.ops.products import axis, multiply, sample_axis
+from ontrain.ops.products import multiply
 from ontrain.ops.views import Destination
+from ontrain.ops.walks import axis, sample_axis
 from tests.support.rig import Rig, assert_close
 
 SIZES = [(1, 1, 1), (2, 3, 5), (7, 17, 13), (13, 31, 67), (49, 97, 29), (251, 9, 24), (5, 1301, 37), (11, 131, 1103)]

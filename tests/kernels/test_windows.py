@@ -126,12 +126,15 @@ def test_depthwise(taps, stride, dilation, widths, seed):
     rig = case.rig
     (kernel, weights), (bias, biases) = rig.normal(1, w.taps_y, taps, channels), rig.normal(channels)
     depthwise.correlate(rig, case.x, kernel, Destination(case.y, bias=bias, clamp=(-2.0, 3.0)), w)
-    depthwise.correlate_back(rig, case.dy, kernel, case.dx, w)
-    sums = rig.get(depthwise.weight_sums(rig, case.x, case.dy, w)).sum(0)[:, :channels]
+    apart = seed % 2  # the gradients of the input and of the weights, each without the other
+    shares = depthwise.correlate_back(rig, case.dy, kernel, None if apart else case.dx, w, case.x)
+    if apart:
+        depthwise.correlate_back(rig, case.dy, kernel, case.dx, w)
+    dw_got, bias_got = (rig.get(share).sum(0) for share in shares)
     y, dx, dw = naive.convolution(case.images, weights.transpose(3, 1, 2, 0), case.gradients, w)
     case.check(np.clip(y + biases, -2, 3), dx)
-    assert_close(sums[:-1], dw.reshape(channels, -1).T)
-    assert_close(sums[-1], case.gradients.sum((0, 1, 2)))
+    assert_close(dw_got, dw.reshape(channels, -1).T)
+    assert_close(bias_got[0], case.gradients.sum((0, 1, 2)))
 
 
 @pytest.mark.parametrize("maximum", [True, False])

@@ -3,6 +3,7 @@
 import ctypes
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ontrain.kernels.control import CONTROL_SIZE
 from ontrain.kernels.target import OVERREAD_BYTES
@@ -69,8 +70,10 @@ class Rig(Emitter):
         return self.put(values, per_sample), np.asarray(values, np.float64)
 
     def get(self, view):
-        shape = (self.count, *view.shape) if view.sample_step else view.shape
-        return self.cells(view)[: int(np.prod(shape))].reshape(shape).copy()
+        shape, steps = view.shape, view.steps
+        if view.sample_step:
+            shape, steps = (self.count, *shape), (view.sample_step, *steps)
+        return as_strided(self.cells(view)[view.offset :], shape, [4 * step for step in steps]).copy()
 
 
 def assert_close(got, want, tolerance=1e-5):

@@ -1,0 +1,86 @@
+"""When a product is worth taking by the nonzero cells of one factor, and the call that does."""
+
+from ontrain.kernels.operands import COLUMNS, ROWS
+from ontrain.kernels.sparse import MOST_DEPTH, MOST_ROWS, SparseProduct, sparse_product
+from ontrain.kernels.target import L1_BYTES, LANES, LINE
+from ontrain.ops.layer import Emitter
+from ontrain.ops.loops import Axis
+from ontrain.ops.views import Destination
+from ontrain.ops.walks import A, B, C, Factors, even_block, walk
+
+WIDTHS = (8, 10, 12)  # in vectors: enough sums to keep two pipelined multiply-add units busy
+_NONZERO = 0.6  # the usual share in a trained network
+_ROW_CYCLES = 25  # to list a row's nonzero cells in one block, and to fetch and keep its sums
+_FEW_ROWS = 24  # below this, packing B costs more than the zeros
+
+
+def _flipped(f: Factors) -> Factors:
+    """The same product, transposed."""
+
+    def swap(each: Axis) -> Axis:
+        return each._replace(steps=(each.steps[B], each.steps[A], each.steps[C]))
+
+    return Factors(f.b, f.a, [], [swap(f.columns)], [swap(each) for each in f.depth], swap(f.rows[0]), f.samples)
+
+
+def _is_transposed(f: Factors) -> bool:
+    return f.depth[-1].steps[A] != 1
+
+
+def _depth_block(f: Factors, vectors: int) -> int:
+    run = f.length(f.depth) if _is_transposed(f) else f.depth[-1].size
+    return even_block(run, min(3 * L1_BYTES // (16 * vectors * LANES), MOST_DEPTH))
+
+
+def _fits(f: Factors) -> bool:
+    if not f.a.buffer.has_zeros or f.length(f.rows) < _FEW_ROWS:
+        return False
+    inner = f.rows[-1]
+    in_vectors = inner.steps[A] == 1 and not inner.per_sample and (len(f.rows) == 1 or inner.size % LANES == 0)
+    return in_vectors or not _is_transposed(f)
+
+
+def _cycles(f: Factors, vectors: int) -> float:
+    """For one step of depth over the whole matrix, as `products.tile_cycles` counts."""
+    step = _NONZERO * max(vectors + 1, 9) / 2 + _ROW_CYCLES / _depth_block(f, vectors)
+    return f.length(f.rows) * -(-f.columns.size // (vectors * LANES)) * step
+
+
+def multiply_if_quicker(layer: Emitter, f: Factors, target: Destination, dense_cycles: float, schedule: int) -> bool:
+    """Make the call, unless there are no zeros to skip or it would not beat `dense_cycles`."""
+    if f.batch or not (f.rows and f.depth):
+        return False
+    ways = [f]
+    if len(f.rows) == 1 and not (f.rows[0].per_sample or target.bias or target.clamp or target.gate):
+        ways.append(_flipped(f))
+    choices = [(way, vectors) for way in ways if _fits(way) for vectors in WIDTHS]
+    if not choices:
+        return False
+    f, vectors = min(choices, key=lambda choice: _cycles(*choice))
+    if _cycles(f, vectors) > 0.9 * dense_cycles:
+        return False
+    rows, width, depth_block = f.length(f.rows), vectors * LANES, _depth_block(f, vectors)
+    parts = layer.parts(f.multiplications / (2 * LANES))
+    by_columns = -(-f.columns.size // width) % parts == 0 and rows < MOST_ROWS * parts
+    row_block = even_block(rows if by_columns else -(-rows // parts), MOST_ROWS, LINE)
+    arguments = SparseProduct(
+        a=f.a,
+        b=f.b,
+        c=target.view,
+        rows=walk(f.rows),
+        depth=walk(f.depth),
+        columns=f.columns.size,
+        b_column_step=f.columns.steps[B],
+        c_column_step=f.columns.steps[C],
+        transposed=_is_transposed(f),
+        then=target.epilogue(),
+        scratch=layer.scratch((parts, depth_block + 3 + row_block, width)),
+        depth_block=depth_block,
+        row_block=row_block,
+        split=COLUMNS if by_columns else ROWS,
+        tile_vectors=vectors,
+    )
+    if arguments.c_column_step != 1:
+        arguments.ahead, arguments.ahead_bytes = target.view, 4 * rows * f.columns.size
+    layer.call(sparse_product, arguments, parts, flops=2 * f.multiplications // f.samples, schedule=schedule)
+    return True
