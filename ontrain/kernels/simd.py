@@ -323,6 +323,7 @@ def _on_stack(element: Any) -> Any:
 vectors = _on_stack(vector)
 words = _on_stack(types.int64)
 floats = _on_stack(types.float32)
+pointers = _on_stack(types.CPointer(types.float32))
 
 
 @instruction(types.CPointer(types.float32))

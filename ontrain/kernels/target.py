@@ -51,5 +51,5 @@ L1_BYTES = _cache_bytes(1, 32 * 1024)
 L2_BYTES = _cache_bytes(2, 512 * 1024)
 LINE = 16  # floats in a cache line
 
-# Kernels load whole vectors and discard the lanes they do not need, so this much must be readable past any tensor.
-OVERREAD_BYTES = 256
+# Kernels load whole tiles and discard the lanes they do not need, so this much must be readable past any tensor.
+OVERREAD_BYTES = 768

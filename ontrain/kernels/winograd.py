@@ -1,136 +1,333 @@
-"""The tile transforms of Winograd's F(4 x 4, 3 x 3), which needs a quarter of a convolution's multiplications."""
+"""Winograd's 3 x 3 convolution: a tile becomes a spectrum, and each cell of the spectra is one matrix product.
+
+Tiles of 2 x 2 outputs need 4/9 of the multiplications, and those of 4 x 4 a quarter. A few tiles at a time go
+through all three stages, so their spectra never leave the cache.
+"""
 
 from typing import Any
 
-import numpy as np
-
-from ontrain.kernels import lanes
 from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
-from ontrain.kernels.compiler import inline, kernel
+from ontrain.kernels.compiler import inline, kernel, subroutine
 from ontrain.kernels.epilogue import Epilogue
-from ontrain.kernels.simd import at, chosen_formula, either, inside, load, share, store_first, vectors, zero_vector
+from ontrain.kernels.simd import (
+    at,
+    chosen_formula,
+    clip,
+    either,
+    fma,
+    inside,
+    load,
+    pointers,
+    prefetch,
+    settled,
+    share,
+    splat,
+    store,
+    store_first,
+    vectors,
+)
 from ontrain.kernels.target import LANES
+from ontrain.kernels.toom_cook import MOST_POINTS, TAPS, line_transform
 
-OUTPUTS, TAPS, POINTS = 4, 3, 6  # along each axis of a tile
-
-
-def _matrices() -> dict[str, np.ndarray]:
-    """Toom-Cook's: a line of outputs is `output @ ((filter @ taps) * (input @ cells))`."""
-    points = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity; 1 and 2 would round several times worse
-
-    def powers(count: int) -> np.ndarray:
-        return np.vstack([points[:, None] ** np.arange(count), np.eye(count)[-1]])
-
-    cells = np.linalg.inv(powers(POINTS)).T
-    cells[abs(cells) < 1e-12] = 0
-    scale = np.array([row[row != 0][-1] for row in cells])[:, None]  # moved to the filter, which is transformed less
-    outputs, filters = powers(OUTPUTS).T, powers(TAPS) * scale
-    return {
-        "input": cells / scale,
-        "filter": filters,
-        "output": outputs,
-        "output_back": outputs.T,
-        "filter_back": filters.T,
-    }
+_CELLS = MOST_POINTS * MOST_POINTS
 
 
-MATRICES = _matrices()
+def _line(name: str) -> Any:
+    """`formula` is the number of outputs along a side of a tile."""
+    return chosen_formula(lambda outputs: line_transform(name, outputs), MOST_POINTS, MOST_POINTS)
 
 
-def _times_matrix(name: str) -> Any:
-    def apply(*cells: Any) -> list[Any]:
-        results: list[Any] = []
-        for row in MATRICES[name].tolist():
-            (factor, cell), *rest = reversed([term for term in zip(row, cells, strict=False) if term[0]])
-            total = cell * factor
-            for factor, cell in rest:
-                total = lanes.multiply_add(cell, factor, total)
-            results.append(total)
-        return results + [0] * (POINTS - len(results))
-
-    return apply
+_filter_line, _filter_back_line, _output_line = _line("filter"), _line("filter_back"), _line("output")
 
 
-_transform_line = chosen_formula(_times_matrix, POINTS, POINTS)
+class Spectra(Arguments):
+    """A matrix for each cell of a spectrum. Its rows are padded to whole register tiles."""
+
+    row_step: int
+    cell_step: int
+    size: int  # of all the cells
 
 
-class Tiling(Arguments):
-    """Cell (i, j) of tile (y, x) lies at row y * stride + i - top and column x * stride + j - left of an image.
-
-    With a stride of 0 each tile is an image of its own, `tile_step` after the last.
-    """
+class Image(Arguments):
+    """[images, height, width, channels]. The first tile starts `top` and `left` cells outside it."""
 
     height: int
     width: int
-    stride: int
+    channels: int
     top: int
     left: int
-    image_step: int
-    tile_step: int
-    row_step: int
-    column_step: int
 
 
-class Transform(Arguments):
-    """Each tile of y is M x M^T, for the matrix that `formula` names. Outside its image, x is 0 and y is left out."""
-
-    x: In
-    y: Out
-    source: Tiling
-    target: Tiling
+class Tiles(Arguments):
     images: int
-    per_sample: bool
-    tiles_y: int
-    tiles_x: int
-    channels: int
-    then: Epilogue  # an addend and a gate
-    formula: Static
-    size_in: Static
-    size_out: Static
+    down: int
+    across: int
+    group: int  # how many are taken at a time
+    zeros: In  # MOST_POINTS pixels of the widest image
 
 
 @inline
-def _corner(t: Any, image: int, down: int, across: int, tile: int) -> tuple[int, int, int]:
-    row, column = down * t.stride - t.top, across * t.stride - t.left
-    return row, column, image * t.image_step + tile * t.tile_step + row * t.row_step + column * t.column_step
+def _locate(tiles: Any, tile: int) -> tuple[int, int, int]:
+    band, across = divmod(tile, tiles.across)
+    image, down = divmod(band, tiles.down)
+    return image, down, across
+
+
+@inline
+def _next(tiles: Any, image: int, down: int, across: int) -> tuple[int, int, int]:
+    if across + 1 < tiles.across:
+        return image, down, across + 1
+    return (image, down + 1, 0) if down + 1 < tiles.down else (image + 1, 0, 0)
+
+
+def _spreader(name: str, overlap: int) -> Any:
+    transform = _line(name)
+
+    @subroutine
+    def spread(w: Any, x: Any, shape: Any, spectra: Any, layout: Any, first: int, count: int) -> None:
+        """The spectra of `count` tiles, one in each row."""
+        size, points, channels = w.formula + overlap, w.formula + TAPS - 1, shape.channels
+        rows, line, half = pointers(MOST_POINTS), vectors(MOST_POINTS), vectors(_CELLS)
+        image, down, across = _locate(w.tiles, first)
+        for tile in range(count):
+            top, left = down * w.formula - shape.top, across * w.formula - shape.left
+            corner = at(x, ((image * shape.height + top) * shape.width + left) * channels)
+            for i in range(size):
+                within = (top + i >= 0) & (top + i < shape.height)
+                rows[i] = either(at(corner, i * shape.width * channels), w.tiles.zeros, within)
+            for c in range(0, channels, LANES):
+                for j in range(size):
+                    if 0 <= left + j < shape.width:
+                        for i in range(size):
+                            line[i] = load(rows[i], j * channels + c)
+                        done = transform(w, line[0], line[1], line[2], line[3], line[4], line[5])
+                        for i in range(points):
+                            half[MOST_POINTS * i + j] = done[i]
+                    else:
+                        for i in range(points):
+                            half[MOST_POINTS * i + j] = splat(0)
+                target = at(spectra, tile * layout.row_step + c)
+                for i in range(points):
+                    h = at(half, MOST_POINTS * i)
+                    done = transform(w, h[0], h[1], h[2], h[3], h[4], h[5])
+                    for j in range(points):
+                        store(target, j * layout.cell_step, done[j])
+                    target = at(target, points * layout.cell_step)
+            image, down, across = _next(w.tiles, image, down, across)
+
+    return spread
+
+
+_spread_input, _spread_gradient = _spreader("input", TAPS - 1), _spreader("output_back", 0)
+
+
+@subroutine
+def _collect(w: Any, spectra: Any, first: int, count: int, adds: bool) -> None:
+    """From `count` spectra to their tiles of y."""
+    shape, then, step, points = w.y_shape, w.then, w.y_spectra.cell_step, w.formula + TAPS - 1
+    line, half, channels = vectors(MOST_POINTS), vectors(_CELLS), shape.channels
+    image, down, across = _locate(w.tiles, first)
+    for tile in range(count):
+        top, left = down * w.formula, across * w.formula
+        corner = ((image * shape.height + top) * shape.width + left) * channels
+        for c in range(0, channels, LANES):
+            source = at(spectra, tile * w.y_spectra.row_step + c)
+            for j in range(points):
+                for i in range(points):
+                    line[i] = load(source, i * points * step)
+                done, source = _output_line(w, line[0], line[1], line[2], line[3], line[4], line[5]), at(source, step)
+                for i in range(w.formula):
+                    half[MOST_POINTS * i + j] = done[i]
+            bias = load(then.bias, c) if present(then.bias) else splat(0)
+            for i in range(min(w.formula, shape.height - top)):
+                h, position = at(half, MOST_POINTS * i), corner + i * shape.width * channels + c
+                done = _output_line(w, h[0], h[1], h[2], h[3], h[4], h[5])
+                for j in range(w.formula):
+                    if left + j < shape.width:
+                        value, cell = done[j] + bias, position + j * channels
+                        if adds:
+                            value += load(then.addend, cell)
+                        if then.clamps:
+                            value = clip(value, then.low, then.high)
+                        if present(then.gate):
+                            value = inside(load(then.gate, cell), then.low, then.high, value)
+                        store_first(w.y, cell, value, channels - c)
+        image, down, across = _next(w.tiles, image, down, across)
+
+
+def _register_tile(thirds: int) -> Any:
+    @inline
+    def multiply(w: Any, a: Any, b: Any, c: Any, steps: Any, depth: int, adds: bool) -> None:
+        a_row, a_depth, b_depth, b_ahead, c_row = steps
+        rows, sums, b_row = w.tile_rows * thirds // 3, vectors(32), vectors(4)
+        for r in range(rows):
+            for v in range(w.tile_vectors):
+                sums[r * w.tile_vectors + v] = splat(0)
+        for _ in range(depth):
+            prefetch(b, b_ahead)
+            for v in range(w.tile_vectors):
+                b_row[v] = load(b, v * LANES)
+            for r in range(rows):
+                cell = splat(a[r * a_row])
+                for v in range(w.tile_vectors):
+                    sums[r * w.tile_vectors + v] = settled(fma(cell, b_row[v], sums[r * w.tile_vectors + v]))
+            a, b = at(a, a_depth), at(b, b_depth)
+        if adds:
+            for r in range(rows):
+                for v in range(w.tile_vectors):
+                    sums[r * w.tile_vectors + v] += load(c, r * c_row + v * LANES)
+        for r in range(rows):
+            for v in range(w.tile_vectors):
+                store(c, r * c_row + v * LANES, sums[r * w.tile_vectors + v])
+
+    return multiply
+
+
+_whole_tile, _short_tile = _register_tile(3), _register_tile(2)
+
+
+@subroutine
+def _multiply_cells(w: Any, operands: Any, layouts: Any, sizes: Any, a_steps: Any, adds: bool) -> None:
+    """C = A B for each cell. The last register tiles overshoot into the padding."""
+    (a, b, c), (a_layout, b_layout, c_layout), (rows, depth, columns) = operands, layouts, sizes
+    steps = (a_steps[0], a_steps[1], b_layout.row_step, b_layout.cell_step, c_layout.row_step)
+    short = w.tile_rows * 2 // 3
+    for _ in range((w.formula + TAPS - 1) ** 2):
+        for j in range(0, columns, w.tile_vectors * LANES):
+            i = 0
+            while i < rows:
+                band, target = at(a, i * a_steps[0]), at(c, i * c_layout.row_step + j)
+                if rows - i <= short or w.tile_rows < rows - i <= 2 * short:
+                    _short_tile(w, band, at(b, j), target, steps, depth, adds)
+                    i += short
+                else:
+                    _whole_tile(w, band, at(b, j), target, steps, depth, adds)
+                    i += w.tile_rows
+        a, b, c = at(a, a_layout.cell_step), at(b, b_layout.cell_step), at(c, c_layout.cell_step)
+
+
+@inline
+def _own_spectra(w: Any, work: Any) -> tuple[Any, Any]:
+    """Where this part keeps the spectra of x, and those of y."""
+    own = at(w.scratch, work.part * (w.x_spectra.size + w.y_spectra.size))
+    return own, at(own, w.x_spectra.size)
+
+
+class WinogradPass(Arguments):
+    """The filters' spectra are [x's channels, y's channels]."""
+
+    x: In
+    y: Out
+    x_shape: Image
+    y_shape: Image
+    tiles: Tiles
+    filters: In
+    scratch: Out
+    x_spectra: Spectra
+    y_spectra: Spectra
+    filter_spectra: Spectra
+    then: Epilogue
+    formula: Static
+    tile_rows: Static
+    tile_vectors: Static
 
 
 @kernel
-def transform_tiles(t: Transform, work: Work) -> None:
-    source, target, then = t.source, t.target, t.then
-    adds = present(then.addend) and not (then.fresh and work.done == 0)
-    line, half = vectors(6), vectors(36)
-    start, stop = share(t.images * (work.count if t.per_sample else 1) * t.tiles_y, work.part, work.parts, 1)
-    for band in range(start, stop):
-        image, down = divmod(band, t.tiles_y)
-        for across in range(t.tiles_x):
-            top, left, x_at = _corner(source, image, down, across, down * t.tiles_x + across)
-            row, column, y_at = _corner(target, image, down, across, down * t.tiles_x + across)
-            rows, columns = min(t.size_out, target.height - row), min(t.size_out, target.width - column)
-            whole = min(top, left) >= 0 and top + t.size_in <= source.height and left + t.size_in <= source.width
-            for c in range(0, t.channels, LANES):
-                for j in range(t.size_in):
-                    cells = at(t.x, x_at + j * source.column_step + c)
-                    if whole:
-                        for i in range(t.size_in):
-                            line[i] = load(cells, i * source.row_step)
-                    else:
-                        height = source.height if 0 <= left + j < source.width else 0
-                        for i in range(t.size_in):
-                            within = (top + i >= 0) & (top + i < height)
-                            line[i] = load(either(at(cells, i * source.row_step), zero_vector(), within), 0)
-                    done = _transform_line(t, line[0], line[1], line[2], line[3], line[4], line[5])
-                    for i in range(t.size_out):
-                        half[6 * i + j] = done[i]
-                for i in range(rows):
-                    h, position = at(half, 6 * i), y_at + i * target.row_step + c
-                    done = _transform_line(t, h[0], h[1], h[2], h[3], h[4], h[5])
-                    for j in range(t.size_out):
-                        if j < columns:
-                            value, cell = done[j], position + j * target.column_step
-                            if t.size_out < POINTS:
-                                if adds:
-                                    value += load(then.addend, cell)
-                                if present(then.gate):
-                                    value = inside(load(then.gate, cell), then.low, then.high, value)
-                            store_first(t.y, cell, value, t.channels - c)
+def winograd(w: WinogradPass, work: Work) -> None:
+    tiles, adds = w.tiles, present(w.then.addend) and not (w.then.fresh and work.done == 0)
+    (a, c), layouts = _own_spectra(w, work), (w.x_spectra, w.filter_spectra, w.y_spectra)
+    start, stop = share(tiles.images * work.count * tiles.down * tiles.across, work.part, work.parts, 1)
+    for first in range(start, stop, tiles.group):
+        count = min(tiles.group, stop - first)
+        _spread_input(w, w.x, w.x_shape, a, w.x_spectra, first, count)
+        sizes = count, w.x_shape.channels, w.y_shape.channels
+        _multiply_cells(w, (a, w.filters, c), layouts, sizes, (w.x_spectra.row_step, 1), False)
+        _collect(w, c, first, count, adds)
+
+
+class WinogradFilters(Arguments):
+    """Each part sums the spectra of the filters' gradient over its tiles, as [dy's channels, x's channels]."""
+
+    x: In
+    dy: In
+    x_shape: Image
+    y_shape: Image
+    tiles: Tiles
+    sums: Out
+    scratch: Out
+    x_spectra: Spectra
+    y_spectra: Spectra
+    filter_spectra: Spectra
+    formula: Static
+    tile_rows: Static
+    tile_vectors: Static
+
+
+@kernel
+def winograd_filters(w: WinogradFilters, work: Work) -> None:
+    tiles, layouts = w.tiles, (w.y_spectra, w.x_spectra, w.filter_spectra)
+    (b, a), c = _own_spectra(w, work), at(w.sums, work.part * w.filter_spectra.size)
+    start, stop = share(tiles.images * work.count * tiles.down * tiles.across, work.part, work.parts, 1)
+    for first in range(start, max(stop, start + 1), tiles.group):  # a part with no tiles still writes its zeros
+        count = min(tiles.group, stop - first)
+        _spread_gradient(w, w.dy, w.y_shape, a, w.y_spectra, first, count)
+        _spread_input(w, w.x, w.x_shape, b, w.x_spectra, first, count)
+        sizes = w.y_shape.channels, count, w.x_shape.channels
+        _multiply_cells(w, (a, b, c), layouts, sizes, (1, w.y_spectra.row_step), first > start)
+
+
+class FilterTransform(Arguments):
+    """Between filters [rows, TAPS, TAPS, columns] and their spectra. The sum of `shares` spectra goes back."""
+
+    x: In
+    y: Out
+    rows: int
+    columns: int
+    row_step: int  # these three are the filters'
+    down_step: int
+    across_step: int
+    spectra: Spectra
+    shares: int = 1
+    then: Epilogue  # only an addend, and only on the way back
+    formula: Static
+
+
+@kernel
+def spread_filters(f: FilterTransform, work: Work) -> None:
+    points, half = f.formula + TAPS - 1, vectors(_CELLS)
+    start, stop = share(f.rows, work.part, work.parts, 1)
+    for row in range(start, stop):
+        for c in range(0, f.columns, LANES):
+            for j in range(TAPS):
+                taps, step = at(f.x, row * f.row_step + j * f.across_step + c), f.down_step
+                done = _filter_line(f, load(taps, 0), load(taps, step), load(taps, 2 * step), 0, 0, 0)
+                for i in range(points):
+                    half[TAPS * i + j] = done[i]
+            for i in range(points):
+                done = _filter_line(f, half[TAPS * i], half[TAPS * i + 1], half[TAPS * i + 2], 0, 0, 0)
+                for j in range(points):
+                    store(f.y, (i * points + j) * f.spectra.cell_step + row * f.spectra.row_step + c, done[j])
+
+
+@kernel
+def collect_filters(f: FilterTransform, work: Work) -> None:
+    points, line, half, spectra = f.formula + TAPS - 1, vectors(MOST_POINTS), vectors(_CELLS), f.spectra
+    start, stop = share(f.rows, work.part, work.parts, 1)
+    for part in range(f.shares):
+        adds = part > 0 or (present(f.then.addend) and not (f.then.fresh and work.done == 0))
+        addend = either(f.y, f.then.addend, part > 0)
+        for row in range(start, stop):
+            for c in range(0, f.columns, LANES):
+                source = at(f.x, part * spectra.size + row * spectra.row_step + c)
+                for j in range(points):
+                    for i in range(points):
+                        line[i] = load(source, (i * points + j) * spectra.cell_step)
+                    done = _filter_back_line(f, line[0], line[1], line[2], line[3], line[4], line[5])
+                    for i in range(TAPS):
+                        half[MOST_POINTS * i + j] = done[i]
+                for i in range(TAPS):
+                    h = at(half, MOST_POINTS * i)
+                    done = _filter_back_line(f, h[0], h[1], h[2], h[3], h[4], h[5])
+                    for j in range(TAPS):
+                        cell = row * f.row_step + i * f.down_step + j * f.across_step + c
+                        store_first(f.y, cell, done[j] + load(addend, cell) if adds else done[j], f.columns - c)

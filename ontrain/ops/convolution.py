@@ -1,6 +1,7 @@
 """CONV_2D: x[images, height, width, channels] with w[filters, taps_y, taps_x, channels / groups]."""
 
 from collections.abc import Collection
+from types import ModuleType
 
 from ontrain.graph import Shape
 from ontrain.kernels.window import Window
@@ -46,17 +47,22 @@ class Conv2D(Filtering):
         unmoved = node.shape(X)[:3] == node.output().shape[:3] and window.stride_y == window.stride_x == 1
         return unmoved and node.shape(W)[1:] == (1, 1, window.channels) and not (window.top or window.left)
 
+    def _method(self, layer: Layer, side: int) -> ModuleType:
+        window, (filters, _, _, channels) = self.window(layer.node), layer.node.shape(W)
+        is_one_group = channels == window.channels
+        return winograd if is_one_group and winograd.pays_off(window, filters, layer.samples, side) else patches
+
     def forward(self, layer: Layer) -> None:
         if self._is_dense(layer.node):
             return dense_forward(layer, *layer.node.shape(W)[::3])
-        patches.convolve(layer, layer.input(X), layer.input(W), layer.result(BIAS), self.window(layer.node))
+        method = self._method(layer, winograd.FORWARD_SIDE)
+        method.convolve(layer, layer.input(X), layer.input(W), layer.result(BIAS), self.window(layer.node))
 
     def backward(self, layer: Layer) -> None:
         if self._is_dense(layer.node):
             return dense_backward(layer, *layer.node.shape(W)[::3])
         window, dy = self.window(layer.node), layer.output_gradient()
-        is_one_group = layer.node.shape(W)[3] == window.channels
-        method = winograd if is_one_group and winograd.pays_off(window, dy.shape[3], layer.samples) else patches
+        method = self._method(layer, winograd.BACKWARD_SIDE)
         bias_gradient(layer, BIAS, dy)
         if layer.wants(W):
             method.filter_gradient(layer, layer.input(X), dy, layer.gradient(W), window)

@@ -1,130 +1,140 @@
-"""The two gradients of a plain 3 x 3 convolution, by Winograd's method.
+"""The three passes of a plain 3 x 3 convolution, by Winograd's method. The tensors are laid out as in `patches`.
 
-Forward never uses it: its rounding would turn exact zeros and ties into noise, and so open ReLU gates and move
-pooling winners. The gradients decide nothing, and are as exact as any float32 sum.
+Forward takes tiles of 2 x 2. There each output is computed from its own nine cells alone, and those of a flat region
+come out equal, so zeros stay zeros and ties stay ties. Larger tiles would turn both into noise, and so open ReLU
+gates and move pooling winners. The gradients decide nothing, and take tiles of 4 x 4.
 """
 
-from collections.abc import Iterator
+from typing import Any
 
-from ontrain.kernels.target import L2_BYTES, LANES
+import numpy as np
+
+from ontrain.kernels.compiler import Kernel
+from ontrain.kernels.target import LANES, LINE
+from ontrain.kernels.toom_cook import MOST_POINTS, TAPS
 from ontrain.kernels.window import Window
-from ontrain.kernels.winograd import MATRICES, OUTPUTS, POINTS, TAPS, Tiling, Transform, transform_tiles
+from ontrain.kernels.winograd import (
+    FilterTransform,
+    Image,
+    Spectra,
+    Tiles,
+    WinogradFilters,
+    WinogradPass,
+    collect_filters,
+    spread_filters,
+    winograd,
+    winograd_filters,
+)
 from ontrain.ops.layer import Emitter
-from ontrain.ops.products import multiply
+from ontrain.ops.loops import copy
+from ontrain.ops.products import choose_tile, tile_cycles
 from ontrain.ops.views import Destination, View
-from ontrain.ops.walks import axis, sample_axis
+from ontrain.ops.walks import even_block
 
-_CELLS = POINTS * POINTS
-_TRANSFORM_CYCLES, _PRODUCT_CYCLES = 150, 700  # for a vector of one tile, and to start one small product
-_MOST_BANDS = 32
-
-
-def _tiles(size: int) -> int:
-    return -(-size // OUTPUTS)
+FORWARD_SIDE, BACKWARD_SIDE = 2, 4  # outputs along a side of a tile
+_GROUP = 48  # tiles: enough to outweigh reading the filters again, or adding to their sums
+_TRANSFORM_CYCLES = 2.2  # for one vector of one cell of a spectrum
+_MANY = 240  # rows: a multiple of every register tile's height
 
 
-def pays_off(w: Window, filters: int, samples: int) -> bool:
+def _cells(side: int) -> int:
+    return (side + TAPS - 1) ** 2
+
+
+def _cycles(tiles: int, channels: int, filters: int, side: int) -> float:
+    ins, outs = -(-channels // LANES), -(-filters // LANES)
+    products = (channels + 4) * tile_cycles(tiles, filters, choose_tile(_MANY, filters))
+    return _cells(side) * (products + _TRANSFORM_CYCLES * (tiles * (ins + outs) + 2 * channels * outs))
+
+
+def pays_off(w: Window, filters: int, samples: int, side: int) -> bool:
     if (w.taps_y, w.taps_x, w.stride_y, w.stride_x, w.dilation_y, w.dilation_x) != (TAPS, TAPS, 1, 1, 1, 1):
         return False
-    ins, outs = -(-w.channels // LANES), -(-filters // LANES)
-    tiles = samples * w.images * _tiles(w.out_height) * _tiles(w.out_width)
-    products = _CELLS * (tiles * (w.channels + 8) * outs * 0.6 + _PRODUCT_CYCLES)
-    cycles = products + _TRANSFORM_CYCLES * (tiles * (ins + outs) + filters * ins)
-    return cycles < 0.8 * samples * w.images * w.out_height * w.out_width * TAPS * TAPS * w.channels * outs * 0.6
+    tiles = samples * w.images * -(-w.out_height // side) * -(-w.out_width // side)
+    rows = samples * w.images * w.out_height * w.out_width
+    direct = TAPS * TAPS * w.channels * tile_cycles(rows, filters, choose_tile(rows, filters))
+    return min(w.channels, filters) >= 8 and _cycles(tiles, w.channels, filters, side) < 0.85 * direct
 
 
-def _in_image(view: View, top: int, left: int) -> Tiling:
-    (_, height, width, _), (image, row, column, _) = view.shape, view.steps
-    steps = {"image_step": image, "tile_step": 0, "row_step": row, "column_step": column}
-    return Tiling(height=height, width=width, stride=OUTPUTS, top=top, left=left, **steps)
+def _spectra(side: int, rows: int, columns: int, tile: tuple[int, int] = (1, 1)) -> Spectra:
+    """With room for whole register tiles. Steps are odd numbers of lines, which spreads them over the cache's sets."""
+    lines = -(-(columns + -columns % (tile[1] * LANES)) // LINE)
+    row_step = LINE * (lines | 1 if lines > 4 else lines)
+    cell_step = LINE * ((rows + tile[0] - 1) * row_step // LINE | 1)
+    return Spectra(row_step=row_step, cell_step=cell_step, size=_cells(side) * cell_step)
 
 
-def _apart(view: View) -> Tiling:
-    """For [images, tiles, rows, columns, channels]."""
-    steps = dict(zip(("image_step", "tile_step", "row_step", "column_step"), view.steps, strict=False))
-    return Tiling(height=view.shape[2], width=view.shape[3], stride=0, top=0, left=0, **steps)
+def _image(view: View, top: int = 0, left: int = 0) -> Image:
+    return Image(height=view.shape[1], width=view.shape[2], channels=view.shape[3], top=top, left=left)
 
 
-def _transform(
-    layer: Emitter, name: str, x: View, target: Destination, tilings: tuple[Tiling, Tiling], tiles: tuple[int, int]
+def _transform_filters(
+    layer: Emitter, kernel: Kernel, x: View, target: Destination, filters: View, **fields: Any
 ) -> None:
-    size_out, size_in = MATRICES[name].shape
-    arguments = Transform(
-        x=x,
-        y=target.view,
-        source=tilings[0],
-        target=tilings[1],
-        images=x.shape[0],
-        per_sample=bool(x.sample_step),
-        tiles_y=tiles[0],
-        tiles_x=tiles[1],
-        channels=x.shape[-1],
-        then=target.epilogue(),
-        formula=name,
-        size_in=size_in,
-        size_out=size_out,
+    """`filters` is whichever of the two is not the spectra."""
+    (rows, _, _, columns), (row_step, down_step, across_step, _) = filters.shape, filters.steps
+    steps = {"row_step": row_step, "down_step": down_step, "across_step": across_step}
+    arguments = FilterTransform(
+        x=x, y=target.view, rows=rows, columns=columns, then=target.epilogue(), **steps, **fields
     )
-    vectors = x.shape[0] * tiles[0] * tiles[1] * x.shape[-1] / LANES * (layer.samples if x.sample_step else 1)
-    layer.call(transform_tiles, arguments, layer.parts(vectors * _TRANSFORM_CYCLES))
+    layer.call(kernel, arguments, layer.parts(_cells(arguments.formula) * _TRANSFORM_CYCLES * rows * columns / LANES))
 
 
-def _bands(layer: Emitter, image: View, channels: int) -> Iterator[tuple[int, tuple[int, int]]]:
-    """The first row of each band, and its tiles down and across. Both sides of its products stay in L2."""
-    down, across = _tiles(image.shape[1]), _tiles(image.shape[2])
-    line = 4 * _CELLS * channels * across * image.shape[0] * layer.samples
-    most = max(L2_BYTES * layer.threads * 2 // (3 * line), 1, down // _MOST_BANDS)
-    lines = -(-down // -(-down // most))
-    for first in range(0, down, lines):
-        yield first * OUTPUTS, (min(lines, down - first), across)
+def _shared_fields(
+    layer: Emitter, x: View, y: View, side: int, tile: tuple[int, int]
+) -> tuple[dict[str, Any], int, int]:
+    """What both passes over the tiles take, then their parts and their flops."""
+    (images, height, width, filters), channels = y.shape, x.shape[3]
+    down, across = -(-height // side), -(-width // side)
+    count = images * down * across * (layer.samples if x.sample_step else 1)
+    parts = min(layer.parts(_cycles(count, channels, filters, side)), -(-count // tile[0]))
+    group = even_block(-(-count // parts), _GROUP, tile[0])
+    zeros = layer.constant(np.zeros(MOST_POINTS * max(channels, filters), np.float32))
+    x_spectra, y_spectra = _spectra(side, group, channels, tile), _spectra(side, group, filters, tile)
+    fields = {
+        "x": x,
+        "y_shape": _image(y),
+        "tiles": Tiles(images=images, down=down, across=across, group=group, zeros=zeros),
+        "scratch": layer.scratch((parts, x_spectra.size + y_spectra.size)),
+        "x_spectra": x_spectra,
+        "y_spectra": y_spectra,
+        "formula": side,
+        "tile_rows": tile[0],
+        "tile_vectors": tile[1],
+    }
+    return fields, parts, 2 * images * down * across * _cells(side) * channels * filters
 
 
-def _spectra(layer: Emitter, like: View, tiles: tuple[int, int], channels: int) -> View:
-    shape = (like.shape[0], tiles[0] * tiles[1], POINTS, POINTS, channels)
-    return layer.scratch(shape, per_sample=bool(like.sample_step))
+def _convolve(layer: Emitter, x: View, filters: View, target: Destination, side: int, top: int, left: int) -> None:
+    """`filters` is [x's channels, TAPS, TAPS, the target's channels]."""
+    rows, columns = filters.shape[::3]
+    tile = choose_tile(_MANY, columns)
+    layout = _spectra(side, rows, columns, (1, tile[1]))
+    spectra = layer.scratch((layout.size,))
+    _transform_filters(layer, spread_filters, filters, Destination(spectra), filters, spectra=layout, formula=side)
+    fields, parts, flops = _shared_fields(layer, x, target.view, side, tile)
+    fields |= {"y": target.view, "x_shape": _image(x, top, left), "filters": spectra, "filter_spectra": layout}
+    layer.call(winograd, WinogradPass(**fields, then=target.epilogue()), parts, flops=flops)
 
 
-def _transformed(layer: Emitter, name: str, image: View, top: int, left: int, tiles: tuple[int, int]) -> View:
-    spectra = _spectra(layer, image, tiles, image.shape[3])
-    _transform(layer, name, image, Destination(spectra), (_in_image(image, top, left), _apart(spectra)), tiles)
-    return spectra
-
-
-def filter_gradient(layer: Emitter, x: View, dy: View, target: Destination, w: Window) -> None:
-    filters, channels = dy.shape[3], x.shape[3]
-    sums = Destination(layer.scratch((1, filters, POINTS, POINTS, channels)))
-    for first, tiles in _bands(layer, dy, filters + channels):
-        a = _transformed(layer, "output_back", dy, -first, 0, tiles)
-        b = _transformed(layer, "input", x, w.top - first, w.left, tiles)
-        multiply(
-            layer,
-            a,
-            b,
-            sums,
-            batch=[axis(_CELLS, filters, channels, channels)],
-            rows=[axis(filters, a=1, c=_CELLS * channels)],
-            depth=[sample_axis(a, b), axis(a.shape[0] * a.shape[1], a.steps[1], b.steps[1])],
-            columns=axis(channels, b=1, c=1),
-        )
-        sums = sums.again()
-    _transform(layer, "filter_back", sums.view, target, (_apart(sums.view), _apart(target.view[None])), (filters, 1))
+def convolve(layer: Emitter, x: View, weights: View, target: Destination, w: Window) -> None:
+    filters = layer.scratch((weights.shape[3], TAPS, TAPS, weights.shape[0]))
+    copy(layer, weights.transpose(3, 1, 2, 0), filters)
+    _convolve(layer, x, filters, target, FORWARD_SIDE, w.top, w.left)
 
 
 def convolve_back(layer: Emitter, dy: View, weights: View, target: Destination, w: Window) -> None:
     """A convolution of dy with the taps reversed."""
-    filters, channels, reversed_taps = dy.shape[3], weights.shape[3], weights[None, :, ::-1, ::-1]
-    b = layer.scratch((1, filters, POINTS, POINTS, channels))
-    _transform(layer, "filter", reversed_taps, Destination(b), (_apart(reversed_taps), _apart(b)), (filters, 1))
-    for first, tiles in _bands(layer, target.view, filters + channels):
-        a = _transformed(layer, "input", dy, TAPS - 1 - w.top - first, TAPS - 1 - w.left, tiles)
-        c = _spectra(layer, dy, tiles, channels)
-        multiply(
-            layer,
-            a,
-            b,
-            Destination(c),
-            batch=[axis(_CELLS, filters, channels, channels)],
-            rows=[sample_axis(a=a, c=c), axis(a.shape[0] * a.shape[1], a=a.steps[1], c=c.steps[1])],
-            depth=[axis(filters, 1, _CELLS * channels)],
-            columns=axis(channels, b=1, c=1),
-        )
-        _transform(layer, "output", c, target, (_apart(c), _in_image(target.view, -first, 0)), tiles)
+    _convolve(layer, dy, weights[:, ::-1, ::-1], target, BACKWARD_SIDE, TAPS - 1 - w.top, TAPS - 1 - w.left)
+
+
+def filter_gradient(layer: Emitter, x: View, dy: View, target: Destination, w: Window) -> None:
+    tile = choose_tile(_MANY, w.channels)
+    fields, parts, flops = _shared_fields(layer, x, dy, BACKWARD_SIDE, tile)
+    layout = _spectra(BACKWARD_SIDE, dy.shape[3], w.channels, tile)
+    sums = layer.scratch((parts, layout.size))
+    fields |= {"dy": dy, "x_shape": _image(x, w.top, w.left), "sums": sums, "filter_spectra": layout}
+    layer.call(winograd_filters, WinogradFilters(**fields), parts, flops=flops)
+    _transform_filters(
+        layer, collect_filters, sums, target, target.view, spectra=layout, shares=parts, formula=BACKWARD_SIDE
+    )

@@ -1,10 +1,10 @@
-import numpy as np
 import pytest
 
 import ontrain
 from bench import models
 from ontrain.ops import winograd
 from tests.support.random_graphs import assert_same_gradients, batch_for
+from tests.support.rig import assert_close
 
 
 def kernels_by_phase(trainer):
@@ -13,11 +13,12 @@ def kernels_by_phase(trainer):
 
 @pytest.mark.parametrize("parallel", ["samples", "operators"])
 @pytest.mark.parametrize("build", [models.resnet8, models.small_cnn])
-def test_winograd_changes_no_prediction_and_gives_the_same_gradients(build, parallel, monkeypatch):
+def test_winograd_gives_the_same_predictions_and_gradients(build, parallel, monkeypatch):
     fast = ontrain.Trainer(build(), loss="mse", parallel=parallel)
     monkeypatch.setattr(winograd, "pays_off", lambda *_: False)
     plain = ontrain.Trainer(build(), loss="mse", parallel=parallel)
-    assert ("transform_tiles", "backward") in kernels_by_phase(fast) - kernels_by_phase(plain)
+    expected = {("winograd", "forward"), ("winograd", "backward"), ("winograd_filters", "backward")}
+    assert expected <= kernels_by_phase(fast) - kernels_by_phase(plain)
     x, y = batch_for(fast.model, 21)
-    np.testing.assert_equal(fast.predict(x), plain.predict(x))
+    assert_close(fast.predict(x), plain.predict(x))
     assert_same_gradients(fast.gradients(x, y), plain.gradients(x, y))

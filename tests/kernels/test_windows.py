@@ -78,14 +78,26 @@ def test_im2col_in_several_bands(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_winograd_gradients(seed, monkeypatch):
+def test_winograd(seed, monkeypatch):
     random = np.random.default_rng(seed)
-    monkeypatch.setattr(winograd, "L2_BYTES", 2 ** (10 + 10 * (seed % 2)))
+    monkeypatch.setattr(winograd, "_GROUP", (1, 48)[seed % 2])
     channels, filters = random.choice([1, 7, 16, 37], 2).tolist()
     w = window(*random.integers(3, 15, 2).tolist(), channels, (3, 3), same=seed % 4 < 2, images=1 + seed // 12)
     if seed % 5 == 0:  # a folded PAD
         w.top, w.out_height = w.top + 4, w.out_height + 7
     check_convolution(w, 1, filters, 1 + seed % 3, winograd)
+
+
+def test_winograd_forward_keeps_exact_zeros_and_ties():
+    """An output whose nine cells are flat must not feel the rest of its tile, or ReLU and pooling would decide anew."""
+    rig, w = Rig(), window(13, 21, 16, (3, 3), same=False)
+    image = rig.random.standard_normal((1, 13, 21, 16)).astype(np.float32)
+    image[0, 1:7, 1:9], image[0, 5:12, 11:20] = 0, image[0, 0, 0]
+    y = rig.scratch((1, 11, 19, 24))
+    winograd.convolve(rig, rig.put(image), rig.normal(24, 3, 3, 16)[0], Destination(y), w)
+    zeros, flat = rig.get(y)[0, 1:5, 1:7], rig.get(y)[0, 5:10, 11:18]
+    assert not zeros.any()
+    assert flat.all() and (flat == flat[0, 0]).all()
 
 
 def check_convolution(w, groups, filters, threads, method=patches):
@@ -96,11 +108,11 @@ def check_convolution(w, groups, filters, threads, method=patches):
         rig.normal(filters),
     )
     dw = rig.scratch(kernel.shape)
-    patches.convolve(rig, case.x, kernel, Destination(case.y, bias=bias), w)
+    method.convolve(rig, case.x, kernel, Destination(case.y, bias=bias, clamp=(-3.0, 9.0)), w)
     method.convolve_back(rig, case.dy, kernel, case.dx, w)
     method.filter_gradient(rig, case.x, case.dy, Destination(dw), w)
     y, dx, weight_gradient = naive.convolution(case.images, weights, case.gradients, w)
-    case.check(y + biases, dx)
+    case.check(np.clip(y + biases, -3, 9), dx)
     assert_close(rig.get(dw), weight_gradient)
     return rig
 
