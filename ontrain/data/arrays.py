@@ -114,6 +114,10 @@ class Layout:
             self._ready = signature
         return fitted_inputs, fitted_targets, weights
 
+    def passes_unchecked(self, inputs: Arrays, targets: Arrays) -> bool:
+        """Whether `batch` now lets arrays like these straight through."""
+        return list(map(_SIGNATURE, [*inputs, *targets])) == self._ready
+
     def in_memory(self, x: Any, y: Any, sample_weight: Any, copy: bool = False) -> tuple[Arrays, Arrays, Weights]:
         """Like `arrange`, with lazy arrays read."""
         inputs, targets, weights = self.arrange(x, y, sample_weight)

@@ -8,13 +8,22 @@ from ontrain.backend.executor import Executor
 from ontrain.backend.schedule import Schedule
 from ontrain.backend.store import Store
 from ontrain.errors import DataError
-from ontrain.graph import Graph
+from ontrain.graph import Graph, Shape
 from ontrain.kernels.transfer import CLASS_NUMBERS, VALUES, Feed, Fetch, feed, fetch
 from ontrain.ops.layer import Emitter
 from ontrain.ops.views import View
 
 _SMALL = 4096  # cells: copying so few to where the kernels already point is quicker than asking for their address
-_NOTHING = np.empty((0,) * 16, np.float32)  # a shape that no data has
+
+
+# A port's position, the shape and the type of the arrays that can be copied in unchecked, and where to. A plain tuple
+# unpacks fastest.
+Staged = tuple[int, Shape, np.dtype | None, np.ndarray]
+_NOTHING = np.empty(0, np.float32)
+
+
+def _unstaged(position: int) -> Staged:
+    return position, (), None, _NOTHING
 
 
 class Ports:
@@ -24,7 +33,7 @@ class Ports:
         self.name, self.sizes, self.classes = name, list(sizes), list(classes) or [1] * len(sizes)
         self._view = store.words(name, np.zeros(2 * max(len(sizes), 1), np.int64))
         self.held: list[np.ndarray] = []
-        self._staged: list[np.ndarray] = []
+        self.staged: list[Staged] = []
         self._count = 0
 
     def __getitem__(self, position: int) -> View:
@@ -38,16 +47,16 @@ class Ports:
         if len(arrays) != len(self.sizes):
             raise DataError(f"there are {len(arrays)} arrays of {self.name}, but the model takes {len(self.sizes)}")
         if count != self._count:
-            self._count, self._staged = count, [_NOTHING] * len(arrays)
-        for position, array in enumerate(arrays):
-            staged = self._staged[position]
-            if array.shape == staged.shape and array.dtype.char not in "dg":  # wider floats may overflow
-                staged[...] = array
+            self._count, self.staged = count, [_unstaged(position) for position in range(len(arrays))]
+        for position, shape, dtype, copy in self.staged:
+            array = arrays[position]
+            if array.dtype is dtype and array.shape == shape:
+                copy[...] = array
             else:
                 self._point_anew(position, array, count)
 
     def _point_anew(self, position: int, array: np.ndarray, count: int) -> None:
-        size, self._staged[position] = self.sizes[position], _NOTHING
+        size, self.staged[position] = self.sizes[position], _unstaged(position)
         if count * size not in (array.size, array.size * self.classes[position]):
             raise DataError(f"{self.name} shaped {array.shape} are not {count} samples of {size} values")
         self.words[2 * position + 1] = VALUES if array.size == count * size else CLASS_NUMBERS
@@ -55,9 +64,10 @@ class Ports:
             self.words[2 * position] = self.hold(array)
             return
         with np.errstate(over="ignore"):
-            staged = array.astype(np.float32, order="C", subok=False)
-        self.words[2 * position] = staged.ctypes.data
-        self._staged[position] = staged
+            copy = array.astype(np.float32, order="C", subok=False)
+        self.words[2 * position] = copy.ctypes.data
+        may_overflow = array.dtype.char in "dg"
+        self.staged[position] = position, array.shape, None if may_overflow else array.dtype, copy
 
     def receive_into(self, arrays: Sequence[np.ndarray]) -> None:
         """For results: dense float32 arrays of the right sizes, which the caller keeps alive."""

@@ -20,11 +20,12 @@ from ontrain.passes.weights import weight_values
 from ontrain.training import updates
 from ontrain.training.assembly import Assembly, Remainder, Training
 from ontrain.training.optimizers import Adam, Optimizer
-from ontrain.training.ports import Passage
+from ontrain.training.ports import Passage, Staged
 from ontrain.training.side_graphs import front_and_head, range_graph
 
 Arrays = Sequence[np.ndarray]
 Weights = Sequence[np.ndarray | None] | None
+_BAD_VALUE = "the data holds a value that is not finite, or a class number or index out of range"
 _RANGE_MEMORY = 0.9  # of a quantized range, from one step to the next
 
 
@@ -90,6 +91,7 @@ class Session:
         self._head: _Steps | None = None
         self._ranging: tuple[tuple[int, ...], list[int], Passage, Chain | None] | None = None
         self._accumulated = 0  # the invocations behind the gradient that `update` will apply
+        self.repeatable: tuple[int, int, list[Staged]] | None = None  # invocations, inputs, and all ports
 
         self.weight_views = {weight.name: executor.array(store.weights[weight.name]) for weight in model._weights}
         for weight in model._weights:
@@ -128,7 +130,7 @@ class Session:
     def _run(
         self, task: Passage, chain: Chain, inputs: Arrays, targets: Arrays | None, weights: Weights, total: int | None
     ) -> float:
-        count, words, objective = len(inputs[0]), self._control, self._objective
+        count, words, objective, self.repeatable = len(inputs[0]), self._control, self._objective, None
         if not count or count % task.unit:
             raise DataError(
                 f"the file has a fixed batch of {task.unit} whose samples it may mix, so it takes a multiple of "
@@ -152,7 +154,7 @@ class Session:
                 objective.weigh(None, count)
                 objective.weights.held.clear()
         if words[BAD_DATA]:
-            raise DataError("the data holds a value that is not finite, or a class number or index out of range")
+            raise DataError(_BAD_VALUE)
         return words[control.LOSS]
 
     def _begin_update(self) -> None:
@@ -162,7 +164,7 @@ class Session:
             self._control[DECAY] = rate * optimizer.weight_decay
         if isinstance(optimizer, Adam):
             rate *= math.sqrt(1 - optimizer.beta_2**number) / (1 - optimizer.beta_1**number)
-        self._control[RATE], self._control[APPROVED] = rate, 0
+        self._control[RATE], self._control[APPROVED] = rate, 0.0
 
     def _divergence(self) -> DivergenceError:
         cause = "gradient" if math.isfinite(self._control[control.LOSS]) else "loss"
@@ -190,6 +192,36 @@ class Session:
         if not made:
             raise self._divergence()
         return loss
+
+    def allow_repeats(self, count: int) -> None:
+        """Call this straight after `train`, if any arrays like those that it took would need no further checks."""
+        inputs, targets = self.steps.task.inputs.staged, self._objective.targets.staged
+        ports = [(position, *port[1:]) for position, port in enumerate(inputs + targets)]
+        if all(dtype is not None for _, _, dtype, _ in ports):
+            self.repeatable = count // self.unit, len(inputs), ports
+
+    def train_again(self, x: Any, y: Any) -> float | None:
+        """As `train`, with half the Python, which is most of a tiny step. None if the arrays are unlike the last."""
+        inputs, targets = (x,) if type(x) is np.ndarray else x, (y,) if type(y) is np.ndarray else y
+        if self.repeatable is None or type(inputs) not in (list, tuple) or type(targets) not in (list, tuple):
+            return None
+        (invocations, input_count, ports), arrays, words = self.repeatable, [*inputs, *targets], self._control
+        if len(inputs) != input_count or len(arrays) != len(ports):
+            return None
+        for position, shape, dtype, copy in ports:
+            array = arrays[position]
+            if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
+                return None
+            copy[...] = array
+        self._begin_update()
+        words[BAD_DATA] = 0.0
+        try:
+            self.steps.train.run(invocations)
+        finally:
+            made = self._count_update(invocations)
+        if not made:
+            raise DataError(_BAD_VALUE) if words[BAD_DATA] else self._divergence()
+        return words[control.LOSS]
 
     def _count_update(self, invocations: int) -> bool:
         if not self._control[APPROVED]:

@@ -210,15 +210,25 @@ class Trainer:
 
     def train_step(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Make one update from these samples, however many, and return the loss before it."""
-        inputs, targets, weights = self._layout.batch(x, y, sample_weight)
-        guard = self._guard
+        guard, session = self._guard, self._session
         if guard.waiters:
             guard.give_way()
+        if session.repeatable and sample_weight is None:
+            try:
+                with guard.lock:
+                    loss = session.train_again(x, y)
+            except DataError as problem:
+                raise name_the_sample(self, (*self._layout.batch(x, y), None), problem) from None
+            if loss is not None:
+                return loss
+        inputs, targets, weights = self._layout.batch(x, y, sample_weight)
         try:
             with guard.lock:
                 loss = self._train_batch(inputs, targets, weights, False)
                 if self._reservoir is not None:
                     self._reservoir.offer(inputs, self._seed)
+                elif weights is None and self._steps is session and self._layout.passes_unchecked(inputs, targets):
+                    session.allow_repeats(len(inputs[0]))
         except DataError as problem:
             raise name_the_sample(self, (inputs, targets, weights, None), problem) from None
         return loss

@@ -1,0 +1,58 @@
+"""A small step like the one before takes a shorter way through Python, which must change nothing."""
+
+import numpy as np
+import pytest
+
+import ontrain
+from bench import models
+from ontrain.training.session import Session
+from tests.support.random_graphs import batch_for
+
+
+def warmed_up():
+    trainer = ontrain.Trainer(models.two_inputs(), loss="mse", metrics=["mae"])
+    x, y = batch_for(trainer.model, 6)
+    trainer.train_step(x, y)
+    assert trainer._session.repeatable
+    return trainer, x, y
+
+
+def mixed_calls(trainer):
+    random, results = np.random.default_rng(0), []
+    for _ in range(300):
+        count, kind = random.choice([6, 6, 6, 6, 6, 3]), random.integers(16)
+        a, b, y = random.standard_normal((3, count, 10)).astype("f4" if kind else "f8")
+        x = [[a, b], (a, b), [np.asfortranarray(a), b[::-1]], [a.tolist(), b], [a, b.astype("f2")]][max(kind - 11, 0)]
+        if kind == 1:
+            results.append(trainer.predict([b, a]))
+        elif kind == 2:
+            results.append(trainer.evaluate([b[:2], a[:2]], y[:2]))
+        elif kind == 3:
+            results.append(trainer.train_step(x, y, random.random(count)))
+        results.append(trainer.train_step(x, [y] if kind % 2 else y))
+    return results, trainer.get_weights(), trainer.step
+
+
+def test_any_mix_of_calls_gives_what_the_long_way_does(monkeypatch):
+    losses, train_again = [], Session.train_again
+    monkeypatch.setattr(Session, "train_again", lambda *given: losses.append(train_again(*given)) or losses[-1])
+    quick = mixed_calls(warmed_up()[0])
+    assert sum(loss is not None for loss in losses) > 50 and None in losses
+    monkeypatch.setattr(Session, "train_again", lambda *_: None)
+    np.testing.assert_equal(quick, mixed_calls(warmed_up()[0]))
+
+
+def test_bad_data_is_still_refused_and_nothing_is_lost():
+    trainer, (a, b), y = warmed_up()
+    weights, poisoned = trainer.get_weights(), b.copy()
+    poisoned[4, 2] = np.nan
+    with pytest.raises(ontrain.DataError, match="sample 4"):
+        trainer.train_step([a, poisoned], y)
+    for x, targets in (([a], [b, *y]), ([a, b[:5]], y), ([a, b], None)):
+        with pytest.raises(ontrain.DataError):
+            trainer.train_step(x, targets)
+    np.testing.assert_equal(trainer.get_weights(), weights)
+    trainer.train_step([a, b], y)
+    with pytest.raises(ontrain.DivergenceError):
+        trainer.train_step([a * np.float32(1e30), b], y)
+    assert trainer.step == 2
