@@ -73,10 +73,8 @@ def _transform_filters(
 ) -> None:
     """`filters` is whichever of the two is not the spectra."""
     (rows, _, _, columns), (row_step, down_step, across_step, _) = filters.shape, filters.steps
-    steps = {"row_step": row_step, "down_step": down_step, "across_step": across_step}
-    arguments = FilterTransform(
-        x=x, y=target.view, rows=rows, columns=columns, then=target.epilogue(), **steps, **fields
-    )
+    fields |= {"row_step": row_step, "down_step": down_step, "across_step": across_step}
+    arguments = FilterTransform(x=x, y=target.view, rows=rows, columns=columns, then=target.epilogue(), **fields)
     layer.call(kernel, arguments, layer.parts(_cells(arguments.formula) * _TRANSFORM_CYCLES * rows * columns / LANES))
 
 
