@@ -307,11 +307,19 @@ def settled(builder: Any, value: Any) -> Any:
     return builder.asm(ir.FunctionType(FLOATS, [FLOATS]), "", "=v,0" if LANES == 16 else "=x,0", [value], True)
 
 
+@instruction(None, None)
+def opaque(builder: Any, value: Any) -> Any:
+    """An integer or a pointer in one register, where LLVM cannot fold it into the arithmetic around it."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
+
+
 def _on_stack(element: Any) -> Any:
     def resolve(_: Any, count: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             cell = context.get_data_type(element)
-            cells = cgutils.alloca_once(builder, ir.ArrayType(cell, max(count.literal_value, 1)))
+            with builder.goto_entry_block():  # Numba's own helper would fill it with zeros on every call
+                cells = builder.alloca(ir.ArrayType(cell, max(count.literal_value, 1)))
+            cells.align = 4 * LANES
             return builder.bitcast(cells, cell.as_pointer())
 
         return (types.CPointer(element)(count), build) if isinstance(count, types.IntegerLiteral) else None
@@ -319,7 +327,7 @@ def _on_stack(element: Any) -> Any:
     return intrinsic(prefer_literal=True)(resolve)
 
 
-# Arrays of a constant size. Where every index is a constant once loops unroll, LLVM keeps them in registers.
+# Arrays of a constant size, which start as garbage. Where every index is a constant once loops unroll, LLVM keeps them in registers.
 vectors = _on_stack(vector)
 words = _on_stack(types.int64)
 floats = _on_stack(types.float32)

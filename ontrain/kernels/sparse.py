@@ -21,6 +21,7 @@ from ontrain.kernels.simd import (
     load_columns,
     lowest_bit,
     nonzero_bits,
+    opaque,
     prefetch,
     push_nonzero,
     share,
@@ -34,8 +35,10 @@ from ontrain.kernels.target import LANES, LINE
 
 MOST_DEPTH = 64  # the bits of a word
 MOST_ROWS = 256
-_SOON = 4  # rows: how far ahead A and C are fetched
+MOST_VECTORS = 12
+_SOON = 6  # rows: how far ahead A and C are fetched
 _OFFSETS = 2 * (MOST_ROWS + MOST_DEPTH)
+_FINISHED = LINE * MOST_VECTORS * LANES
 _STRIP = (MOST_DEPTH + 2) * LANES
 
 
@@ -92,8 +95,15 @@ def _store_edge(c: Any, sums: Any, columns: int) -> None:
 
 
 @subroutine
-def _store_transposed(c: Any, addend: Any, adds: bool, step: int, sums: Any, shape: Any) -> None:
-    rows, columns, width = shape
+def _store_transposed(p: Any, corner: int, sums: Any, rows: int, columns: int, adds: bool) -> None:
+    c, addend, step, width = at(p.c, corner), at(p.then.addend, corner), p.c_column_step, p.tile_vectors * LANES
+    if rows == LINE and columns % 4 == 0 and adds:
+        for j in range(0, columns, 4):
+            for i in range(0, LINE, LANES):
+                four = load_columns(at(sums, i * width + j), width, LANES)
+                for n in range(4):
+                    store(c, (j + n) * step + i, four[n] + load(addend, (j + n) * step + i))
+        return
     for j in range(0, columns, 4):
         for i in range(0, rows, LANES):
             four = load_columns(at(sums, i * width + j), width, LANES)
@@ -109,9 +119,9 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
     rows, depth, columns, column, opens, closes, adds = block
     a_rows, c_rows, a_depth = offsets, at(offsets, MOST_ROWS), at(offsets, 2 * MOST_ROWS)
     then, width, within = p.then, p.tile_vectors * LANES, -1 if depth == MOST_DEPTH else (1 << depth) - 1
-    sums, strip = vectors(32), floats(_STRIP)
+    sums, strip, finished, turned = vectors(32), floats(_STRIP), floats(_FINISHED), p.c_column_step != 1
     ahead, pace, lines = at(p.ahead, stream[0]), stream[1], stream[2]
-    first = at(a, a_depth[0])
+    first, b_step = at(a, a_depth[0]), opaque(width + 0)
     following, step = 0 if p.transposed else _row_bits(at(first, a_rows[0])), LANES if p.transposed else 1
     for i in range(rows):
         soon = min(i + _SOON, rows - 1)
@@ -125,7 +135,10 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
             following = _row_bits(at(first, a_rows[min(i + 1, rows - 1)]))
             for k in range(0, MOST_DEPTH, LINE):
                 prefetch(first, a_rows[soon] + k)
-        if closes:
+        if closes and turned:
+            for j in range(0, width, LINE):
+                prefetch(p.c, c_rows[i - i % LINE] + LINE + (column + j + i % LINE) * p.c_column_step)
+        elif closes:
             for j in range(0, width, LINE):
                 prefetch(p.c, c_rows[soon] + column + j)
             if present(then.gate):
@@ -146,12 +159,12 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
         while bits:
             k = lowest_bit(bits)
             bits &= bits - 1
-            cell, source = splat(cells[k * step]), at(b, k * width)
+            cell, source = splat(cells[k * step]), at(b, k * b_step)
             for v in range(p.tile_vectors):
                 sums[v] = fma(cell, load(source, v * LANES), sums[v])
         position = c_rows[i] + column
         if closes:
-            if adds:
+            if adds and not turned:
                 for v in range(p.tile_vectors):
                     sums[v] += load(then.addend, position + v * LANES)
             if then.clamps:
@@ -160,11 +173,16 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
             if present(then.gate):
                 for v in range(p.tile_vectors):
                     sums[v] = inside(load(then.gate, position + v * LANES), then.low, then.high, sums[v])
-        target = at(p.c, position) if closes and columns == width else row
+        whole = not turned and columns == width
+        target = row if not closes else at(p.c, position) if whole else at(finished, i % LINE * width)
         for v in range(p.tile_vectors):
             store(target, v * LANES, sums[v])
-        if closes and columns < width:
-            _store_edge(at(p.c, position), row, columns)
+        if closes and not whole:
+            if not turned:
+                _store_edge(at(p.c, position), target, columns)
+            elif i % LINE == LINE - 1 or i == rows - 1:
+                corner = c_rows[i - i % LINE] + column * p.c_column_step
+                _store_transposed(p, corner, finished, i % LINE + 1, columns, adds)
     stream[0] += rows * pace
 
 
@@ -196,10 +214,6 @@ def sparse_product(p: SparseProduct, work: Work) -> None:
                 list_offsets(a_depth, p.depth.sizes, p.depth.a, k, deep if p.transposed else 1)
                 list_offsets(b_depth, p.depth.sizes, p.depth.b, k, deep)
                 pack(packed, at(p.b, j * p.b_column_step), b_depth, deep, wide, p.b_column_step, width)
-                block = (high, deep, wide, j, k == 0, k + deep == depth and p.c_column_step == 1, adds)
+                block = (high, deep, wide, j, k == 0, k + deep == depth, adds)
                 _multiply_block(p, p.a, packed, kept, offsets, block, stream)
                 k += deep
-            if p.c_column_step != 1:
-                corner = offsets[MOST_ROWS] + j * p.c_column_step
-                c, addend = at(p.c, corner), at(p.then.addend, corner)
-                _store_transposed(c, addend, adds, p.c_column_step, kept, (high, wide, width))

@@ -68,7 +68,7 @@ def _multiply_in_tiles(layer: Emitter, f: Factors, target: Destination, tile: tu
     line = merged([each._replace(steps=each.steps[B : B + 1]) for each in f.depth], samples)
     line_step = line[0].steps[0] if line else 0
     in_place = column_step == 1 and len(line) <= 1 and _reads_well_in_place(line_step, height, tile_rows)
-    depth_block, column_block = _choose_blocks(deep, columns.size, width, in_place)
+    depth_block, column_block = _choose_blocks(deep, columns.size, width, column_step == 1)
     if height <= tile_rows and deep * columns.size > L2_BYTES // 4:  # B is used once, so read it in the order it lies
         depth_block, column_block = (8, -(-columns.size // width) * width) if in_place else (min(deep, 2048), width)
     depth_walk = walk(f.depth)
@@ -141,10 +141,10 @@ def _reads_well_in_place(step: int, rows: int, tile_rows: int) -> bool:
     return abs(step) <= 128 or rows <= 6 * tile_rows
 
 
-def _choose_blocks(depth: int, columns: int, width: int, in_place: bool) -> tuple[int, int]:
-    """A block of B stays in a quarter of L2, and a band of A in L1. Packing reads long rows best."""
+def _choose_blocks(depth: int, columns: int, width: int, by_rows: bool) -> tuple[int, int]:
+    """A block of B stays in a quarter of L2, and a band of A in L1. B is read best in long runs, the way it lies."""
     panels, room = -(-columns // width), L2_BYTES // 16
-    deepest = min(max(room // (panels * width), L1_BYTES // 256), L1_BYTES // 128) if in_place else L1_BYTES // 24
+    deepest = min(max(room // (panels * width), L1_BYTES // 256), L1_BYTES // 128) if by_rows else L1_BYTES // 24
     depth_block = even_block(depth, deepest, 4)
     return depth_block, width * even_block(panels, max(room // (depth_block * width), 1), 1)
 

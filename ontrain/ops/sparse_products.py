@@ -80,7 +80,5 @@ def multiply_if_quicker(layer: Emitter, f: Factors, target: Destination, dense_c
         split=COLUMNS if by_columns else ROWS,
         tile_vectors=vectors,
     )
-    if arguments.c_column_step != 1:
-        arguments.ahead, arguments.ahead_bytes = target.view, 4 * rows * f.columns.size
     layer.call(sparse_product, arguments, parts, flops=2 * f.multiplications // f.samples, schedule=schedule)
     return True
