@@ -176,11 +176,11 @@ def _run_tile(d: Any, own: Any, tile: Any, regular: bool) -> None:
             _fetch(older, c, d.pixels * d.stride_x)
         if present(beside):
             _fetch(at(beside, position), c, d.pixels)
+        if d.learns:  # first, because y may lie where the source does
+            _learn(d, own, tile, c, regular)
         if not d.learns or present(d.y):
             _fetch(at(d.y, position), c, d.pixels)
             _correlate(d, tile, c, regular)
-        if d.learns:
-            _learn(d, own, tile, c, regular)
 
 
 @subroutine

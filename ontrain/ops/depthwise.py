@@ -86,7 +86,7 @@ def correlate_back(
         sums = layer.scratch((parts, w.taps_y * w.taps_x + 1, -(-w.channels // LINE) * LINE))
         arguments = replace(arguments, source=x, sums=sums, padded_channels=sums.shape[2], learns=True)
         shares = sums[:, -2::-1, : w.channels], sums[:, -1:, : w.channels]
-    layer.call(depthwise, arguments, parts, flops=2 * cost)
+    layer.call(depthwise, arguments, parts, flops=2 * cost, overwrites=target.spent_gate(dy, filters) if target else ())
     return shares
 
 

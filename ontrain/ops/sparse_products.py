@@ -80,5 +80,7 @@ def multiply_if_quicker(layer: Emitter, f: Factors, target: Destination, dense_c
         split=COLUMNS if by_columns else ROWS,
         tile_vectors=vectors,
     )
-    layer.call(sparse_product, arguments, parts, flops=2 * f.multiplications // f.samples, schedule=schedule)
+    layer.call(
+        sparse_product, arguments, parts, flops=f.flops, schedule=schedule, overwrites=target.spent_gate(f.a, f.b)
+    )
     return True

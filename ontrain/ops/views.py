@@ -112,6 +112,12 @@ class Destination:
         """For a further contribution to cells that this destination has written."""
         return replace(self, bias=None, addend=self.view.buffer, fresh=False)
 
+    def spent_gate(self, *operands: View) -> list[Buffer]:
+        """What a call may overwrite if it reads each cell of the gate just once, before it writes that of the result."""
+        if self.gate is None or any(view.buffer is self.gate[0] for view in operands):
+            return []
+        return [self.gate[0]]
+
     def epilogue(self) -> Epilogue:
         low, high = self.clamp or (self.gate[1] if self.gate else (-math.inf, math.inf))
         return Epilogue(

@@ -39,6 +39,11 @@ class Factors(NamedTuple):
     def multiplications(self) -> int:
         return self.length([*self.batch, *self.rows, *self.depth, self.columns])
 
+    @property
+    def flops(self) -> int:
+        """For one invocation."""
+        return 2 * self.multiplications // self.samples
+
 
 def even_block(size: int, most: int, grain: int = 1) -> int:
     """The size of the fewest equal blocks of about `most` at most, rounded up to the grain."""
