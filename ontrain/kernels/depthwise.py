@@ -56,6 +56,9 @@ class Depthwise(Arguments):
     dilation_x: Static
     spread_x: Static
     phase: Static  # -left % spread_x
+    whole: Static  # no tile is cut short by the end of a line
+    inner_first: Static  # of the cells of x that a tile spans, these never lie outside the image
+    inner_stop: Static
 
 
 @subroutine
@@ -76,24 +79,6 @@ def _cell(line: Any, column: int, first: int, stop: int, channels: int, known_in
 
 
 @inline
-def _columns(d: Any) -> int:
-    """How many cells of a line of x a tile spans."""
-    return ((d.pixels - 1) * d.stride_x + (d.taps_x - 1) * d.dilation_x + d.phase) // d.spread_x + 1
-
-
-@inline
-def _margin(d: Any) -> int:
-    """How many of those, at either end, the usual padding can put outside the image."""
-    return ((d.taps_x - 1) * d.dilation_x // 2 + d.spread_x - 1) // d.spread_x
-
-
-@inline
-def _tap_cell(d: Any, x: Any, column: int, left: int, regular: bool) -> Any:
-    known_inside = regular and _margin(d) <= column < _columns(d) - _margin(d)
-    return _cell(x, column, -left, d.window.width - left, d.window.channels, known_inside)
-
-
-@inline
 def _fetch(tile: Any, c: int, pixels: int) -> None:
     """A tile's pixels are adjacent, so each step through its channels can fetch an even share of it, in order.
 
@@ -110,7 +95,7 @@ def _store_edge(y: Any, tile: Any, pixels: int, channels: int, lanes: int) -> No
 
 
 @inline
-def _correlate(d: Any, tile: Any, c: int, regular: bool) -> None:
+def _correlate(d: Any, tile: Any, c: int) -> None:
     corner, left, position, pixels, first_tap, tap_rows, line_step = tile
     then, channels, sums, edge = d.then, d.window.channels, vectors(d.pixels), vectors(d.pixels)
     bias = load(then.bias, c) if present(then.bias) else splat(0)
@@ -124,19 +109,21 @@ def _correlate(d: Any, tile: Any, c: int, regular: bool) -> None:
             for t in range(d.taps_x):
                 reach = p * d.stride_x + t * d.dilation_x + d.phase
                 if reach % d.spread_x == 0:
-                    sums[p] = fma(_tap_cell(d, x, reach // d.spread_x, left, regular), row[t], sums[p])
+                    n = reach // d.spread_x
+                    cell = _cell(x, n, -left, d.window.width - left, channels, d.inner_first <= n < d.inner_stop)
+                    sums[p] = fma(cell, row[t], sums[p])
         x, taps = at(x, line_step), at(taps, d.tap_period * d.taps_x * d.tap_step)
     if present(then.addend):
         for p in range(d.pixels):
-            sums[p] += _cell(at(then.addend, position + c), p, 0, pixels, channels, regular)
+            sums[p] += _cell(at(then.addend, position + c), p, 0, pixels, channels, d.whole > 0)
     if then.clamps:
         for p in range(d.pixels):
             sums[p] = clip(sums[p], then.low, then.high)
     if present(then.gate):
         for p in range(d.pixels):
-            gate = _cell(at(then.gate, position + c), p, 0, pixels, channels, regular)
+            gate = _cell(at(then.gate, position + c), p, 0, pixels, channels, d.whole > 0)
             sums[p] = inside(gate, then.low, then.high, sums[p])
-    if regular and c + LANES <= channels:
+    if (d.whole or pixels == d.pixels) and c + LANES <= channels:
         for p in range(d.pixels):
             store(d.y, position + c + p * channels, sums[p])
     else:
@@ -146,11 +133,12 @@ def _correlate(d: Any, tile: Any, c: int, regular: bool) -> None:
 
 
 @inline
-def _learn(d: Any, own: Any, tile: Any, c: int, regular: bool) -> None:
+def _learn(d: Any, own: Any, tile: Any, c: int) -> None:
     corner, left, position, pixels, first_tap, tap_rows, line_step = tile
-    padded, source, totals = d.padded_channels, vectors(d.pixels), vectors(d.taps_x)
+    channels, padded = d.window.channels, d.padded_channels
+    source, totals = vectors(d.pixels), vectors(d.taps_x)
     for p in range(d.pixels):
-        source[p] = _cell(at(d.source, position + c), p, 0, pixels, d.window.channels, regular)
+        source[p] = _cell(at(d.source, position + c), p, 0, pixels, channels, d.whole > 0)
     x, sums = at(corner, c), at(own, first_tap * d.taps_x * padded + c)
     for _ in range(tap_rows):
         for t in range(d.taps_x):
@@ -159,28 +147,12 @@ def _learn(d: Any, own: Any, tile: Any, c: int, regular: bool) -> None:
             for t in range(d.taps_x):
                 reach = p * d.stride_x + t * d.dilation_x + d.phase
                 if reach % d.spread_x == 0:
-                    totals[t] = fma(_tap_cell(d, x, reach // d.spread_x, left, regular), source[p], totals[t])
+                    n = reach // d.spread_x
+                    cell = _cell(x, n, -left, d.window.width - left, channels, d.inner_first <= n < d.inner_stop)
+                    totals[t] = fma(cell, source[p], totals[t])
         for t in range(d.taps_x):
             store(sums, t * padded, totals[t])
         x, sums = at(x, line_step), at(sums, d.tap_period * d.taps_x * padded)
-
-
-@inline
-def _run_tile(d: Any, own: Any, tile: Any, regular: bool) -> None:
-    corner, _, position, _, _, tap_rows, line_step = tile
-    newest, beside = at(corner, (tap_rows - 1) * line_step), d.source if d.learns else d.then.gate
-    older = at(newest, -line_step) if min(d.window.stride_y, tap_rows) > 1 else newest
-    for c in range(0, d.window.channels, LANES):
-        _fetch(newest, c, d.pixels * d.stride_x // d.spread_x)
-        if d.stride_x > 1:
-            _fetch(older, c, d.pixels * d.stride_x)
-        if present(beside):
-            _fetch(at(beside, position), c, d.pixels)
-        if d.learns:  # first, because y may lie where the source does
-            _learn(d, own, tile, c, regular)
-        if not d.learns or present(d.y):
-            _fetch(at(d.y, position), c, d.pixels)
-            _correlate(d, tile, c, regular)
 
 
 @subroutine
@@ -209,10 +181,20 @@ def depthwise(d: Depthwise, work: Work) -> None:
             pixels, position = min(d.pixels, w.out_width - column), (line * w.out_width + column) * channels
             corner = at(d.x, ((image * w.height + source) * w.width + left) * channels)
             tile = (corner, left, position, pixels, first_tap, tap_rows, line_step)
-            if pixels == d.pixels and left >= -_margin(d) and left + _columns(d) <= w.width + _margin(d):
-                _run_tile(d, own, tile, True)
-            else:
-                _run_tile(d, own, tile, False)
+            newest, beside = at(corner, (tap_rows - 1) * line_step), d.source if d.learns else d.then.gate
+            older = at(newest, -line_step) if min(w.stride_y, tap_rows) > 1 else newest
+            for c in range(0, channels, LANES):
+                _fetch(newest, c, d.pixels * d.stride_x // d.spread_x)
+                if d.stride_x > 1:
+                    _fetch(older, c, d.pixels * d.stride_x)
+                if present(beside):
+                    _fetch(at(beside, position), c, d.pixels)
+                if d.learns:  # first, because y may lie where the source does
+                    _learn(d, own, tile, c)
+                if not d.learns or present(d.y):
+                    if not present(d.then.gate):  # with a gate, y usually takes its place
+                        _fetch(at(d.y, position), c, d.pixels)
+                    _correlate(d, tile, c)
         if d.learns:  # this line's share of x, which is still in the cache
             first, last = (line * w.height // w.out_height) * w.width, ((line + 1) * w.height // w.out_height) * w.width
             for pixel in range(first, last, 8):

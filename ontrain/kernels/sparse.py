@@ -95,8 +95,8 @@ def _store_edge(c: Any, sums: Any, columns: int) -> None:
 
 
 @subroutine
-def _store_transposed(p: Any, corner: int, sums: Any, rows: int, columns: int, adds: bool) -> None:
-    c, addend, step, width = at(p.c, corner), at(p.then.addend, corner), p.c_column_step, p.tile_vectors * LANES
+def _store_transposed(c: Any, addend: Any, adds: bool, step: int, sums: Any, shape: Any) -> None:
+    rows, columns, width = shape
     if rows == LINE and columns % 4 == 0 and adds:
         for j in range(0, columns, 4):
             for i in range(0, LINE, LANES):
@@ -182,7 +182,8 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
                 _store_edge(at(p.c, position), target, columns)
             elif i % LINE == LINE - 1 or i == rows - 1:
                 corner = c_rows[i - i % LINE] + column * p.c_column_step
-                _store_transposed(p, corner, finished, i % LINE + 1, columns, adds)
+                c, addend = at(p.c, corner), at(then.addend, corner)
+                _store_transposed(c, addend, adds, p.c_column_step, finished, (i % LINE + 1, columns, width))
     stream[0] += rows * pace
 
 

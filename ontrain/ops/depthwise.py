@@ -26,8 +26,10 @@ def _changed(window: Any, **changes: int) -> Window:
 
 
 def _tile_pixels(width: int, spread: int = 1) -> int:
-    sizes = [size for size in (8, 7, 4) if size % spread == 0] or [spread * -(-4 // spread)]
-    return min(sizes, key=lambda size: -(-width // size) * (size + 2))
+    """A width that halves from layer to layer should keep its tile, because each tile is compiled on its own."""
+    sizes = [size for size in (7, 8, 4) if size % spread == 0] or [spread * -(-4 // spread)]
+    exact = [size for size in sizes if size > 4 and width % size == 0]
+    return exact[0] if exact else min(sizes, key=lambda size: -(-width // size) * (size + 2))
 
 
 def _cost(window: Window) -> int:
@@ -36,6 +38,14 @@ def _cost(window: Window) -> int:
 
 
 def _arguments(x: View, w: View, target: Destination | None, window: Window, spread: tuple[int, int]) -> Depthwise:
+    pixels, phase = _tile_pixels(window.out_width, spread[1]), -window.left % spread[1]
+    span = ((pixels - 1) * window.stride_x + (window.taps_x - 1) * window.dilation_x + phase) // spread[1] + 1
+    last_tile = (window.out_width - 1) // pixels * pixels
+    first, last = ((column * window.stride_x - window.left - phase) // spread[1] for column in (0, last_tile))
+    # As few kinds of margin as can be, since each is compiled: that of the usual padding, or else the whole tile.
+    margin = -(-((window.taps_x - 1) * window.dilation_x // 2) // spread[1])
+    whole = window.out_width % pixels == 0
+    margin = margin if whole and max(-first, last + span - window.width) <= margin else span
     return Depthwise(
         x=x,
         w=w,
@@ -45,12 +55,15 @@ def _arguments(x: View, w: View, target: Destination | None, window: Window, spr
         spread_y=spread[0],
         tap_period=spread[0] // math.gcd(spread[0], window.dilation_y),
         then=target.epilogue() if target else Epilogue(),
-        pixels=_tile_pixels(window.out_width, spread[1]),
+        pixels=pixels,
         taps_x=window.taps_x,
         stride_x=window.stride_x,
         dilation_x=window.dilation_x,
         spread_x=spread[1],
-        phase=-window.left % spread[1],
+        phase=phase,
+        whole=whole,
+        inner_first=margin,
+        inner_stop=span - margin,
     )
 
 
