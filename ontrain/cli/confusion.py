@@ -18,7 +18,7 @@ from ontrain.cli.data_options import has_class_numbers
 from ontrain.data.classes import class_count
 from ontrain.data.sources import as_list
 from ontrain.graph import Port
-from ontrain.training.settings import _last_operator
+from ontrain.training.settings import last_operator
 
 _MOST_WITH_COUNTS = 25
 _MOST_WITH_NAMES = 100
@@ -113,6 +113,6 @@ def count(trainer: ontrain.Trainer, data: ontrain.Dataset, output: Port) -> Conf
 def _threshold(trainer: ontrain.Trainer, output: Port) -> float:
     """Where a single output turns from class 0 to class 1: at 0 for logits."""
     (loss,) = trainer.loss.values()
-    last = _last_operator(trainer.model, trainer.model.outputs.index(output))
+    last = last_operator(trainer.model, trainer.model.outputs.index(output))
     is_probability = getattr(loss, "from_logits", False) is False or (last is not None and last.kind == "LOGISTIC")
     return 0.5 if is_probability else 0.0

@@ -327,7 +327,8 @@ def _on_stack(element: Any) -> Any:
     return intrinsic(prefer_literal=True)(resolve)
 
 
-# Arrays of a constant size, which start as garbage. Where every index is a constant once loops unroll, LLVM keeps them in registers.
+# Arrays of a constant size, which start as garbage.
+# Where every index is a constant once loops unroll, LLVM keeps them in registers.
 vectors = _on_stack(vector)
 words = _on_stack(types.int64)
 floats = _on_stack(types.float32)

@@ -121,7 +121,8 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
     then, width, within = p.then, p.tile_vectors * LANES, -1 if depth == MOST_DEPTH else (1 << depth) - 1
     sums, strip, finished, turned = vectors(32), floats(_STRIP), floats(_FINISHED), p.c_column_step != 1
     ahead, pace, lines = at(p.ahead, stream[0]), stream[1], stream[2]
-    first, b_step = at(a, a_depth[0]), opaque(width + 0)
+    first = at(a, a_depth[0])
+    b_step = opaque(width + 0)  # on Zen 2, the loop is a tenth slower with LLVM's shifts and adds than with a multiply
     following, step = 0 if p.transposed else _row_bits(at(first, a_rows[0])), LANES if p.transposed else 1
     for i in range(rows):
         soon = min(i + _SOON, rows - 1)

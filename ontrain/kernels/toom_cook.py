@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from ontrain.kernels import lanes
+from ontrain.kernels.simd import chosen_formula
 
 TAPS, MOST_POINTS = 3, 6
+MOST_CELLS = MOST_POINTS * MOST_POINTS
 # By the outputs along a side of a tile. Infinity is a point too; 1 and 2 would round several times worse than these.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
@@ -37,22 +39,16 @@ def _times(matrix: np.ndarray, cells: Sequence[Any]) -> list[Any]:
         (factor, cell), *rest = sorted((t for t in zip(row, cells, strict=False) if t[0]), key=lambda t: t[0] != 1)
         total = cell * factor
         for factor, cell in rest:
-            total = (
-                total + cell
-                if factor == 1
-                else total - cell
-                if factor == -1
-                else lanes.multiply_add(cell, factor, total)
-            )
+            if abs(factor) == 1:
+                total = total + cell if factor > 0 else total - cell
+            else:
+                total = lanes.multiply_add(cell, factor, total)
         results.append(total)
     return results
 
 
-def line_transform(name: str, outputs: int) -> Callable[..., list[Any]]:
-    """A function of MOST_POINTS cells, with as many results; the spare ones mean nothing.
-
-    Opposite points share their even and their odd terms, which leaves half of the matrix zero.
-    """
+def _line_formula(name: str, outputs: int) -> Callable[..., list[Any]]:
+    """Opposite points share their even and their odd terms, which leaves half of the matrix zero."""
     matrix, points = _matrix(name, outputs), outputs + TAPS - 1
     halving = np.linalg.inv(_butterflies(list(np.eye(points))))
 
@@ -64,3 +60,8 @@ def line_transform(name: str, outputs: int) -> Callable[..., list[Any]]:
         return results + [0] * (MOST_POINTS - len(results))
 
     return apply
+
+
+def line_transform(name: str) -> Any:
+    """For kernels whose `formula` is a tile's side: MOST_POINTS cells in and out, of which the spare mean nothing."""
+    return chosen_formula(lambda outputs: _line_formula(name, outputs), MOST_POINTS, MOST_POINTS)

@@ -9,9 +9,9 @@ from typing import Any
 from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
 from ontrain.kernels.compiler import inline, kernel, subroutine
 from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.filter_spectra import Spectra
 from ontrain.kernels.simd import (
     at,
-    chosen_formula,
     clip,
     either,
     fma,
@@ -27,25 +27,9 @@ from ontrain.kernels.simd import (
     vectors,
 )
 from ontrain.kernels.target import LANES
-from ontrain.kernels.toom_cook import MOST_POINTS, TAPS, line_transform
+from ontrain.kernels.toom_cook import MOST_CELLS, MOST_POINTS, TAPS, line_transform
 
-_CELLS = MOST_POINTS * MOST_POINTS
-
-
-def _line(name: str) -> Any:
-    """`formula` is the number of outputs along a side of a tile."""
-    return chosen_formula(lambda outputs: line_transform(name, outputs), MOST_POINTS, MOST_POINTS)
-
-
-_filter_line, _filter_back_line, _output_line = _line("filter"), _line("filter_back"), _line("output")
-
-
-class Spectra(Arguments):
-    """A matrix for each cell of a spectrum. Its rows are padded to whole register tiles."""
-
-    row_step: int
-    cell_step: int
-    size: int  # of all the cells
+_output_line = line_transform("output")
 
 
 class Image(Arguments):
@@ -81,13 +65,13 @@ def _next(tiles: Any, image: int, down: int, across: int) -> tuple[int, int, int
 
 
 def _spreader(name: str, overlap: int) -> Any:
-    transform = _line(name)
+    transform = line_transform(name)
 
     @subroutine
     def spread(w: Any, x: Any, shape: Any, spectra: Any, layout: Any, first: int, count: int) -> None:
         """The spectra of `count` tiles, one in each row."""
         size, points, channels = w.formula + overlap, w.formula + TAPS - 1, shape.channels
-        rows, line, half = pointers(MOST_POINTS), vectors(MOST_POINTS), vectors(_CELLS)
+        rows, line, half = pointers(MOST_POINTS), vectors(MOST_POINTS), vectors(MOST_CELLS)
         image, down, across = _locate(w.tiles, first)
         for tile in range(count):
             top, left = down * w.formula - shape.top, across * w.formula - shape.left
@@ -125,7 +109,7 @@ _spread_input, _spread_gradient = _spreader("input", TAPS - 1), _spreader("outpu
 def _collect(w: Any, spectra: Any, first: int, count: int, adds: bool) -> None:
     """From `count` spectra to their tiles of y."""
     shape, then, step, points = w.y_shape, w.then, w.y_spectra.cell_step, w.formula + TAPS - 1
-    line, half, channels = vectors(MOST_POINTS), vectors(_CELLS), shape.channels
+    line, half, channels = vectors(MOST_POINTS), vectors(MOST_CELLS), shape.channels
     image, down, across = _locate(w.tiles, first)
     for tile in range(count):
         top, left = down * w.formula, across * w.formula
@@ -156,6 +140,8 @@ def _collect(w: Any, spectra: Any, first: int, count: int, adds: bool) -> None:
 
 
 def _register_tile(thirds: int) -> Any:
+    """With even steps and no epilogue, it starts sooner than the general product's: these depths are short."""
+
     @inline
     def multiply(w: Any, a: Any, b: Any, c: Any, steps: Any, depth: int, adds: bool) -> None:
         a_row, a_depth, b_depth, b_ahead, c_row = steps
@@ -274,60 +260,3 @@ def winograd_filters(w: WinogradFilters, work: Work) -> None:
         _spread_input(w, w.x, w.x_shape, b, w.x_spectra, first, count)
         sizes = w.y_shape.channels, count, w.x_shape.channels
         _multiply_cells(w, (a, b, c), layouts, sizes, (1, w.y_spectra.row_step), first > start)
-
-
-class FilterTransform(Arguments):
-    """Between filters [rows, TAPS, TAPS, columns] and their spectra. The sum of `shares` spectra goes back."""
-
-    x: In
-    y: Out
-    rows: int
-    columns: int
-    row_step: int  # these three are the filters'
-    down_step: int
-    across_step: int
-    spectra: Spectra
-    shares: int = 1
-    then: Epilogue  # only an addend, and only on the way back
-    formula: Static
-
-
-@kernel
-def spread_filters(f: FilterTransform, work: Work) -> None:
-    points, half = f.formula + TAPS - 1, vectors(_CELLS)
-    start, stop = share(f.rows, work.part, work.parts, 1)
-    for row in range(start, stop):
-        for c in range(0, f.columns, LANES):
-            for j in range(TAPS):
-                taps, step = at(f.x, row * f.row_step + j * f.across_step + c), f.down_step
-                done = _filter_line(f, load(taps, 0), load(taps, step), load(taps, 2 * step), 0, 0, 0)
-                for i in range(points):
-                    half[TAPS * i + j] = done[i]
-            for i in range(points):
-                done = _filter_line(f, half[TAPS * i], half[TAPS * i + 1], half[TAPS * i + 2], 0, 0, 0)
-                for j in range(points):
-                    store(f.y, (i * points + j) * f.spectra.cell_step + row * f.spectra.row_step + c, done[j])
-
-
-@kernel
-def collect_filters(f: FilterTransform, work: Work) -> None:
-    points, line, half, spectra = f.formula + TAPS - 1, vectors(MOST_POINTS), vectors(_CELLS), f.spectra
-    start, stop = share(f.rows, work.part, work.parts, 1)
-    for part in range(f.shares):
-        adds = part > 0 or (present(f.then.addend) and not (f.then.fresh and work.done == 0))
-        addend = either(f.y, f.then.addend, part > 0)
-        for row in range(start, stop):
-            for c in range(0, f.columns, LANES):
-                source = at(f.x, part * spectra.size + row * spectra.row_step + c)
-                for j in range(points):
-                    for i in range(points):
-                        line[i] = load(source, (i * points + j) * spectra.cell_step)
-                    done = _filter_back_line(f, line[0], line[1], line[2], line[3], line[4], line[5])
-                    for i in range(TAPS):
-                        half[MOST_POINTS * i + j] = done[i]
-                for i in range(TAPS):
-                    h = at(half, MOST_POINTS * i)
-                    done = _filter_back_line(f, h[0], h[1], h[2], h[3], h[4], h[5])
-                    for j in range(TAPS):
-                        cell = row * f.row_step + i * f.down_step + j * f.across_step + c
-                        store_first(f.y, cell, done[j] + load(addend, cell) if adds else done[j], f.columns - c)

@@ -1,17 +1,16 @@
-"""Matrix products as calls of the one product kernel: the choice of tile, blocks and split."""
+"""Matrix products as kernel calls: the choice of kernel, and for the usual one its tile, blocks and split."""
 
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ontrain.kernels.arguments import Arguments
-from ontrain.kernels.dots import Dots, dots
 from ontrain.kernels.operands import BATCH, COLUMNS, ROWS
 from ontrain.kernels.product import ROW_BLOCK, Product, product
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.sparse import SparseProduct
 from ontrain.kernels.target import L1_BYTES, L2_BYTES, LANES, VECTOR_REGISTERS
-from ontrain.ops import sparse_products
+from ontrain.ops import dot_products, sparse_products
 from ontrain.ops.layer import Emitter
 from ontrain.ops.loops import Axis, merged
 from ontrain.ops.views import Destination, Kind, View
@@ -54,43 +53,10 @@ def multiply(
     f = Factors(a, b, walks["batch"], walks["rows"], walks["depth"], columns, samples)
     height = f.length(f.rows)
     tile = choose_tile(height, columns.size)
-    if _suits_dots(f, target):
-        _multiply_by_dots(layer, f, target, schedule)
+    if dot_products.suits(f, target):
+        dot_products.multiply(layer, f, target, schedule)
     elif not sparse_products.multiply_if_quicker(layer, f, target, tile_cycles(height, columns.size, tile), schedule):
         _multiply_in_tiles(layer, f, target, tile, schedule)
-
-
-def _suits_dots(f: Factors, target: Destination) -> bool:
-    """A dense layer over so few rows that transposing its weights would cost as much as the arithmetic."""
-    is_plain = not (f.batch or target.addend or target.gate) and len(f.rows) <= 1 and len(f.depth) == 1
-    return (
-        is_plain
-        and f.depth[0].steps[:2] == (1, 1)
-        and not f.depth[0].per_sample
-        and f.depth[0].size >= 32 * LANES
-        and f.length(f.rows) <= 16
-    )
-
-
-def _multiply_by_dots(layer: Emitter, f: Factors, target: Destination, schedule: int) -> None:
-    rows = f.rows[0] if f.rows else Axis(1, (0, 0, 0))
-    tile_rows, tile_columns = (1, 4) if f.length(f.rows) == 1 else (4, 3)
-    arguments = Dots(
-        a=f.a,
-        b=f.b,
-        c=target.view,
-        rows=rows.size,
-        per_sample=rows.per_sample,
-        depth=f.depth[0].size,
-        columns=f.columns.size,
-        a_step=rows.steps[A],
-        b_step=f.columns.steps[B],
-        c_step=rows.steps[C],
-        then=target.epilogue(),
-        tile_rows=tile_rows,
-        tile_columns=tile_columns,
-    )
-    layer.call(dots, arguments, layer.parts(f.multiplications / LANES), flops=f.flops, schedule=schedule)
 
 
 def _multiply_in_tiles(layer: Emitter, f: Factors, target: Destination, tile: tuple[int, int], schedule: int) -> None:

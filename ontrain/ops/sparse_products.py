@@ -1,14 +1,16 @@
 """When a product is worth taking by the nonzero cells of one factor, and the call that does."""
 
+import math
+
 from ontrain.kernels.operands import COLUMNS, ROWS
-from ontrain.kernels.sparse import MOST_DEPTH, MOST_ROWS, SparseProduct, sparse_product
-from ontrain.kernels.target import L1_BYTES, LANES, LINE
+from ontrain.kernels.sparse import MOST_DEPTH, MOST_ROWS, MOST_VECTORS, SparseProduct, sparse_product
+from ontrain.kernels.target import IS_X86, L1_BYTES, LANES, LINE
 from ontrain.ops.layer import Emitter
 from ontrain.ops.loops import Axis
 from ontrain.ops.views import Destination
 from ontrain.ops.walks import A, B, C, Factors, even_block, walk
 
-WIDTHS = (8, 10, 12)  # in vectors: enough sums to keep two pipelined multiply-add units busy
+WIDTHS = (8, 10, MOST_VECTORS)  # in vectors: enough sums to keep two pipelined multiply-add units busy
 _NONZERO = 0.6  # the usual share in a trained network
 _ROW_CYCLES = 25  # to list a row's nonzero cells in one block, and to fetch and keep its sums
 _FEW_ROWS = 24  # below this, packing B costs more than the zeros
@@ -28,11 +30,13 @@ def _is_transposed(f: Factors) -> bool:
 
 
 def _depth_block(f: Factors, vectors: int) -> int:
+    """A block of B fills three quarters of L1 at most."""
     run = f.length(f.depth) if _is_transposed(f) else f.depth[-1].size
     return even_block(run, min(3 * L1_BYTES // (16 * vectors * LANES), MOST_DEPTH))
 
 
 def _fits(f: Factors) -> bool:
+    """The kernel loads whole vectors of A, along the depth or along the rows."""
     if not f.a.buffer.has_zeros or f.length(f.rows) < _FEW_ROWS:
         return False
     inner = f.rows[-1]
@@ -42,6 +46,8 @@ def _fits(f: Factors) -> bool:
 
 def _cycles(f: Factors, vectors: int) -> float:
     """For one step of depth over the whole matrix, as `products.tile_cycles` counts."""
+    if not IS_X86:  # NEON has no instruction that gathers a bit from each lane, and fewer loads to a multiply-add
+        return math.inf
     step = _NONZERO * max(vectors + 1, 9) / 2 + _ROW_CYCLES / _depth_block(f, vectors)
     return f.length(f.rows) * -(-f.columns.size // (vectors * LANES)) * step
 

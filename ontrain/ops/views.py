@@ -113,7 +113,7 @@ class Destination:
         return replace(self, bias=None, addend=self.view.buffer, fresh=False)
 
     def spent_gate(self, *operands: View) -> list[Buffer]:
-        """What a call may overwrite if it reads each cell of the gate just once, before it writes that of the result."""
+        """What a call may overwrite if it reads each cell of the gate only before it writes that of the result."""
         if self.gate is None or any(view.buffer is self.gate[0] for view in operands):
             return []
         return [self.gate[0]]

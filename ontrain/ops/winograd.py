@@ -10,21 +10,11 @@ from typing import Any
 import numpy as np
 
 from ontrain.kernels.compiler import Kernel
+from ontrain.kernels.filter_spectra import FilterTransform, Spectra, collect_filters, spread_filters
 from ontrain.kernels.target import LANES, LINE
 from ontrain.kernels.toom_cook import MOST_POINTS, TAPS
 from ontrain.kernels.window import Window
-from ontrain.kernels.winograd import (
-    FilterTransform,
-    Image,
-    Spectra,
-    Tiles,
-    WinogradFilters,
-    WinogradPass,
-    collect_filters,
-    spread_filters,
-    winograd,
-    winograd_filters,
-)
+from ontrain.kernels.winograd import Image, Tiles, WinogradFilters, WinogradPass, winograd, winograd_filters
 from ontrain.ops.layer import Emitter
 from ontrain.ops.loops import copy
 from ontrain.ops.products import choose_tile, tile_cycles

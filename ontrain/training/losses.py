@@ -110,6 +110,7 @@ class BinaryFocalCrossentropy(Crossentropy):
         )
 
 
+BINARY = (BinaryCrossentropy, BinaryFocalCrossentropy)
 LOSSES: dict[str, type[Loss]] = {
     "mean_squared_error": MeanSquaredError,
     "mse": MeanSquaredError,

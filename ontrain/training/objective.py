@@ -21,7 +21,6 @@ from ontrain.training.losses import Loss
 from ontrain.training.metrics import Metric
 from ontrain.training.ports import Ports
 
-_BINARY = (spec.BinaryCrossentropy, spec.BinaryFocalCrossentropy)
 _OVER_CLASSES = (spec.CategoricalCrossentropy, spec.CategoricalFocalCrossentropy)
 _CELL_METRICS = {"mean_absolute_error": "absolute_error", "mean_squared_error": "squared_error"}
 
@@ -56,7 +55,7 @@ def find_heads(
     for tensor, (position, loss) in zip(graph.outputs, losses.items(), strict=False):
         last, squashes = _last_computation(graph, tensor), False
         if last and last.kind == "LOGISTIC":
-            squashes = isinstance(loss, _BINARY) and not last.options.get("clamp")
+            squashes = isinstance(loss, spec.BINARY) and not last.options.get("clamp")
         elif last and last.kind == "SOFTMAX":
             same_classes = graph.tensors[last.outputs[0]].shape[-1:] == ports[position].shape[-1:]
             squashes = isinstance(loss, _OVER_CLASSES) and same_classes
@@ -74,7 +73,7 @@ def _settings(head: Head, graph_ends_in_softmax: bool) -> dict[str, Any]:
     focal = isinstance(loss, spec.BinaryFocalCrossentropy | spec.CategoricalFocalCrossentropy)
     smoothing, alpha = loss.label_smoothing, getattr(loss, "alpha", 0.0)
     settings: dict[str, Any] = {"keep": 1 - smoothing, "gamma": getattr(loss, "gamma", 0.0)}
-    if isinstance(loss, _BINARY):
+    if isinstance(loss, spec.BINARY):
         # A softmax's outputs are probabilities, although binary cross-entropy cannot use its logits.
         logits = head.takes_logits and not (graph_ends_in_softmax and loss.from_logits is None)
         formula = "binary" + "_focal" * focal + "_from_logits" * logits
@@ -193,7 +192,7 @@ class Objective:
             "categorical_accuracy",
             "sparse_categorical_accuracy",
         )
-        binary &= isinstance(head.loss, _BINARY) or head.classes == 1 or metric.name == "binary_accuracy"
+        binary &= isinstance(head.loss, spec.BINARY) or head.classes == 1 or metric.name == "binary_accuracy"
         ranks = not binary and metric.kind not in _CELL_METRICS
         # A softmax keeps the order of its logits, so a ranking need not wait for it.
         skips = ranks and head.squash and head.squash.options.get("beta", 1.0) > 0

@@ -20,7 +20,6 @@ from ontrain.training.selection import select
 
 LossFunction = Callable[[Any, Any], tuple[float, Any]]
 
-_BINARY = (losses.BinaryCrossentropy, losses.BinaryFocalCrossentropy)
 _RECORDED_LOSSES = {
     losses.MeanSquaredError: "mean_squared_error",
     losses.CategoricalCrossentropy: "categorical_crossentropy",
@@ -145,7 +144,7 @@ def _is_function(loss: Any) -> bool:
 
 def _rule(loss: Loss | LossFunction) -> str:
     if isinstance(loss, losses.Crossentropy):
-        return "binary" if isinstance(loss, _BINARY) else "classes"
+        return "binary" if isinstance(loss, losses.BINARY) else "classes"
     return "values" if isinstance(loss, Loss) else "free"
 
 
@@ -189,13 +188,13 @@ def _loss(model: Model, position: int, given: Any) -> Loss | LossFunction:
     return dataclasses.replace(loss, reduction=recorded.reduction) if recorded else loss
 
 
-def _last_operator(model: Model, position: int) -> Operator | None:
+def last_operator(model: Model, position: int) -> Operator | None:
     graph = model._graph
     return graph.producers.get(route_to(graph, graph.outputs[position], RESHAPES | CONVERSIONS)[0])
 
 
 def _usual_loss(model: Model, position: int) -> str:
-    last = _last_operator(model, position)
+    last = last_operator(model, position)
     if last is None:
         return "mean_squared_error"
     head = {index for weight in model._weights if weight.name in model._new_head for index, _ in weight.uses}
@@ -224,7 +223,7 @@ def _metrics(model: Model, chosen: Mapping[int, Any], given: Any) -> tuple[Metri
     if given is None:
         classifies = [
             isinstance(loss, losses.Crossentropy)
-            or (isinstance(loss, Loss) and getattr(_last_operator(model, position), "kind", "") == "SOFTMAX")
+            or (isinstance(loss, Loss) and getattr(last_operator(model, position), "kind", "") == "SOFTMAX")
             for position, loss in chosen.items()
         ]
         given = ["accuracy"] if all(classifies) else []

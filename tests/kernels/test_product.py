@@ -90,3 +90,25 @@ def test_more_axes_than_the_kernel_walks():
     depth = [axis(size, a.steps[1 + n], b.steps[3 - n]) for n, size in enumerate((2, 3, 4, 5))]
     multiply(rig, a, b, Destination(c), rows=[axis(6, a=120, c=7)], depth=depth, columns=axis(7, b=1, c=1))
     assert_close(rig.get(c), np.einsum("iabcd,dcbaj->ij", left, right))
+
+
+@pytest.mark.parametrize(("rows", "samples", "count"), [(1, 1, 1), (1, 7, 5), (2, 3, 1), (16, 1, 1)])
+@pytest.mark.parametrize(("depth", "columns", "threads"), [(512, 1, 1), (523, 10, 3), (1031, 37, 2)])
+def test_a_few_long_rows_are_dot_products(rows, samples, count, depth, columns, threads):
+    rig = Rig(6, samples=samples, count=count, threads=threads)
+    (a, left), (b, right) = rig.normal(rows, depth, per_sample=True), rig.normal(columns, depth)
+    (bias, biases), c = rig.normal(columns), rig.scratch((rows, columns), per_sample=True)
+    walks = {"rows": [sample_axis(a=a, c=c), axis(rows, a=depth, c=columns)], "depth": [axis(depth, 1, 1)]}
+    multiply(rig, a, b, Destination(c, bias=bias, clamp=(-20.0, 30.0)), columns=axis(columns, b=depth, c=1), **walks)
+    assert rig.kernels == ["dots"]
+    assert_close(rig.get(c), np.clip(left @ right.T + biases, -20, 30))
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_result_may_take_the_place_of_its_gate(size, threads):
+    rig = Rig(7, threads=threads, in_place=True)
+    gate, y = rig.normal(size[0], size[2])
+    got, product = run(rig, *size, False, False, lambda c: Destination(c, gate=(gate.buffer, (0.0, 1.0))))
+    assert_close(got, np.where((y > 0) & (y < 1), product, 0))
+    assert rig.overwritten == [gate.buffer] or size[1] > 64  # several blocks of depth need the gate to the end

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ontrain.kernels.target import LANES
-from ontrain.ops import patches, sparse_products
+from ontrain.ops import dot_products, patches, sparse_products
 from ontrain.ops.products import multiply
 from ontrain.ops.views import Destination
 from ontrain.ops.walks import axis, sample_axis
@@ -17,6 +17,7 @@ SIZES = [(2, 2, 2), (7, 17, 13), (13, 64, 67), (49, 65, 192), (531, 9, 24), (5, 
 
 @pytest.fixture(autouse=True)
 def always_sparse(monkeypatch):
+    monkeypatch.setattr(dot_products, "_MOST_ROWS", 0)
     monkeypatch.setattr(sparse_products, "_FEW_ROWS", 0)
     monkeypatch.setattr(sparse_products, "_cycles", lambda *_: 0)
 
@@ -83,11 +84,12 @@ def test_bias_and_clamp(size):
 
 @pytest.mark.parametrize("size", SIZES)
 def test_addend_and_gate(size):
-    rig = Rig(2, threads=2)
+    rig = Rig(2, threads=2, in_place=True)
     views, product = operands(rig, *size)
     (addend, earlier), (gate, y) = (rig.normal(size[0], size[2]) for _ in range(2))
     got = run(rig, *views, lambda c: Destination(c, addend=addend.buffer, gate=(gate.buffer, (0.0, 1.0))))
     assert_close(got, np.where((y > 0) & (y < 1), product + earlier, 0))
+    assert rig.overwritten == [gate.buffer]
 
 
 @pytest.mark.parametrize("sparse_side", [0, 1])

@@ -119,7 +119,7 @@ def check_convolution(w, groups, filters, threads, method=patches):
 
 # Each kind of line compiles its own kernels, so those are few, and everything else is random.
 @pytest.mark.parametrize(
-    ("taps", "stride", "dilation", "widths"), [(3, 1, 1, (7, 13, 21)), (3, 2, 1, (14, 28)), (2, 3, 2, (5, 8))]
+    ("taps", "stride", "dilation", "widths"), [(3, 1, 1, (7, 13, 21)), (3, 2, 1, (14, 28, 56)), (2, 3, 2, (5, 8))]
 )
 @pytest.mark.parametrize("seed", range(8))
 def test_depthwise(taps, stride, dilation, widths, seed):
@@ -139,12 +139,14 @@ def test_depthwise(taps, stride, dilation, widths, seed):
     (kernel, weights), (bias, biases) = rig.normal(1, w.taps_y, taps, channels), rig.normal(channels)
     depthwise.correlate(rig, case.x, kernel, Destination(case.y, bias=bias, clamp=(-2.0, 3.0)), w)
     apart = seed % 2  # the gradients of the input and of the weights, each without the other
+    rig.in_place = True
     shares = depthwise.correlate_back(rig, case.dy, kernel, None if apart else case.dx, w, case.x)
     if apart:
         depthwise.correlate_back(rig, case.dy, kernel, case.dx, w)
     dw_got, bias_got = (rig.get(share).sum(0) for share in shares)
     y, dx, dw = naive.convolution(case.images, weights.transpose(3, 1, 2, 0), case.gradients, w)
     case.check(np.clip(y + biases, -2, 3), dx)
+    assert rig.overwritten == [case.x.buffer]
     assert_close(dw_got, dw.reshape(channels, -1).T)
     assert_close(bias_got[0], case.gradients.sum((0, 1, 2)))
 

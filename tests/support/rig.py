@@ -15,13 +15,16 @@ CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Rig(Emitter):
-    """Plans for `samples` invocations and runs `count` of them, each call in `threads` parts, last part first."""
+    """Plans for `samples` invocations and runs `count` of them, each call in `threads` parts, last part first.
 
-    def __init__(self, seed=0, samples=1, threads=1, count=None):
+    With `in_place`, a result takes the place of whatever its call offers to overwrite.
+    """
+
+    def __init__(self, seed=0, samples=1, threads=1, count=None, in_place=False):
         self.random = np.random.default_rng(seed)
         self.samples = self.batch = samples
         self.threads, self.count, self.done, self.teams = threads, count or samples, 0, 1
-        self.memory, self.kernels = {}, []
+        self.memory, self.kernels, self.in_place, self.overwritten = {}, [], in_place, []
         self._control = self.raw(np.zeros(CONTROL_SIZE))
 
     def parts(self, cycles):
@@ -29,6 +32,9 @@ class Rig(Emitter):
 
     def call(self, kernel, arguments, parts=1, *, flops=0, schedule=0, overwrites=()):
         self.kernels.append(kernel.name)
+        if self.in_place and overwrites:
+            self.memory[next(arguments.pointers("out", "inout")).buffer] = self.memory[overwrites[0]]
+            self.overwritten.append(overwrites[0])
         row = np.array(arguments.encode(lambda view: self.cells(view).ctypes.data + 4 * view.offset), np.int64)
         for part in reversed(range(parts)):
             work = np.array([self.count, 0, part, parts, self.done, self.teams], np.int64)
