@@ -105,6 +105,7 @@ _WRITERS = {
     "scaling": _scaling,
     "last layer": lambda rows: _compared(rows, lambda row: f"`{row['call']}`"),
     "fit": lambda rows: _compared(rows, lambda row: f"`{row['call']}`: {WORKLOADS[row['workload']].title}"),
+    "zeros": lambda rows: _compared(rows, lambda row: row["zeros"]),
     "age": lambda rows: _compared(rows, lambda row: f"step {row['age']:,}"),
     "start": lambda rows: _table(
         ["From process start", "Time"], ([r["what"], _time(r.get("seconds", r["s"]))] for r in rows)

@@ -32,6 +32,18 @@ def test_scaling(time_steps, model_file, batch, threads):
         time_steps(worker, table="scaling", batch=batch, threads=threads)
 
 
+@pytest.mark.parametrize("zeros", ["half zeros", "no zeros"])
+def test_share_of_zeros(benchmark, model_file, zeros):
+    trainer = ontrain.Trainer(model_file("mobilenet_v2"), batch_size=10, learning_rate=0.0)
+    if zeros == "no zeros":  # each result is then close to its bias, which lies inside ReLU6's range
+        trainer.set_weights({name: w / 20 if w.ndim > 1 else w + 1 for name, w in trainer.get_weights().items()})
+    x, y = random_batch(model_file("mobilenet_v2"), 10, CROSSENTROPY)
+    benchmark.pedantic(trainer.train_step, (x, y), rounds=20, warmup_rounds=2)
+    benchmark.extra_info.update(table="zeros", zeros=zeros)
+    has_dead_units = not all(each.all() for each in trainer.gradients(x, y).values() if each.ndim == 1)
+    assert has_dead_units == (zeros == "half zeros")
+
+
 @pytest.mark.parametrize("call", ["predict", "train_step"])
 def test_last_layer_only(benchmark, model_file, call):
     trainer = ontrain.Trainer(model_file("mobilenet_v2"), batch_size=10, trainable=1)
