@@ -7,23 +7,20 @@ every multiply-add, so the block of B is small enough to stay in L1. A word of b
 from typing import Any
 
 from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, Work, present
+from ontrain.kernels.bits import bits_at, lowest_bit, nonzero_bits, push_nonzero
 from ontrain.kernels.compiler import inline, kernel, subroutine
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.operands import ROWS, Walk, list_offsets, pack, walk_length
 from ontrain.kernels.simd import (
     at,
-    bits_at,
     clip,
     floats,
     fma,
     inside,
     load,
     load_columns,
-    lowest_bit,
-    nonzero_bits,
     opaque,
     prefetch,
-    push_nonzero,
     share,
     splat,
     store,
@@ -60,7 +57,7 @@ class SparseProduct(Arguments):
     then: Epilogue
     scratch: Out  # for each part, depth_block + 3 + row_block rows of a tile
     depth_block: int
-    row_block: int  # a multiple of LANES
+    row_block: int  # a multiple of LINE
     split: int  # ROWS or COLUMNS
     ahead: Hint = None  # as in Product
     ahead_bytes: int = 0
@@ -97,7 +94,7 @@ def _store_edge(c: Any, sums: Any, columns: int) -> None:
 @subroutine
 def _store_transposed(c: Any, addend: Any, adds: bool, step: int, sums: Any, shape: Any) -> None:
     rows, columns, width = shape
-    if rows == LINE and columns % 4 == 0 and adds:
+    if rows == LINE and columns % 4 == 0 and adds:  # the usual case, with no checks inside
         for j in range(0, columns, 4):
             for i in range(0, LINE, LANES):
                 four = load_columns(at(sums, i * width + j), width, LANES)
@@ -122,7 +119,7 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
     sums, strip, finished, turned = vectors(32), floats(_STRIP), floats(_FINISHED), p.c_column_step != 1
     ahead, pace, lines = at(p.ahead, stream[0]), stream[1], stream[2]
     first = at(a, a_depth[0])
-    b_step = opaque(width + 0)  # on Zen 2, the loop is a tenth slower with LLVM's shifts and adds than with a multiply
+    b_step = opaque(width)  # on Zen 2, the loop is a tenth slower with LLVM's shifts and adds than with a multiply
     following, step = 0 if p.transposed else _row_bits(at(first, a_rows[0])), LANES if p.transposed else 1
     for i in range(rows):
         soon = min(i + _SOON, rows - 1)
@@ -203,6 +200,7 @@ def sparse_product(p: SparseProduct, work: Work) -> None:
     run = depth if p.transposed else p.depth.sizes[2]  # a block stays within adjacent cells of A
     turns = (row_stop - row_start) * -((column_start - column_stop) // width) * -(-depth // p.depth_block)
     length = p.ahead_bytes // work.parts
+    # How far the prefetch has come, its bytes for each row of a block, and those as lines.
     stream[0], stream[1] = work.part * length, min(-(-length // max(turns, 1)), 32 * LINE)
     stream[2] = -(-stream[1] // (4 * LINE))
     for i in range(row_start, row_stop, p.row_block):

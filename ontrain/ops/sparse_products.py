@@ -11,7 +11,7 @@ from ontrain.ops.views import Destination
 from ontrain.ops.walks import A, B, C, Factors, even_block, walk
 
 WIDTHS = (8, 10, MOST_VECTORS)  # in vectors: enough sums to keep two pipelined multiply-add units busy
-_NONZERO = 0.6  # the usual share in a trained network
+_NONZERO = 0.6  # the share to plan for: a half with random weights, and often more once trained
 _ROW_CYCLES = 25  # to list a row's nonzero cells in one block, and to fetch and keep its sums
 _FEW_ROWS = 24  # below this, packing B costs more than the zeros
 

@@ -15,7 +15,6 @@ from ontrain.ops.views import View
 
 _SMALL = 4096  # cells: copying so few to where the kernels already point is quicker than asking for their address
 
-
 # A port's position, the shape and the type of the arrays that can be copied in unchecked, and where to. A plain tuple
 # unpacks fastest.
 Staged = tuple[int, Shape, np.dtype | None, np.ndarray]

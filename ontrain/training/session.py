@@ -205,6 +205,8 @@ class Session:
         inputs, targets = (x,) if type(x) is np.ndarray else x, (y,) if type(y) is np.ndarray else y
         if self.repeatable is None or type(inputs) not in (list, tuple) or type(targets) not in (list, tuple):
             return None
+        if callable(self.optimizer.learning_rate):  # it may call this trainer, and so point the ports elsewhere
+            return None
         (invocations, input_count, ports), arrays, words = self.repeatable, [*inputs, *targets], self._control
         if len(inputs) != input_count or len(arrays) != len(ports):
             return None

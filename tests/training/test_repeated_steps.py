@@ -56,3 +56,16 @@ def test_bad_data_is_still_refused_and_nothing_is_lost():
     with pytest.raises(ontrain.DivergenceError):
         trainer.train_step([a * np.float32(1e30), b], y)
     assert trainer.step == 2
+
+
+def test_a_schedule_that_evaluates_is_called_once_a_step_and_does_not_swap_the_data():
+    (plain, x, y), (watched, _, _), steps = warmed_up(), warmed_up(), []
+
+    def rate(step):
+        steps.append(step)
+        watched.evaluate(*batch_for(watched.model, 6, seed=1))
+        return 0.01
+
+    plain.learning_rate, watched.learning_rate = 0.01, rate
+    assert [watched.train_step(x, y) for _ in range(4)] == [plain.train_step(x, y) for _ in range(4)]
+    assert steps == [1, 2, 3, 4]
