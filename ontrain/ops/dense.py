@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from ontrain.graph import Shape
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.target import LANES, LINE
 from ontrain.kernels.transfer import Stash, stash
 from ontrain.ops.layer import Layer
 from ontrain.ops.loops import copy
@@ -22,9 +23,20 @@ def check_bias(node: Node, slot: int, units: int) -> None:
         raise node.malformed(f"its bias has shape {list(node.shape(slot))}, but it has {units} output channels")
 
 
+def _stretches(layer: Layer, rows: int, row_size: int, sum_size: int) -> int:
+    """Into how many stretches to cut a long sum over rows, so that each thread reads the rows in its own cache."""
+    parts = layer.parts(rows * row_size * layer.samples / LANES)
+    return parts if rows % parts == 0 and rows * row_size > 4 * parts * sum_size else 1
+
+
 def bias_gradient(layer: Layer, slot: int, dy: View) -> None:
     if layer.wants(slot):
         target = layer.gradient(slot)
+        units = target.view.size
+        if (stretches := _stretches(layer, dy.size // units, units, units)) > 1:
+            whole, dy = dy.reshape(stretches, -1, units), layer.scratch((stretches, 1, -(-units // LINE) * LINE))
+            dy = dy[:, :, :units]
+            copy(layer, whole, dy)
         copy(layer, dy, target.at(target.view.reshape(-1)))
 
 
@@ -63,6 +75,12 @@ def _weight_gradient(layer: Layer, x: View, dy: View) -> None:
         return multiply(layer, dy, x, target, batch=batch, rows=[by_unit], depth=depth, columns=by_feature)
     if capacity := _worth_stashing(layer, x, dy):
         x, dy, schedule = _stashed(layer, x, capacity), _stashed(layer, dy, capacity), capacity
+    elif (stretches := _stretches(layer, rows, units + features, units * features)) > 1:
+        length, shares = rows // stretches, layer.scratch((stretches, units, features))
+        batch = [axis(stretches, length * units, length * features, units * features)]
+        depth = [sample_axis(dy, x), axis(length, a=units, b=features)]
+        multiply(layer, dy, x, Destination(shares), batch=batch, rows=[by_unit], depth=depth, columns=by_feature)
+        return copy(layer, shares, target.at(target.view.reshape(units, features)))
     elif _cycles(features, units) * 1.2 < _cycles(units, features) and rows * layer.samples > 256:
         # So few features would leave lanes empty: run the vectors along the units, and transpose the result.
         flipped = layer.scratch((features, units))

@@ -64,7 +64,9 @@ def _multiply_in_tiles(layer: Emitter, f: Factors, target: Destination, tile: tu
     batches, height, deep = f.length(f.batch), f.length(f.rows), f.length(f.depth)
     width = tile_vectors * LANES
     parts = layer.parts(f.multiplications / (2 * LANES))
-    split = _choose_split(parts, batches, -(-height // tile_rows), -(-columns.size // width), columns.size > height)
+    # The next layer shares out the rows of an activation, so those stay with their thread unless B is the larger.
+    wide = columns.size > height and (target.view.buffer.kind == Kind.GRADIENT or deep > height)
+    split = _choose_split(parts, batches, -(-height // tile_rows), -(-columns.size // width), wide)
     column_step = columns.steps[B] if columns.size > 1 else 1
     line = merged([each._replace(steps=each.steps[B : B + 1]) for each in f.depth], samples)
     line_step = line[0].steps[0] if line else 0

@@ -13,6 +13,7 @@ from ontrain.ops.walks import A, B, C, Factors, even_block, walk
 WIDTHS = (8, 10, MOST_VECTORS)  # in vectors: enough sums to keep two pipelined multiply-add units busy
 _NONZERO = 0.6  # the share to plan for: a half with random weights, and often more once trained
 _ROW_CYCLES = 25  # to list a row's nonzero cells in one block, and to fetch and keep its sums
+_TURNING_CYCLES = 4  # to transpose one vector of the result
 _FEW_ROWS = 24  # below this, packing B costs more than the zeros
 
 
@@ -49,6 +50,8 @@ def _cycles(f: Factors, vectors: int) -> float:
     if not IS_X86:  # NEON has no instruction that gathers a bit from each lane, and fewer loads to a multiply-add
         return math.inf
     step = _NONZERO * max(vectors + 1, 9) / 2 + _ROW_CYCLES / _depth_block(f, vectors)
+    if f.columns.steps[C] != 1:
+        step += _TURNING_CYCLES * vectors / f.length(f.depth)
     return f.length(f.rows) * -(-f.columns.size // (vectors * LANES)) * step
 
 
