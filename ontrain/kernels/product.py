@@ -19,6 +19,7 @@ from ontrain.kernels.simd import (
     inside,
     load,
     prefetch,
+    prefetch_to_write,
     settled,
     share,
     splat,
@@ -98,7 +99,7 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
                 sums[n] = splat(0)
             for r in range(p.tile_rows):
                 for v in range(0, width, LINE):
-                    prefetch(c, c_at[r] + j + v + next_band)
+                    prefetch_to_write(c, c_at[r] + j + v + next_band)
             if has_gate:
                 for r in range(p.tile_rows):
                     for v in range(0, width, LINE):

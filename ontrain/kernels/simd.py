@@ -260,13 +260,24 @@ def load_columns(builder: Any, pointer: Any, stride: Any, rows: Any) -> Any:
     )
 
 
-@instruction(types.none, None, types.intp)
-def prefetch(builder: Any, pointer: Any, index: Any) -> None:
-    """Start fetching a cache line. Any address is allowed."""
+def _prefetch(builder: Any, pointer: Any, index: Any, to_write: bool) -> None:
     byte_pointer = ir.IntType(8).as_pointer()
     kind = ir.FunctionType(ir.VoidType(), [byte_pointer, INT, INT, INT])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [builder.bitcast(builder.gep(pointer, [index]), byte_pointer), INT(0), INT(3), INT(1)])
+    address = builder.bitcast(builder.gep(pointer, [index]), byte_pointer)
+    builder.call(function, [address, INT(int(to_write)), INT(3), INT(1)])
+
+
+@instruction(types.none, None, types.intp)
+def prefetch(builder: Any, pointer: Any, index: Any) -> None:
+    """Start fetching a cache line. Any address is allowed."""
+    _prefetch(builder, pointer, index, False)
+
+
+@instruction(types.none, None, types.intp)
+def prefetch_to_write(builder: Any, pointer: Any, index: Any) -> None:
+    """The same, and take the line away from other cores, which a store would have to wait for."""
+    _prefetch(builder, pointer, index, True)
 
 
 @instruction(vector, vector)

@@ -21,6 +21,7 @@ from ontrain.kernels.simd import (
     load_columns,
     opaque,
     prefetch,
+    prefetch_to_write,
     share,
     splat,
     store,
@@ -135,10 +136,10 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
                 prefetch(first, a_rows[soon] + k)
         if closes and turned:
             for j in range(0, width, LINE):
-                prefetch(p.c, c_rows[i - i % LINE] + LINE + (column + j + i % LINE) * p.c_column_step)
+                prefetch_to_write(p.c, c_rows[i - i % LINE] + LINE + (column + j + i % LINE) * p.c_column_step)
         elif closes:
             for j in range(0, width, LINE):
-                prefetch(p.c, c_rows[soon] + column + j)
+                prefetch_to_write(p.c, c_rows[soon] + column + j)
             if present(then.gate):
                 for j in range(0, width, LINE):
                     prefetch(then.gate, c_rows[soon] + column + j)

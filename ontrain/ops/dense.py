@@ -30,14 +30,15 @@ def _stretches(layer: Layer, rows: int, row_size: int, sum_size: int) -> int:
 
 
 def bias_gradient(layer: Layer, slot: int, dy: View) -> None:
-    if layer.wants(slot):
-        target = layer.gradient(slot)
-        units = target.view.size
-        if (stretches := _stretches(layer, dy.size // units, units, units)) > 1:
-            whole, dy = dy.reshape(stretches, -1, units), layer.scratch((stretches, 1, -(-units // LINE) * LINE))
-            dy = dy[:, :, :units]
-            copy(layer, whole, dy)
-        copy(layer, dy, target.at(target.view.reshape(-1)))
+    if not layer.wants(slot):
+        return
+    target = layer.gradient(slot)
+    units = target.view.size
+    if (stretches := _stretches(layer, dy.size // units, units, units)) > 1:
+        shares = layer.scratch((stretches, 1, -(-units // LINE) * LINE))[:, :, :units]  # in cache lines of their own
+        copy(layer, dy.reshape(stretches, -1, units), shares)
+        dy = shares
+    copy(layer, dy, target.at(target.view.reshape(-1)))
 
 
 def dense_forward(layer: Layer, units: int, features: int) -> None:
@@ -75,12 +76,6 @@ def _weight_gradient(layer: Layer, x: View, dy: View) -> None:
         return multiply(layer, dy, x, target, batch=batch, rows=[by_unit], depth=depth, columns=by_feature)
     if capacity := _worth_stashing(layer, x, dy):
         x, dy, schedule = _stashed(layer, x, capacity), _stashed(layer, dy, capacity), capacity
-    elif (stretches := _stretches(layer, rows, units + features, units * features)) > 1:
-        length, shares = rows // stretches, layer.scratch((stretches, units, features))
-        batch = [axis(stretches, length * units, length * features, units * features)]
-        depth = [sample_axis(dy, x), axis(length, a=units, b=features)]
-        multiply(layer, dy, x, Destination(shares), batch=batch, rows=[by_unit], depth=depth, columns=by_feature)
-        return copy(layer, shares, target.at(target.view.reshape(units, features)))
     elif _cycles(features, units) * 1.2 < _cycles(units, features) and rows * layer.samples > 256:
         # So few features would leave lanes empty: run the vectors along the units, and transpose the result.
         flipped = layer.scratch((features, units))
@@ -94,6 +89,12 @@ def _weight_gradient(layer: Layer, x: View, dy: View) -> None:
             columns=axis(units, b=1, c=1),
         )
         return copy(layer, flipped.transpose(1, 0), target.at(target.view.reshape(units, features)))
+    elif (stretches := _stretches(layer, rows, units + features, units * features)) > 1:
+        length, shares = rows // stretches, layer.scratch((stretches, units, features))
+        batch = [axis(stretches, length * units, length * features, units * features)]
+        depth = [sample_axis(dy, x), axis(length, a=units, b=features)]
+        multiply(layer, dy, x, Destination(shares), batch=batch, rows=[by_unit], depth=depth, columns=by_feature)
+        return copy(layer, shares, target.at(target.view.reshape(units, features)))
     depth.insert(0, sample_axis(dy, x))
     multiply(layer, dy, x, target, rows=[by_unit], depth=depth, columns=by_feature, schedule=schedule)
 

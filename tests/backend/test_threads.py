@@ -13,6 +13,7 @@ import ontrain
 from bench import models
 from ontrain.backend import strategy
 from ontrain.kernels import runtime
+from ontrain.kernels.operands import BATCH
 from ontrain.ops import layer
 from tests.support.random_graphs import assert_same_gradients, batch_for, branching_models
 
@@ -98,3 +99,15 @@ def test_a_warm_cache_serves_a_new_process_and_compiles_nothing():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=root)
     assert run.stdout.strip() == str(want.tolist())
     assert "compiling" not in run.stderr
+
+
+@two_cores
+@pytest.mark.parametrize("count", [1, 5])
+def test_members_sum_a_gradient_over_their_own_rows(count):
+    net = models.Net()
+    model = net.build(net.conv(net.conv(net.start(40, 40, 16), 72), 19, activation="NONE"))
+    shared, alone = (ontrain.Trainer(model, batch_size=3, threads=n, parallel="operators") for n in (2, 1))
+    calls = shared._session._assembly.context.training.calls
+    assert sum(call.kernel.name == "product" and call.arguments.split == BATCH for call in calls) == 2
+    x, y = batch_for(alone.model, count)
+    assert_same_gradients(shared.gradients(x, y), alone.gradients(x, y))
