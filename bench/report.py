@@ -19,6 +19,7 @@ _COLOURS = {"ontrain": "#4477aa", "onert": "#ccbb44", "torch": "#ee6677", "tenso
 
 
 def _time(seconds: float) -> str:
+    seconds = float(f"{seconds:.3g}")  # first, or 999.7 µs would print as 1e+03 µs
     factor, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{factor * seconds:.3g} {unit}"
 
