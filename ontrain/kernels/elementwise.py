@@ -9,7 +9,7 @@ from typing import Any
 from ontrain.kernels import formulas, lanes
 from ontrain.kernels.arguments import MOST_AXES, Arguments, In, Out, PerAxis, Static, Work, present
 from ontrain.kernels.compiler import inline, kernel, subroutine
-from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.simd import (
     at,
     chosen_formula,
@@ -118,7 +118,7 @@ def elementwise(m: Map, work: Work) -> None:
         a_at, b_at, c_at, y_at, revisits = _locate(nest, sizes, start, plane)
         a, b, c, y = at(m.a, a_at), at(m.b, b_at), at(m.c, c_at), at(m.y, y_at)
         addend = either(y, at(then.addend, y_at), revisits)
-        adds = revisits or (present(then.addend) and not (then.fresh and work.done == 0))
+        adds = revisits or reads_addend(then, work)
         for i in range(0, rows, _ROW_GROUP if m.mode == DOWN_ROWS else 1):
             total = splat(neutral)
             for j in range(0, columns, LANES):
@@ -168,7 +168,7 @@ def transpose(t: Transpose, work: Work) -> None:
     start, planes = _own_share(nest, work, sizes, LINE)
     rows, columns = sizes[nest.rank - 2], sizes[nest.rank - 1]
     a_step, y_row = nest.a[nest.rank - 1], nest.y[nest.rank - 2]
-    adds = present(then.addend) and not (then.fresh and work.done == 0)
+    adds = reads_addend(then, work)
     for plane in range(planes):
         a_at, _, _, y_at, _ = _locate(nest, sizes, start, plane)
         for i in range(0, rows, 4):

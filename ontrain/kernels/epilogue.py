@@ -1,8 +1,10 @@
 """What a kernel does to its results on their way to memory, so that no second pass is needed."""
 
 import math
+from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In
+from ontrain.kernels.arguments import Arguments, In, present
+from ontrain.kernels.compiler import inline
 
 
 class Epilogue(Arguments):
@@ -19,3 +21,8 @@ class Epilogue(Arguments):
     clamps: bool = False
     low: float = -math.inf
     high: float = math.inf
+
+
+@inline
+def reads_addend(then: Any, work: Any) -> bool:
+    return present(then.addend) and not (then.fresh and work.done == 0)

@@ -1,8 +1,8 @@
 """From 3 x 3 filters to the spectra that Winograd's convolutions multiply by, and back for their gradient."""
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.compiler import kernel
-from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.simd import at, either, load, share, store, store_first, vectors
 from ontrain.kernels.target import LANES
 from ontrain.kernels.toom_cook import MOST_CELLS, MOST_POINTS, TAPS, line_transform
@@ -56,7 +56,7 @@ def collect_filters(f: FilterTransform, work: Work) -> None:
     points, line, half, spectra = f.formula + TAPS - 1, vectors(MOST_POINTS), vectors(MOST_CELLS), f.spectra
     start, stop = share(f.rows, work.part, work.parts, 1)
     for part in range(f.shares):
-        adds = part > 0 or (present(f.then.addend) and not (f.then.fresh and work.done == 0))
+        adds = part > 0 or reads_addend(f.then, work)
         addend = either(f.y, f.then.addend, part > 0)
         for row in range(start, stop):
             for c in range(0, f.columns, LANES):

@@ -9,7 +9,7 @@ from typing import Any
 
 from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, WordsOut, Work, present
 from ontrain.kernels.compiler import inline, kernel, subroutine
-from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.operands import BATCH, ROWS, Walk, list_offsets, locate, pack, walk_length
 from ontrain.kernels.simd import (
     at,
@@ -161,7 +161,7 @@ def product(p: Product, work: Work) -> None:
     a_depth = at(offsets, 2 * ROW_BLOCK)
     b_depth = at(a_depth, p.depth_block)
     packed = at(p.packed, work.part * (p.depth_block + 3) * p.column_block)
-    adds = present(p.then.addend) and not (p.then.fresh and work.done == 0)
+    adds = reads_addend(p.then, work)
     stream = words(2)  # how far the prefetch has come, and its bytes for each step of depth
     tiles = -((row_start - row_stop) // p.tile_rows) * -((column_start - column_stop) // width)
     length = (p.ahead_bytes << _FRACTION) // work.parts

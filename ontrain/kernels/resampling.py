@@ -2,7 +2,7 @@
 
 from ontrain.kernels.arguments import Arguments, In, Out, WordsIn, Work, present
 from ontrain.kernels.compiler import kernel
-from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.simd import at, fma, inside, load, share, splat, store_first
 from ontrain.kernels.target import LANES
 
@@ -28,7 +28,7 @@ class Resample(Arguments):
 @kernel
 def resample(r: Resample, work: Work) -> None:
     then, width = r.then, r.width
-    adds = present(then.addend) and not (then.fresh and work.done == 0)
+    adds = reads_addend(then, work)
     start, stop = share(work.count * r.blocks * r.y_rows, work.part, work.parts, 1)
     block, row = divmod(start, r.y_rows)
     for position in range(start * width, stop * width, width):

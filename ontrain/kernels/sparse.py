@@ -9,7 +9,7 @@ from typing import Any
 from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, Work, present
 from ontrain.kernels.bits import bits_at, lowest_bit, nonzero_bits, push_nonzero
 from ontrain.kernels.compiler import inline, kernel, subroutine
-from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.operands import ROWS, Walk, list_offsets, pack, walk_length
 from ontrain.kernels.simd import (
     at,
@@ -197,7 +197,7 @@ def sparse_product(p: SparseProduct, work: Work) -> None:
     packed = at(p.scratch, work.part * (p.depth_block + 3 + p.row_block) * width)
     kept, offsets, stream = at(packed, (p.depth_block + 3) * width), words(_OFFSETS), words(3)
     a_depth, b_depth = at(offsets, 2 * MOST_ROWS), at(offsets, 2 * MOST_ROWS + MOST_DEPTH)
-    adds = present(p.then.addend) and not (p.then.fresh and work.done == 0)
+    adds = reads_addend(p.then, work)
     run = depth if p.transposed else p.depth.sizes[2]  # a block stays within adjacent cells of A
     turns = (row_stop - row_start) * -((column_start - column_stop) // width) * -(-depth // p.depth_block)
     length = p.ahead_bytes // work.parts

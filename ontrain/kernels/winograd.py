@@ -8,7 +8,7 @@ from typing import Any
 
 from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
 from ontrain.kernels.compiler import inline, kernel, subroutine
-from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.filter_spectra import Spectra
 from ontrain.kernels.simd import (
     at,
@@ -220,7 +220,7 @@ class WinogradPass(Arguments):
 
 @kernel
 def winograd(w: WinogradPass, work: Work) -> None:
-    tiles, adds = w.tiles, present(w.then.addend) and not (w.then.fresh and work.done == 0)
+    tiles, adds = w.tiles, reads_addend(w.then, work)
     (a, c), layouts = _own_spectra(w, work), (w.x_spectra, w.filter_spectra, w.y_spectra)
     start, stop = share(tiles.images * work.count * tiles.down * tiles.across, work.part, work.parts, 1)
     for first in range(start, stop, tiles.group):

@@ -138,12 +138,12 @@ class DepthwiseConv2D(Filtering):
         if target and (multiplier := window.channels // target.view.shape[3]) > 1:
             wide = Destination(layer.scratch((*target.view.shape, multiplier), per_sample=bool(dy.sample_step)))
         x = self._wide_input(layer) if layer.wants(W) else None
-        if (target or x) and (shares := correlate_back(layer, dy, layer.input(W), wide, window, x)):
-            for slot, share in zip((W, BIAS), shares, strict=True):
-                if layer.wants(slot):
-                    total = layer.gradient(slot)
-                    copy(layer, share, total.at(total.view.reshape(-1, window.channels)))
-        else:
-            bias_gradient(layer, BIAS, dy)
+        shares = correlate_back(layer, dy, layer.input(W), wide, window, x) if target or x else None
         if target and wide and wide is not target:
             copy(layer, wide.view, target.at(target.view.reshape(*target.view.shape, 1)))
+        if shares is None:
+            return bias_gradient(layer, BIAS, dy)
+        for slot, share in zip((W, BIAS), shares, strict=True):
+            if layer.wants(slot):
+                total = layer.gradient(slot)
+                copy(layer, share, total.at(total.view.reshape(-1, window.channels)))
