@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from ontrain.data.dataset import Dataset as Dataset
     from ontrain.data.raw import read_raw as read_raw
     from ontrain.data.raw import write_raw as write_raw
-    from ontrain.data.readers import read_images as read_images
-    from ontrain.data.readers import read_table as read_table
     from ontrain.formats.model import Model as Model
     from ontrain.formats.model import load as load
+    from ontrain.tasks.photos import read_images as read_images
+    from ontrain.tasks.tables import read_table as read_table
     from ontrain.training.callbacks import Callback as Callback
     from ontrain.training.callbacks import EarlyStopping as EarlyStopping
     from ontrain.training.callbacks import HistoryLogger as HistoryLogger
@@ -65,9 +65,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "Dataset": "data.dataset",
     "read_array": "data.array_files",
-    "read_images": "data.readers",
+    "read_images": "tasks.photos",
     "read_raw": "data.raw",
-    "read_table": "data.readers",
+    "read_table": "tasks.tables",
     "write_raw": "data.raw",
     "Model": "formats.model",
     "load": "formats.model",

@@ -24,6 +24,7 @@ LAYERS = [
     {"formats"},
     {"data"},
     {"training"},
+    {"tasks"},
     {"onert", "distributed"},
     {"cli"},
     {"__init__", "__main__"},
@@ -51,7 +52,7 @@ def test_imports_point_one_way():
             if (
                 top == "ontrain"
                 and package != "__version__"
-                and HEIGHT.get(package, HEIGHT["training"] + 1) > HEIGHT[home]
+                and HEIGHT.get(package, HEIGHT["tasks"] + 1) > HEIGHT[home]
             ):
                 wrong.append(f"{path.relative_to(ROOT)} imports {name}")
     assert not wrong

@@ -43,11 +43,12 @@ def reading(args: argparse.Namespace, model: ontrain.Model, parts: tuple[str, ..
     from ontrain.data.pictures import PictureOptions
     from ontrain.data.sources import Reading
     from ontrain.data.table import TableOptions
+    from ontrain.tasks.photos import range_source
 
     model._check_static()
     table = TableOptions(args.target_column, args.input_columns, args.header, args.decimal, args.encoding)
     pictures = PictureOptions(_input_range(args.input_range))
-    return Reading(table, pictures, model._source_range, args.input_codes, parts)
+    return Reading(table, pictures, range_source(model), args.input_codes, parts)
 
 
 def read(

@@ -1,5 +1,6 @@
 """What the readers give back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ class Dataset:
     classes: tuple[str, ...] | None = None  # the name of each class number, if the files have names
     input_range: tuple[Any, Any] | None = None  # what pixel values 0 and 255 became, for images
     columns: tuple[str, ...] | None = None  # the names of the input columns in lower case, for a table with a header
+    names: Sequence[str] | None = None  # of each sample, where the files name them: an image's path within its folder
 
     def __len__(self) -> int:
         return len(self.x[0] if isinstance(self.x, list) else self.x)

@@ -42,9 +42,8 @@ def image_dataset(folder: FilePath, port: Port, options: PictureOptions, recorde
 
     value_range = choose_range(port, options.input_range, recorded_range)
     pictures = Pictures(len(paths), fetch, port, value_range, options)
-    if not names:
-        return Dataset(pictures, input_range=value_range)
-    return Dataset(pictures, *numbered(names), input_range=value_range)
+    y, classes = numbered(names) if names else (None, None)
+    return Dataset(pictures, y, classes, value_range, names=[path.relative_to(folder).as_posix() for path in paths])
 
 
 @contextmanager

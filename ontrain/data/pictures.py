@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 Range = tuple[Any, Any]  # what pixel values 0 and 255 become: two numbers, or two sequences with one for each channel
+RangeSource = Range | None
 
 
 def pillow() -> ModuleType:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ontrain.data.array_files import array_format, array_names, read_array
+from ontrain.data.array_inputs import array_dataset
 from ontrain.data.classes import numbered
 from ontrain.data.dataset import Dataset
 from ontrain.data.images import image_dataset
 from ontrain.data.lazy import dequantized, reshaped
-from ontrain.data.pictures import PictureOptions, Range, array_pictures, choose_range, geometry_of
+from ontrain.data.pictures import PictureOptions, RangeSource
 from ontrain.data.raw import read_raw
 from ontrain.data.table import TableOptions, table_dataset, table_targets
 from ontrain.data.table_cells import clean_name
@@ -31,7 +32,7 @@ class Reading:
 
     table: TableOptions = field(default_factory=TableOptions)
     pictures: PictureOptions = field(default_factory=PictureOptions)
-    recorded_range: Range | None = None
+    range_source: RangeSource = None
     codes: bool = False  # whether arrays for quantized inputs hold codes
     parts: tuple[str, ...] = ("train",)  # the parts of a .npz to look for, as in x_train
 
@@ -158,7 +159,7 @@ def _sole(sources: list[_Source]) -> list[_Source]:
 def _read_input(source: _Source, ports: list[Port], how: Reading) -> Dataset:
     port = ports[0]
     if source.kind == "images":
-        return image_dataset(source.path, port, how.pictures, how.recorded_range)
+        return image_dataset(source.path, port, how.pictures, how.range_source)
     if source.kind == "table":
         return table_dataset(source.path, ports, how.table)
     if source.kind == "raw":
@@ -166,21 +167,7 @@ def _read_input(source: _Source, ports: list[Port], how: Reading) -> Dataset:
     array = read_array(source.path, source.member)
     if array.dtype.kind in "US":
         raise DataError(f"{source.path} holds text, but {port.name!r} takes numbers")
-    if how.pictures != PictureOptions() and (geometry_of(array.shape[1:]) or geometry_of(port.shape)):
-        value_range = choose_range(port, how.pictures.input_range, how.recorded_range)
-        return Dataset(array_pictures(array, source.path, port, value_range, how.pictures), input_range=value_range)
-    fitted = reshaped(array, port.shape)
-    is_picture = array.dtype == np.uint8 and array.ndim > 2 and geometry_of(port.shape)
-    if fitted.shape[1:] != port.shape:
-        advice = "; with --input-range, they are resized as images" if is_picture else ""
-        raise DataError(
-            f"{source.path} has samples shaped {array.shape[1:]}, but {port.name!r} takes {port.shape}{advice}"
-        )
-    if how.codes:
-        return Dataset(dequantized(fitted, port))
-    if is_picture:
-        _log.info(f"{source.path}: values go in as they are, 0 to 255; --input-range scales them")
-    return Dataset(fitted)
+    return array_dataset(array, source.path, port, how.pictures, how.range_source, how.codes)
 
 
 def _read_targets(sources: list[_Source], ports: Sequence[Port], how: Reading) -> tuple[Any, tuple[str, ...] | None]:

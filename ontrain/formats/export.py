@@ -10,8 +10,9 @@ import numpy as np
 
 from ontrain._files import PathLike, atomic_write, check_writable
 from ontrain.errors import DataError, OptionError
-from ontrain.formats import floating, schema, traininfo
+from ontrain.formats import conventions, floating, schema, traininfo
 from ontrain.formats.calibration import Ranges
+from ontrain.formats.conventions import Conventions
 from ontrain.formats.editor import Editor
 from ontrain.formats.storing import WeightStore
 from ontrain.formats.traininfo import TrainingInfo
@@ -37,12 +38,13 @@ def export(
     dtype: Any = None,
     ranges: Ranges | None = None,
     training: TrainingInfo | None = None,
+    used: Conventions | None = None,
     format: str | None = None,
 ) -> None:
     """Write what `export_bytes` gives, atomically. `path` may be the source file."""
     check_writable(path)
     format = format or format_for(model, path)
-    data = export_bytes(model, weights, format=format, dtype=dtype, ranges=ranges, training=training)
+    data = export_bytes(model, weights, format=format, dtype=dtype, ranges=ranges, training=training, used=used)
     with atomic_write(path) as file:
         file.write(data)
 
@@ -55,12 +57,13 @@ def export_bytes(
     dtype: Any = None,
     ranges: Ranges | None = None,
     training: TrainingInfo | None = None,
+    used: Conventions | None = None,
 ) -> bytes:
     """The whole file, also of a model that was cut, with any part of its weights replaced.
 
     `dtype` is None for the file's own types, or "float32". `ranges` gives the least and greatest value of numbered
     tensors under the new weights; it is called at most once, and only if quantized activations have moved.
-    `training` is written as circle+ metadata.
+    `training` is written as circle+ metadata, and the conventions that training `used` are recorded.
     """
     if format not in (None, *schema.IDENTIFIERS):
         raise OptionError(f'the format is "tflite" or "circle", not {format!r}')
@@ -70,6 +73,8 @@ def export_bytes(
         stored = traininfo.write_training_info(training)
         traininfo.read_training_info(stored, len(graph.operators))  # what is written must load again
         editor.set_entry(traininfo.METADATA_NAME, stored)
+    if used is not None:
+        conventions.write(editor, graph, model._conventions, used)
     erased = 0.0
     if as_float32 and not floating.is_float32(graph):
         floating.make_float32(editor, graph, model._whole_weights, changed)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ontrain.errors import ModelError
-from ontrain.formats import ends, schema, traininfo
+from ontrain.formats import conventions, ends, schema, traininfo
 from ontrain.formats.archive import packed_files
 from ontrain.formats.calibration import reached_from_inputs
 from ontrain.formats.editor import Editor
@@ -82,6 +82,7 @@ class Model:
         labels = described.labels() if described else None
         fitting = labels and any(len(labels) in port.shape for port in self.outputs)
         self.labels: tuple[str, ...] | None = labels if fitting else None
+        self._conventions = conventions.read(self._entry(conventions.ENTRY_NAME), self._input_range, self.labels)
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:

@@ -191,18 +191,17 @@ class Runtime:
         return results if isinstance(results, list) else [results]
 
     def _export(self, path: PathLike, with_settings: bool) -> None:
-        from ontrain.formats.export import export
-        from ontrain.training.calibration import measure_ranges
+        from ontrain.training.exporting import export_trained
 
         trainer, training = self._trainer, None
         if with_settings:
             training = trainer._settings.as_metadata(trainer.optimizer, trainer.learning_rate)
             training = dataclasses.replace(training, trainable_ops=tuple(self._operators))
-        export(
+        export_trained(
             self._model,
             path,
             trainer.get_weights(),
-            ranges=lambda tensors: measure_ranges(trainer, None, tensors),
+            trainer._calibration,
             training=training,
             format="circle",  # as onert does, whatever the file is called
         )

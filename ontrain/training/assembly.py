@@ -22,7 +22,6 @@ from ontrain.ops.loops import compute
 from ontrain.ops.views import Destination, View
 from ontrain.passes.batch import for_one_sample
 from ontrain.passes.prepare import cut, prepare
-from ontrain.passes.rounding import with_rounding
 from ontrain.training import updates
 from ontrain.training.losses import Loss
 from ontrain.training.metrics import Metric
@@ -30,6 +29,7 @@ from ontrain.training.objective import Objective, find_heads
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.options import integer
 from ontrain.training.ports import Passage
+from ontrain.training.quantization_aware import rounded_graph
 
 _WAYS = ("auto", "samples", "operators")
 
@@ -96,7 +96,7 @@ class Assembly:
         real = cut(model._real, [model._real.outputs[position] for position in losses])
         self.ranges: dict[str, np.ndarray] = {}
         if quantization_aware:
-            real, self.ranges = _rounding(model, real)
+            real, self.ranges = rounded_graph(model, real)
         extremes = real.outputs[len(losses) :]
         self.graph, self.unit = graph, unit = runnable(real, real.outputs, model._samples_per_invocation, extremes)
         shapes = {weight.name: weight.shape for weight in model._weights}
@@ -128,12 +128,3 @@ class Assembly:
         """A further graph on the same weights."""
         main = self.context
         return BackendContext(task.graph, self.store, task, replace(main.strategy, segments=1, **changes), main.planner)
-
-
-def _rounding(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarray]]:
-    if not model._is_quantized:
-        raise OptionError("quantization_aware=True needs a quantized model, and this one computes in float")
-    prepare(real, real.outputs)  # refuses what is unsupported, under the file's own operators
-    stored = {weight.name: model._graph.tensors[weight.tensor] for weight in model._weights}
-    rounded = with_rounding(real, model._graph, stored)
-    return rounded.graph, rounded.ranges

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from ontrain.data.arrays import Arrays
+from ontrain.data.arrays import Arrays, read
 from ontrain.data.batches import CALIBRATING, Samples
 from ontrain.errors import DataError
+from ontrain.formats.model import Model
 from ontrain.graph import Port
-
-if TYPE_CHECKING:
-    from ontrain.training.trainer import Trainer
+from ontrain.training.session import Session
+from ontrain.training.side_graphs import range_graph
+from ontrain.training.state import count, paired
 
 _MOST_BYTES = 16 << 20
 _MOST_SAMPLES = 512
@@ -69,27 +70,71 @@ class Reservoir:
             yield [_decoded(array[start : start + size], port) for array, port in parts]
 
 
-def measure_ranges(trainer: Trainer, given: Samples | None, tensors: Iterable[int]) -> dict[int, tuple[float, float]]:
-    """The least and greatest value of each tensor, over the given samples or else those kept from training."""
-    tensors = list(tensors)
-    if given is not None:
-        batches: Iterable[Arrays] = (batch.inputs for batch in given.in_order(trainer.batch_size))
-    elif trainer._reservoir:
-        batches = trainer._reservoir.batches(trainer.batch_size)
-    else:
-        raise DataError(
-            "the weights have changed, so the quantized ranges must be measured again, and this trainer has seen no "
-            'inputs: pass some as export(path, calibration=x), or export with dtype="float32"'
-        )
-    ranges: dict[int, tuple[float, float]] = {}
-    for inputs in batches:
-        count = len(inputs[0])
-        if missing := -count % trainer.model._samples_per_invocation:  # repeats move no range
-            inputs = [array[np.arange(count + missing) % count] for array in inputs]
-        for tensor, (low, high) in trainer._session.ranges(inputs, tensors).items():
-            least, greatest = ranges.get(tensor, (low, high))
-            ranges[tensor] = (min(low, least), max(high, greatest))
-    return ranges
+class Calibration:
+    """All that a trainer of a quantized model keeps, and measures, for its export. Use it with the lock held."""
+
+    def __init__(self, model: Model, session: Session, batch_size: int) -> None:
+        self._model, self._session, self._batch_size = model, session, batch_size
+        self._reservoir = Reservoir(model.inputs)
+
+    def meet(self, samples: Samples, seed: int) -> None:
+        """Called when `fit` begins or resumes with these training samples, which are then not offered."""
+        self._reservoir = reservoir = Reservoir(self._model.inputs)
+        rows = np.random.default_rng([seed, CALIBRATING]).permutation(samples.rows)[: reservoir.capacity]
+        for start in range(0, len(rows), self._batch_size):
+            reservoir.offer([read(array, rows[start : start + self._batch_size]) for array in samples.inputs], seed)
+
+    def offer(self, inputs: Arrays, seed: int) -> None:
+        """Called with each batch from a stream, or from the user's own loop."""
+        self._reservoir.offer(inputs, seed)
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """What a checkpoint holds: values for JSON, and arrays."""
+        reservoir = self._reservoir
+        counts = {"seen": reservoir.seen, "wanted": reservoir.wanted, "chance": reservoir.chance}
+        return counts, {str(position): array for position, array in enumerate(reservoir.kept())}
+
+    def taken_up(self, values: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Calibration:
+        """Its like, holding what a checkpoint of any format has. Damage is a KeyError, TypeError or ValueError."""
+        other = Calibration(self._model, self._session, self._batch_size)
+        reservoir = other._reservoir
+        if values:
+            seen, wanted, chance = count(values["seen"]), count(values["wanted"]), float(values["chance"])
+            if wanted < seen or (seen < reservoir.capacity and wanted != seen) or not 0 <= chance <= 1:
+                raise ValueError("its calibration counts disagree")
+            reservoir.seen, reservoir.wanted, reservoir.chance = seen, wanted, chance
+            kept = {str(position): array for position, array in enumerate(reservoir.kept())}
+            for view, array in paired(kept, arrays) if seen else ():
+                view[...] = array
+        return other
+
+    def warmup(self) -> None:
+        self._range_pass(self._model._graph.producers)
+
+    def _range_pass(self, tensors: Iterable[int]) -> tuple[list[int], Callable[[Arrays], list[np.ndarray]]]:
+        graph, unit, measured = range_graph(self._model, tensors)
+        return measured, self._session.side_pass(graph, unit, [()] * 2 * len(measured)) if measured else lambda _: []
+
+    def ranges(self, given: Samples | None, tensors: Iterable[int]) -> dict[int, tuple[float, float]]:
+        """The least and greatest value of each tensor, over the given samples or else those kept from training."""
+        if given is not None:
+            batches: Iterable[Arrays] = (batch.inputs for batch in given.in_order(self._batch_size))
+        elif self._reservoir:
+            batches = self._reservoir.batches(self._batch_size)
+        else:
+            raise DataError(
+                "the weights have changed, so the quantized ranges must be measured again, and this trainer has seen "
+                'no inputs: pass some as export(path, calibration=x), or export with dtype="float32"'
+            )
+        measured, run = self._range_pass(tensors)
+        ends = np.full(2 * len(measured), -np.inf)
+        for inputs in batches:
+            size = len(inputs[0])
+            if missing := -size % self._model._samples_per_invocation:  # repeats move no range
+                inputs = [array[np.arange(size + missing) % size] for array in inputs]
+            ends = np.maximum(ends, [each.max() for each in run(inputs)])
+        pairs = np.reshape(ends, (-1, 2)).tolist()
+        return {tensor: (-negated, high) for tensor, (high, negated) in zip(measured, pairs, strict=True)}
 
 
 def _stored_type(port: Port) -> np.dtype:

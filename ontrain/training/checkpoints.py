@@ -15,7 +15,7 @@ from ontrain.training import checkpoint_file
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.run import Run
 from ontrain.training.schedules import Schedule
-from ontrain.training.state import flatten
+from ontrain.training.state import count, flatten, paired
 
 if TYPE_CHECKING:
     from ontrain.training.trainer import Trainer
@@ -24,7 +24,7 @@ _POSITION = ("passes", "offset", "first_pass", "batch")
 
 
 def save(trainer: Trainer, path: PathLike) -> None:
-    session, run, reservoir = trainer._session, trainer._run, trainer._reservoir
+    session, run = trainer._session, trainer._run
     groups: dict[str, Mapping[str, np.ndarray]] = {
         "weights": session.weight_views,
         "optimizer": flatten(session.state_views),
@@ -53,9 +53,8 @@ def save(trainer: Trainer, path: PathLike) -> None:
             "callbacks": callbacks,
         },
     }
-    if reservoir is not None:
-        header["calibration"] = {"seen": reservoir.seen, "wanted": reservoir.wanted, "chance": reservoir.chance}
-        groups["calibration"] = {str(position): array for position, array in enumerate(reservoir.kept())}
+    if trainer._calibration is not None:
+        header["calibration"], groups["calibration"] = trainer._calibration.saved()
     checkpoint_file.write(path, header, flatten(groups))
 
 
@@ -63,31 +62,25 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
     if trainer._run.callbacks is not None and trainer._guard.fitting is not None:
         raise OptionError("a checkpoint cannot be loaded while fit is running")
     header, arrays = checkpoint_file.read(path)
-    session, reservoir = trainer._session, trainer._reservoir
+    session, calibration = trainer._session, trainer._calibration
     try:
         _check_owner(trainer, header, arrays, repr(os.fspath(path)), weights_only)
-        copies = _paired(session.weight_views, _group(arrays, "weights"))
+        copies = paired(session.weight_views, _group(arrays, "weights"))
         extra = _group(arrays, "extra")
         if not weights_only or extra.keys() == session.extra_state.keys():
-            copies += _paired(session.extra_state, extra, finite=False)
-        if reservoir is not None:
-            drawn = header.get("calibration", {"seen": 0, "wanted": 0, "chance": 1.0})
-            seen, wanted, chance = _count(drawn["seen"]), _count(drawn["wanted"]), float(drawn["chance"])
-            if wanted < seen or (seen < reservoir.capacity and wanted != seen) or not 0 <= chance <= 1:
-                raise ValueError("its calibration counts disagree")
-            kept = {str(position): array for position, array in enumerate(reservoir.kept(seen))}
-            copies += _paired(kept, _group(arrays, "calibration")) if seen else []
+            copies += paired(session.extra_state, extra, finite=False)
+        if calibration is not None:
+            calibration = calibration.taken_up(header.get("calibration", {}), _group(arrays, "calibration"))
         if not weights_only:
-            copies += _paired(flatten(session.state_views), _group(arrays, "optimizer"), finite=False)
-            step, seed, run = _count(header["step"]), _count(header["seed"], math.inf), _run(header, arrays)
+            copies += paired(flatten(session.state_views), _group(arrays, "optimizer"), finite=False)
+            step, seed, run = count(header["step"]), count(header["seed"], math.inf), _run(header, arrays)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as problem:
         reason = f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
         raise checkpoint_file.damaged(path, reason) from None
     for view, array in copies:
         view[...] = array
     trainer._weight_edits += 1
-    if reservoir is not None:
-        reservoir.seen, reservoir.wanted, reservoir.chance = seen, wanted, chance
+    trainer._calibration = calibration
     if not weights_only:
         session.step, trainer._seed, trainer._run = step, seed, run
 
@@ -125,30 +118,11 @@ def _group(arrays: Mapping[str, np.ndarray], group: str) -> dict[str, np.ndarray
     return {name.removeprefix(group + "/"): array for name, array in arrays.items() if name.startswith(group + "/")}
 
 
-def _paired(
-    views: Mapping[str, np.ndarray], saved: Mapping[str, np.ndarray], finite: bool = True
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    for name, view in views.items():
-        array = saved[name]
-        if (array.shape, array.dtype.name) != (view.shape, view.dtype.name):
-            raise ValueError(f"{name!r} is {array.dtype.name} {array.shape}, not {view.dtype.name} {view.shape}")
-        # A file may itself hold an infinite constant, such as a mask.
-        if finite and not np.isfinite(array).all() and not np.array_equal(array, view, equal_nan=True):
-            raise ValueError(f"{name!r} is not finite")
-    return [(view, saved[name]) for name, view in views.items()]
-
-
-def _count(value: Any, limit: float = 2**62) -> int:
-    if type(value) is not int or not 0 <= value < limit:
-        raise ValueError(f"{str(value)[:40]!r} is not a count")
-    return value
-
-
 def _run(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Run:
     saved = header["run"]
     run = Run(seconds=float(saved["seconds"]), plan=dict(saved["plan"]))
     for field in _POSITION:
-        setattr(run, field, _count(saved[field]))
+        setattr(run, field, count(saved[field]))
     run.saved_optimizer = str(header["optimizer_settings"])
     run.sums = np.array(arrays["run/sums"], np.float64) if "run/sums" in arrays else None
     history = run.history

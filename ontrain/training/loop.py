@@ -138,8 +138,8 @@ class _Loop:
             sums = trainer._steps.sums
             is_ours = run.sums is not None and run.sums.shape == sums.shape and run.plan.get("figures") == self.figures
             sums[...] = run.sums if run.batch and is_ours else 0
-            if run.plan != self.plan and not run.offset:
-                run.first_pass = run.passes
+            if trainer._calibration is not None and isinstance(self.data, Samples):
+                trainer._calibration.meet(self.data, trainer._seed)
             run.plan, run.saved_optimizer, run.callbacks, trainer._run = self.plan, None, self.callbacks, run
 
     def _epoch(self) -> bool:
@@ -194,9 +194,7 @@ class _Loop:
     def _train(self) -> None:
         trainer, run, cache, watch, progress = self.trainer, self.run, self.cache, self.watch, self.progress
         guard, session, history, every = trainer._guard, trainer._session, run.history, self.options.checkpoint_every
-        train, reservoir = trainer._train_batch, trainer._reservoir
-        # Later passes over the same samples would add nothing to the calibration inputs.
-        is_steady = isinstance(self.data, Samples) and not self.data.varies
+        train, calibration = trainer._train_batch, trainer._calibration if isinstance(self.data, Stream) else None
         listeners = [
             each.on_train_batch_end
             for each in self.callbacks
@@ -219,10 +217,9 @@ class _Loop:
                         raise name_the_sample(trainer, batch, problem) from None
                     finally:
                         if session.step != step:  # also when Ctrl-C arrives between the update and here
-                            is_new = not is_steady or run.passes == run.first_pass
                             run.batch, run.passes, run.offset = run.batch + 1, passes, offset
-                            if reservoir is not None and is_new and batch.inputs is not None:
-                                reservoir.offer(batch.inputs, trainer._seed)
+                            if calibration is not None:
+                                calibration.offer(batch.inputs, trainer._seed)
                 self.steps_taken += 1
                 if self.steps_taken == watch.due:
                     watch.look(self.steps_taken, loss, inputs, batch, cache is not None)

@@ -1,7 +1,7 @@
 """A trainer's memory and compiled steps. It takes arrays that are already in order, and it is not thread-safe."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from ontrain.backend.recorder import Recorder
 from ontrain.errors import DataError, DivergenceError
 from ontrain.formats import parking
 from ontrain.formats.model import Model
+from ontrain.graph import Graph, Shape
 from ontrain.kernels import control
 from ontrain.kernels.control import APPROVED, BAD_DATA, DECAY, RATE, SAMPLES, TOTAL
 from ontrain.passes.weights import weight_values
@@ -21,12 +22,12 @@ from ontrain.training import updates
 from ontrain.training.assembly import Assembly, Remainder, Training
 from ontrain.training.optimizers import Adam, Optimizer
 from ontrain.training.ports import Passage, Staged
-from ontrain.training.side_graphs import front_and_head, range_graph
+from ontrain.training.quantization_aware import follow_ranges
+from ontrain.training.side_graphs import front_and_head
 
 Arrays = Sequence[np.ndarray]
 Weights = Sequence[np.ndarray | None] | None
 _BAD_VALUE = "the data holds a value that is not finite, or a class number or index out of range"
-_RANGE_MEMORY = 0.9  # of a quantized range, from one step to the next
 
 
 def plan_memory(model: Model, **options: Any) -> MemoryPlan:
@@ -89,7 +90,6 @@ class Session:
         self._control: Any = memoryview(executor.copies(store.control)[0])
         self.steps = _Steps(self, assembly.task, assembly.context)
         self._head: _Steps | None = None
-        self._ranging: tuple[tuple[int, ...], list[int], Passage, Chain | None] | None = None
         self._accumulated = 0  # the invocations behind the gradient that `update` will apply
         self.repeatable: tuple[int, int, list[Staged]] | None = None  # invocations, inputs, and all ports
 
@@ -234,10 +234,7 @@ class Session:
         return True
 
     def _follow_ranges(self, invocations: int) -> None:
-        seen = self.executor.copies(self.steps.task.extremes)[:invocations].max(0).clip(0).reshape(-1, 2)
-        for ends, latest in zip(self.extra_state.values(), seen, strict=True):
-            # A range grows at once, so that nothing stays clipped, and shrinks slowly.
-            ends[:] = np.maximum(latest, _RANGE_MEMORY * ends + (1 - _RANGE_MEMORY) * latest)
+        follow_ranges(self.extra_state, self.executor.copies(self.steps.task.extremes)[:invocations])
 
     def accumulate(
         self,
@@ -284,18 +281,11 @@ class Session:
         stage = self.executor.over_samples(context.inference, micro_batch=context.strategy.micro_batch)
         return Chain([stage]), context.inference.arena_bytes <= self.executor.arena_bytes
 
-    def ranges(self, inputs: Arrays, tensors: Iterable[int]) -> dict[int, tuple[float, float]]:
-        """The least and the greatest value of each of the file's tensors that can be computed."""
-        wanted = tuple(tensors)
-        if self._ranging is None or self._ranging[0] != wanted:
-            graph, unit, measured = range_graph(self._model, wanted)
-            task = Passage(graph, self._assembly.store, unit, name="range ")
-            self._ranging = wanted, measured, task, self._inference(task, micro_batch=1)[0] if measured else None
-        _, measured, task, chain = self._ranging
-        if chain is None:
-            return {}
-        ends = [float(each.max()) for each in self.pass_through(task, chain, inputs, [()] * len(task.fetched))]
-        return {tensor: (-ends[2 * n + 1], ends[2 * n]) for n, tensor in enumerate(measured)}
+    def side_pass(self, graph: Graph, unit: int, shapes: Sequence[Shape]) -> Callable[[Arrays], list[np.ndarray]]:
+        """A function from inputs to the outputs, with samples of these shapes, of another graph on these weights."""
+        task = Passage(graph, self._assembly.store, unit, name="side ")
+        chain, _ = self._inference(task, micro_batch=1)
+        return lambda inputs: self.pass_through(task, chain, inputs, shapes)
 
     @cached_property
     def _front(self) -> Front | None:
@@ -320,7 +310,3 @@ class Session:
         """Compile every kernel that this trainer can need."""
         everything = [self.steps, *([self._head] if self._front and self._head else [])]
         _ = self._update, [(each.train, each.accumulate, each.evaluate, each.predict) for each in everything]
-        if self._model._is_quantized:
-            graph, unit, measured = range_graph(self._model, self._model._graph.producers)
-            if measured:
-                self._inference(Passage(graph, self._assembly.store, unit, name="range "), micro_batch=1)

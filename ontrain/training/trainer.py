@@ -11,11 +11,12 @@ from ontrain.backend.plan import MemoryPlan
 from ontrain.data.arrays import Arrays, Weights
 from ontrain.data.batches import Samples
 from ontrain.errors import DataError, OptionError
-from ontrain.formats.export import export
+from ontrain.formats.conventions import Conventions
 from ontrain.formats.model import Model
 from ontrain.training import checkpoints, session
-from ontrain.training.calibration import Reservoir, measure_ranges
+from ontrain.training.calibration import Calibration
 from ontrain.training.evaluation import evaluate, name_the_sample, open_data
+from ontrain.training.exporting import export_trained
 from ontrain.training.fit_options import FitOptions
 from ontrain.training.function_loss import FunctionSteps
 from ontrain.training.guard import Guard
@@ -78,7 +79,10 @@ class Trainer:
         self._layout = settings.layout()
         self._guard = Guard()
         self._seed = settings.seed
-        self._reservoir = Reservoir(settings.model.inputs) if settings.model._is_quantized else None
+        self._calibration: Calibration | None = None
+        if settings.model._is_quantized:
+            self._calibration = Calibration(settings.model, self._session, settings.batch_size)
+        self._conventions = Conventions()  # those of the data that has been trained on
         self._run = Run()
         self._stop_requested = False
         self._weight_edits = 0  # counts changes from outside training, which outdate cached outputs
@@ -175,9 +179,16 @@ class Trainer:
             prefetch=prefetch,
             cache_frozen=cache_frozen,
         )
-        return fit(
-            self, open_data(self._layout, x, y, sample_weight), validation_data, class_weight, callbacks, options
-        )
+        data = open_data(self._layout, x, y, sample_weight)
+        self._note_conventions(x, y)
+        return fit(self, data, validation_data, class_weight, callbacks, options)
+
+    def _note_conventions(self, *sides: Any) -> None:
+        for side in sides:
+            arrays = side.values() if isinstance(side, Mapping) else side if type(side) in (list, tuple) else [side]
+            for array in arrays:
+                if isinstance(found := getattr(array, "conventions", None), Conventions):
+                    self._conventions = self._conventions.updated(found)
 
     def stop(self) -> None:
         """Make `fit` write its checkpoint and return after the current step, with `history.interrupted` set.
@@ -225,8 +236,8 @@ class Trainer:
         try:
             with guard.lock:
                 loss = self._train_batch(inputs, targets, weights, False)
-                if self._reservoir is not None:
-                    self._reservoir.offer(inputs, self._seed)
+                if self._calibration is not None:
+                    self._calibration.offer(inputs, self._seed)
                 elif weights is None and self._steps is session and self._layout.passes_unchecked(inputs, targets):
                     session.allow_repeats(len(inputs[0]))
         except DataError as problem:
@@ -243,8 +254,8 @@ class Trainer:
                     self._steps.accumulate(inputs, targets, weights)
                 finally:
                     self._steps.sums[...] = sums
-                if self._reservoir is not None:
-                    self._reservoir.offer(inputs, self._seed)
+                if self._calibration is not None:
+                    self._calibration.offer(inputs, self._seed)
                 return {name: view.copy() for name, view in self._session.gradient_views.items()}
         except DataError as problem:
             raise name_the_sample(self, (inputs, targets, weights, None), problem) from None
@@ -290,12 +301,14 @@ class Trainer:
         samples = None if calibration is None else Samples(self._layout, self._layout.arrange_inputs(calibration))
         with self._guard.soon():
             wanted = flag("training_metadata", training_metadata)
-            export(
+            export_trained(
                 self.model,
                 path,
                 self._session.weight_views,
+                self._calibration,
+                samples,
                 dtype=dtype,
-                ranges=lambda tensors: measure_ranges(self, samples, tensors),
+                used=self._conventions,
                 training=self._settings.as_metadata(self.optimizer, self.learning_rate) if wanted else None,
             )
 
@@ -313,6 +326,8 @@ class Trainer:
         """Compile, or load from the cache, every kernel that this trainer needs."""
         with self._guard.soon():
             self._session.warmup()
+            if self._calibration is not None:
+                self._calibration.warmup()
 
     def __repr__(self) -> str:
         count = sum(view.size for view in self._session.gradient_views.values())

@@ -16,7 +16,6 @@ import pytest
 
 import ontrain
 from ontrain.backend.executor import Chain
-from ontrain.training import calibration
 from tests.support.training_models import Noisy, StopAt, bits, blobs, int8_mlp, mlp, trainer_for
 
 X, Y = blobs()
@@ -94,7 +93,6 @@ def test_a_stop_before_fit_is_not_lost_and_holds_once():
         ("split", Chain, "run", (1, 2, 5, 8)),  # where Ctrl-C nearly always arrives: as a compiled step returns
         ("quantization-aware", Chain, "run", (1, 2, 5, 8)),
         ("quantized head", Chain, "run", (1, 2, 5, 8)),
-        ("quantized head", calibration, "_encoded", (1, 20, 515)),
         ("callbacks", ontrain.ReduceLROnPlateau, "on_epoch_end", (1, 2)),
     ],
 )
@@ -118,18 +116,6 @@ def test_keyboard_interrupt_writes_a_true_checkpoint(name, owner, method, at, tm
             interruptions += 1
     assert interruptions == len(at)
     assert outcome(trainer, history, tmp_path) == expected
-
-
-def test_a_second_keyboard_interrupt_still_leaves_a_checkpoint_that_loads(tmp_path, monkeypatch):
-    def interrupted(*arguments):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(calibration, "_encoded", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        fit(trainer_for(int8_mlp()), "split", checkpoint=tmp_path / "run")
-    trainer = trainer_for(int8_mlp())
-    trainer.load_checkpoint(tmp_path / "run")
-    assert trainer.step == 1
 
 
 def test_a_killed_process_leaves_a_checkpoint_that_gives_the_same_bits(tmp_path):

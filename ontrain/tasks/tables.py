@@ -1,0 +1,29 @@
+"""A table, as a model takes it."""
+
+from ontrain.data.dataset import Dataset
+from ontrain.data.opening import FilePath
+from ontrain.data.table import TableOptions, table_dataset
+from ontrain.data.table_layout import Columns
+from ontrain.formats.model import Model
+from ontrain.tasks.classes import Classes, check_arguments, numbered_for
+
+
+def read_table(
+    path: FilePath,
+    model: Model,
+    *,
+    target_column: Columns | None = None,
+    input_columns: Columns | None = None,
+    classes: Classes = "model",
+    header: bool | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """A CSV or TSV file with a row for each sample, whose columns of numbers fill the model's inputs in order.
+
+    Columns go by name or by number, from 0. `classes` is as for `read_images`, and applies where the targets are
+    names. Whether there is a `header`, the `decimal` mark and the `encoding` are found from the file unless given.
+    """
+    check_arguments(model, classes)
+    data = table_dataset(path, model.inputs, TableOptions(target_column, input_columns, header, decimal, encoding))
+    return numbered_for(data, model, classes)
