@@ -12,7 +12,7 @@ from ontrain.formats.editor import Editor
 from ontrain.formats.head_site import SQUASHES, Site, find_site, old_head
 from ontrain.formats.storing import WeightStore
 from ontrain.graph import Operator, Quantization, Shape, Tensor
-from ontrain.passes.quantization import CODE_RANGES, covering, is_quantized, real_range
+from ontrain.passes.quantization import covering, is_quantized, real_range
 from ontrain.passes.weights import route_to
 
 if TYPE_CHECKING:
@@ -45,7 +45,6 @@ def with_new_head(model: "Model", classes: Any, keep: Any) -> "Model":
     WeightStore(editor, blank._whole, blank._whole_weights, values).write(lambda tensors: {})
     result = model._with_data(editor.to_bytes(model._format))
     result._new_head = tuple(head.weights)
-    result._range_was_added = model._source_range is None
     return result
 
 
@@ -72,15 +71,7 @@ def _write_metadata(editor: Editor, model: "Model", site: Site, names: Names) ->
         return
     outputs, output = model._whole.outputs, model._graph.outputs[0]
     replaces = outputs.index(output) if site.layer and output in outputs else None
-    described = editor.metadata()
-    described.set_classifier_output(names, replaces)
-    image = model._graph.tensors[model._graph.inputs[0]] if len(model.inputs) == 1 else None
-    if image and metadata.is_image(image.shape) and described.input_range() is None:
-        # The same choice as for a folder of photos: bytes as they are, and else 0 to 1.
-        coded = image.dtype in ("uint8", "int8")
-        plain = CODE_RANGES[image.dtype] if coded else (0.0, 1.0)
-        bytes_range = real_range(image.quantization, image.dtype) if coded and image.quantization else plain
-        described.set_input_range(bytes_range, image.shape)
+    editor.metadata().set_classifier_output(names, replaces)
 
 
 def _parameters(low: float, high: float, dtype: str) -> Quantization:

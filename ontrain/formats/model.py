@@ -54,7 +54,6 @@ class Model:
         self._data, self._path, self._format = data, path, schema.format_of(data)
         self._outputs_option, self._input_shapes_option = outputs, input_shapes
         self._new_head: tuple[str, ...] = ()
-        self._range_was_added = False
         stored = schema.unpack(data)
         self._whole = graph = graph_of(stored, self._format)  # as the file has it, which is what export writes
         self._whole_weights = find_weights(graph)
@@ -144,8 +143,7 @@ class Model:
 
     @property
     def _source_range(self) -> InputRange | None:
-        """The range that the file came with, as against one that `with_new_head` assumed."""
-        return None if self._range_was_added else self._input_range
+        return self._input_range
 
     def _with_data(self, data: bytes) -> "Model":
         """The uncut model in an edited file."""

@@ -9,7 +9,7 @@ import numpy as np
 from ontrain.errors import ModelError
 from ontrain.formats import limits, schema
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Shape, Tensor, topological_order
-from ontrain.passes.quantization import CODE_RANGES
+from ontrain.passes.quantization import BIAS_TYPES, CODE_RANGES
 
 _NUMPY_TYPES = frozenset(
     {"bool", "float16", "float32", "float64", "complex64", "complex128"}
@@ -104,7 +104,7 @@ def _tensor(number: int, tensor: Any, buffers: list[Any], computed: bool) -> Ten
             data = _values(raw, shape, dtype, label)
         elif 0 in shape and not computed and dtype in _NUMPY_TYPES:
             data = np.zeros(shape, dtype)  # such as the shape of a scalar
-    quantization = _quantization(tensor.quantization, shape, dtype, label)
+    quantization = _quantization(tensor.quantization, shape, dtype, data, label)
     return Tensor(name, shape, dtype, data, quantization, dynamic_axes, bool(tensor.isVariable), sparse)
 
 
@@ -134,12 +134,14 @@ def _values(raw: np.ndarray, shape: Shape, dtype: str, label: str) -> np.ndarray
     return raw.view(dtype).reshape(shape)
 
 
-def _quantization(stored: Any, shape: Shape, dtype: str, label: str) -> Quantization | None:
+def _quantization(stored: Any, shape: Shape, dtype: str, data: np.ndarray | None, label: str) -> Quantization | None:
     if stored is None or stored.scale is None or not len(stored.scale) or dtype not in CODE_RANGES:
         return None
     scale, axis = stored.scale, stored.quantizedDimension
     zero_point = np.zeros(1, np.int64) if stored.zeroPoint is None or not len(stored.zeroPoint) else stored.zeroPoint
     if len(scale) == 1:
+        if scale[0] == 0 and data is None:  # runtimes read this as "not quantized"
+            return None
         axis = 0
     else:
         if len(shape) == 1:  # converters give a bias the axis of its kernel
@@ -148,8 +150,10 @@ def _quantization(stored: Any, shape: Shape, dtype: str, label: str) -> Quantiza
             raise ModelError(f"{label} has {len(scale)} quantization scales, which do not fit axis {axis} of {shape}")
     if len(zero_point) not in (1, len(scale)):
         raise ModelError(f"{label} has {len(scale)} quantization scales but {len(zero_point)} zero points")
+    # Some quantizers give the scale 0 to a channel, or to a whole tensor, of zeros.
+    may_be_zero = len(scale) > 1 or dtype in BIAS_TYPES or (data is not None and not data.any())
     with np.errstate(invalid="ignore"):
-        bad = scale[~(np.isfinite(scale) & (scale > 0))]
+        bad = scale[~(np.isfinite(scale) & (scale >= 0 if may_be_zero else scale > 0))]
     if len(bad):
         raise ModelError(f"{label} has a quantization scale of {bad[0]}; a scale must be positive and finite")
     lowest, highest = CODE_RANGES[dtype]

@@ -159,14 +159,8 @@ def test_stale_metadata_goes(classes, files):
     assert model._input_range == (-1, 1)
 
 
-def test_normalization_is_added_where_there_is_none():
-    real, coded = (
-        ontrain.load(schemes.build(schemes.classifier, s)).with_new_head(DIGITS) for s in ("float32", "uint8")
-    )
-    assert real._input_range == (0, 1)
-    assert np.allclose(coded._input_range, (-1, 1), atol=0.01)
-    changed = real._with_input_range(((-2, -1, 0), (2, 1, 3)))
-    assert np.allclose(changed._input_range, ((-2, -1, 0), (2, 1, 3))) and changed._new_head == real._new_head
+def test_a_new_head_guesses_no_input_range():
+    assert ontrain.load(schemes.build(schemes.classifier, "float32")).with_new_head(DIGITS)._input_range is None
 
 
 def test_newer_metadata_is_read_but_not_rewritten():
