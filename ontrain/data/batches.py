@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ontrain.data.arrays import Layout, each, read, varies
+from ontrain.data.lazy import spread
 from ontrain.errors import DataError
 
 T = TypeVar("T")
@@ -69,8 +70,10 @@ class Samples:
         return batch if self.reweigh is None else self.reweigh(batch)
 
     def in_order(self, batch_size: int, count: int | None = None) -> Iterator[Batch]:
-        for start in range(0, len(self), batch_size)[:count]:
-            yield self.gather(self.rows[start : start + batch_size])
+        """One pass, or `count` batches that stand for all the rows and are the same every time."""
+        rows = self.rows if count is None else self.rows[spread(len(self), count * batch_size)]
+        for start in range(0, len(rows), batch_size):
+            yield self.gather(rows[start : start + batch_size])
 
     def for_training(
         self, batch_size: int, count: int, passes: int, offset: int, shuffle: bool, seed: int

@@ -41,6 +41,17 @@ def selected(array: Any, rows: np.ndarray) -> LazyArray:
     return LazyArray((len(rows), *array.shape[1:]), lambda indices: np.asarray(array[rows[indices]]), array.dtype)
 
 
+def spread(total: int, count: int) -> np.ndarray:
+    """Up to `count` rising positions that stand for all: one from each of as many equal stretches.
+
+    Its place in the stretch is drawn, since even steps would meet one class alone where classes take turns.
+    """
+    if count >= total:
+        return np.arange(total)
+    edges = np.arange(count + 1) * total // count
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
 def dequantized(codes: np.ndarray, port: Port) -> Any:
     """The real values that a quantized port's codes stand for; the array itself for any other port."""
     if port.quantization is None or port.dtype.startswith("float"):
