@@ -1,4 +1,43 @@
-"""Showing text that came from a file."""
+"""Reading and showing text that came from a file."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+# The encodings that charset_normalizer chooses among, each with a handicap that is added to the mess that it finds in
+# that reading. A few names look sound in dozens of code pages, and then the more usual one has to win.
+_HANDICAPS = {
+    **{"utf_8": 0.0, "utf_16": 0.0, "utf_32": 0.0},
+    **{"cp1252": 1.0, "cp1251": 1.1, "cp932": 1.15, "cp949": 1.15, "gbk": 1.2},
+    **{"utf_16_le": 2.5, "utf_16_be": 2.5, "latin_1": 5.0},
+}
+_NARROW = [name for name in _HANDICAPS if not name.startswith(("utf_16", "utf_32"))]  # in which a line ends in one byte
+
+
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
+
+
+def decoded(data: bytes, among: Iterable[str] = _HANDICAPS) -> Decoded:
+    """The text in bytes whose encoding nobody has stated."""
+    from charset_normalizer import from_bytes  # slow to import, and `import ontrain` needs none of it
+
+    readings = from_bytes(
+        data,
+        chunk_size=1 << 16,
+        threshold=float("inf"),
+        cp_isolation=list(among),
+        preemptive_behaviour=False,
+        language_threshold=float("inf"),
+    )
+    best = min(readings, key=lambda each: each.chaos + min(_HANDICAPS[name] for name in each.could_be_from_charset))
+    return Decoded(str(best), best.encoding)
+
+
+def decoded_names(names: Sequence[bytes]) -> list[str]:
+    """Names that share one encoding, which one short name would not show."""
+    encoding = decoded(b"\n".join(dict.fromkeys(names)), _NARROW).encoding
+    return [name.decode(encoding) for name in names]
 
 
 def printable(text: object) -> str:

@@ -35,7 +35,7 @@ def add_data(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--input-columns", **several("COLUMN"), help="a table's inputs, such as 1-42 (default: the other numbers)")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table has a header (default: found out)")
     add("--decimal", choices=(".", ","), metavar="MARK", help="a table's decimal mark, . or , (default: found out)")
-    add("--encoding", help="a table's encoding, if it is not Unicode or Windows-1252")
+    add("--encoding", help="a table's encoding, such as cp1250 (default: found out)")
     return group
 
 

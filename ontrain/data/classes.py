@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ontrain._text import decoded
 from ontrain.data.dataset import Dataset
 from ontrain.data.opening import FilePath, reading
 from ontrain.data.table_cells import clean_name, name_key, quoted
@@ -95,11 +96,7 @@ def _some(names: Sequence[str]) -> str:
 def read_labels(path: FilePath) -> list[str]:
     """A name on each line, which may follow its number, as Teachable Machine writes them."""
     with reading(path), open(path, "rb") as file:
-        content = file.read()
-    try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
-    except UnicodeError as problem:
-        raise DataError(f"{path} is not UTF-8 text: {problem}") from problem
+        text = decoded(file.read()).text
     names = [name for name in map(clean_name, text.splitlines()) if name]
     if not names:
         raise DataError(f"{path} is empty")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ontrain._text import decoded_names
 from ontrain.data.array_files import array_format, array_names, read_array
 from ontrain.data.array_inputs import array_dataset
 from ontrain.data.classes import numbered
@@ -194,4 +195,5 @@ def _named_classes(array: np.ndarray) -> tuple[np.ndarray, tuple[str, ...] | Non
         return array, None
     if array.size != len(array):
         raise DataError(f"class names should come one to a sample, not shaped {array.shape}")
-    return numbered([clean_name(n if isinstance(n, str) else n.decode(errors="replace")) for n in array.flat])
+    names = array.ravel().tolist()
+    return numbered(list(map(clean_name, decoded_names(names) if array.dtype.kind == "S" else names)))

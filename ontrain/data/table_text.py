@@ -1,6 +1,5 @@
 """From the bytes of a table to its rows: the encoding and the separator."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -9,17 +8,13 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ontrain._text import decoded
 from ontrain.data.opening import FilePath, open_bytes, reading
 from ontrain.data.table_cells import is_number
 from ontrain.errors import DataError, OptionError
 
 _log = logging.getLogger(__name__)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_BLOCK_BYTES = 1 << 16
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier one, since a comma can also be a decimal mark
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 50_000
@@ -37,7 +32,8 @@ class TableText:
     def __init__(self, path: FilePath, encoding: str | None = None) -> None:
         self.path = path
         with reading(path):
-            self._encoding = _checked(encoding) if encoding else _detect_encoding(path)
+            _refuse_spreadsheets(path)
+            self._encoding = _checked(encoding) if encoding else _found_encoding(path)
         self.separator = self._detect_separator()
 
     def __iter__(self) -> Iterator[Row]:
@@ -106,26 +102,28 @@ def _checked(encoding: str) -> str:
     return encoding
 
 
-def _detect_encoding(path: FilePath) -> str:
+def _telling_bytes(path: FilePath) -> bytes:
+    """A stretch of the file to tell its encoding from: the first that is not all ASCII, or else the first."""
     with open_bytes(path) as file:
-        start = file.read(4096)
-        for mark, encoding in _MARKS:
-            if start.startswith(mark):
-                return encoding
-        for zeros, others, encoding in ((start[1::2], start[::2], "utf-16-le"), (start[::2], start[1::2], "utf-16-be")):
-            if 2 * zeros.count(0) > len(zeros) and 20 * others.count(0) < len(others):
-                return encoding
-        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        first = block = file.read(_BLOCK_BYTES)
+        while block and block.isascii():
+            block = file.read(_BLOCK_BYTES)
+        stretch = bytearray(block or first)
+        while not stretch[-4:].isascii() and (more := file.read(4)):  # to the end of any character that was cut
+            stretch += more
+    return bytes(stretch)
+
+
+def _found_encoding(path: FilePath) -> str:
+    text, encoding = decoded(_telling_bytes(path))
+    if not encoding.startswith("utf"):
+        _log.info(f"{path} is read as {encoding}")
+    if len(re.findall(r"[\x01-\x08\x0e-\x19]", text)) > max(1, len(text) // 100):
+        raise DataError(f"{path} is not a text table, nor a .npy, .npz or idx file; a raw file must end in .bin")
+    return encoding
+
+
+def _refuse_spreadsheets(path: FilePath) -> None:
+    with open_bytes(path) as file:
+        if file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
             raise DataError(f"{path} is a spreadsheet's own file: save it as CSV")
-        if len(re.findall(rb"[\x01-\x08\x0e-\x19]", start)) > max(1, len(start) // 100):
-            raise DataError(f"{path} is not a text table, nor a .npy, .npz or idx file; a raw file must end in .bin")
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            decoder.decode(start)
-            while data := file.read(1 << 20):
-                decoder.decode(data)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            _log.warning(f"{path} is not UTF-8, so it is read as Windows-1252; if names look wrong, give --encoding")
-            return "cp1252"
-    return "utf-8"
