@@ -3,6 +3,7 @@
 import copy
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +14,7 @@ from ontrain.data.lazy import spread
 from ontrain.errors import DataError
 
 T = TypeVar("T")
+_END = object()
 
 # The seed is extended by one of these, so that each use draws numbers of its own.
 SHUFFLING, AUGMENTING, SPLITTING, CALIBRATING = range(4)
@@ -97,8 +99,10 @@ class Stream:
     def __init__(self, layout: Layout, source: Any) -> None:
         self.layout, self.source = layout, source
         self.reweigh: Callable[[Batch], Batch] | None = None
+        self.notice: Callable[[Any, Any], None] | None = None  # sees each x and y as the source gives them
         self.is_one_shot = isinstance(source, Iterator)
         self._iterator: Iterator[Any] | None = None
+        self._waiting: deque[Batch] = deque()  # what `preview` has taken from the start of the iterator
         self._offset = 0
 
     def count_batches(self, batch_size: int) -> int | None:
@@ -106,6 +110,16 @@ class Stream:
             return len(self.source) if isinstance(self.source, Sized) else None
         except TypeError:  # a DataLoader over an iterable data set
             return None
+
+    def preview(self, count: int) -> Iterator[Batch]:
+        """Up to `count` first batches, which the next pass still gives."""
+        iterator = self._open()
+        for number in range(count):
+            if number == len(self._waiting):
+                if (item := next(iterator, _END)) is _END:
+                    return
+                self._waiting.append(self._fitted(item, number))
+            yield self._reweighed(self._waiting[number])
 
     def in_order(self, batch_size: int, count: int | None = None) -> Iterator[Batch]:
         """One pass, or `count` batches of it."""
@@ -124,7 +138,7 @@ class Stream:
             for skipped in range(offset if skip else 0):
                 if stopped():
                     return
-                if next(iterator, None) is None:
+                if (self._waiting.popleft() if self._waiting else next(iterator, None)) is None:
                     raise DataError(f"the run stopped after batch {offset} of the stream, which now has {skipped}")
             self._offset = offset
         while count is None or count > 0:
@@ -140,6 +154,10 @@ class Stream:
                 passes += 1
 
     def _open(self) -> Iterator[Any]:
+        if self._iterator is not None and self._waiting and not self._offset:
+            return self._iterator
+        if not self.is_one_shot:
+            self._waiting.clear()
         source = self.source if is_iterable(self.source) else self.source()
         if not is_iterable(source):
             raise DataError(f"a function that gives data must return an iterable of batches, not {source!r}")
@@ -148,20 +166,29 @@ class Stream:
 
     def _next(self) -> Batch | None:
         assert self._iterator is not None
-        try:
-            item = next(self._iterator)
-        except StopIteration:
+        if self._waiting:
+            batch = self._waiting.popleft()
+        elif (item := next(self._iterator, _END)) is not _END:
+            batch = self._fitted(item, self._offset)
+        else:
             return None
+        self._offset += 1
+        return self._reweighed(batch)
+
+    def _fitted(self, item: Any, number: int) -> Batch:
         try:
             if not isinstance(item, tuple | list) or len(item) not in (2, 3):
                 raise DataError(f"expected (x, y) or (x, y, sample_weight), not {type(item).__name__}")
+            if self.notice is not None:
+                self.notice(item[0], item[1])
             # Copied, since the stream may refill its arrays for the next batch while this one trains.
             arrays = self.layout.in_memory(item[0], item[1], item[2] if len(item) == 3 else None, copy=True)
             self.layout.check_values(*arrays)
         except DataError as problem:
-            raise DataError(f"batch {self._offset} of the stream: {problem}") from None
-        self._offset += 1
-        batch = Batch(*arrays, None)
+            raise DataError(f"batch {number} of the stream: {problem}") from None
+        return Batch(*arrays, None)
+
+    def _reweighed(self, batch: Batch) -> Batch:
         return batch if self.reweigh is None else self.reweigh(batch)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ontrain.data.arrays import Layout
-from ontrain.data.batches import Samples
+from ontrain.data.batches import Samples, Stream
 from ontrain.graph import Port
 
 
@@ -14,3 +14,19 @@ def test_a_limited_pass_stands_for_all_the_rows(classes):
     assert first.tolist() == second.tolist() and len(set(first.tolist())) == 150
     assert np.bincount(classes[first]).min() >= 40
     assert np.concatenate([batch.indices for batch in samples.in_order(50, 99)]).tolist() == list(range(900))
+
+
+@pytest.mark.parametrize("one_shot", [True, False])
+def test_a_preview_uses_no_batch_up(one_shot):
+    layout = Layout([Port("x", (1,), "float32")], [Port("y", (1,), "float32")], {0: "values"})
+    openings = []
+
+    def batches():
+        openings.append(1)
+        return ((np.full((1, 1), n), np.zeros((1, 1))) for n in range(5))
+
+    stream = Stream(layout, batches() if one_shot else batches)
+    assert [batch.inputs[0].item() for batch in stream.preview(2)] == [0, 1]
+    assert [batch.inputs[0].item() for batch in stream.preview(3)] == [0, 1, 2]
+    assert [batch.inputs[0].item() for batch, *_ in stream.for_training(None, 0, 0, False, bool)] == [0, 1, 2, 3, 4]
+    assert len(openings) == 1
