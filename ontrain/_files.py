@@ -1,51 +1,178 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Writing a file so that it is either whole or as it was, and so that a killed writer leaves nothing for good."""
 
 import contextlib
+import errno
+import hashlib
 import os
+import platform
+import re
 import secrets
 import stat
+import sys
+import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ontrain.errors import OptionError
+from ontrain.errors import Error, OptionError
+
+if sys.platform != "win32":
+    import fcntl
 
 PathLike = str | os.PathLike[str]
+
+_MACHINE = hashlib.sha256(os.fsencode(platform.node())).hexdigest()[:8]
+_SCRATCH_SUFFIX = ".ontrain-scratch"
+_SCRATCH_NAME = re.compile(r"(?s)\..*\.(?P<machine>[0-9a-f]{8})-[0-9a-f]{8}" + re.escape(_SCRATCH_SUFFIX))
+_ABANDONED_SECONDS = 3600
+_NAMES_PER_WRITE = 1000  # a larger folder is not listed for every write, which would take quadratic time
+_writes_until_sweep: dict[Path, int] = {}
+
+
+class WriteError(Error, OSError):
+    """A write failed on the way, as on a full disk; `errno` is the system's. An older file of that name is whole."""
 
 
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` when the block ends, and vanishes if the block fails.
 
-    A path that cannot be written is an OptionError; a failure on the way, such as a full disk, stays an OSError.
+    A path that cannot be written is an OptionError; a failure on the way, such as a full disk, is a WriteError.
     """
     target = _target(path)
-    if _is_stream(target):  # replacing /dev/null or a pipe would destroy it
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    scratch, file = _open_beside(target, path)
-    try:
-        with file:
+    with _failures_named(repr(os.fspath(path))):
+        if _is_stream(path):  # replacing /dev/null or a pipe would destroy it
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        with _scratch_beside(target, path) as (scratch, file):
             with contextlib.suppress(OSError):  # a new file, or a file system with no modes
                 os.chmod(scratch, stat.S_IMODE(target.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(scratch, target)
-    except BaseException:
-        scratch.unlink(missing_ok=True)
-        raise
+            file.close()
+            os.replace(scratch, target)
     _sync_folder(target.parent)
 
 
 def check_writable(path: PathLike) -> None:
-    """Raise the OptionError that `atomic_write` would, before there is work to lose."""
+    """Raise the error that `atomic_write` would, before there is work to lose."""
     target = _target(path)
-    if not _is_stream(target):
-        scratch, file = _open_beside(target, path)
-        file.close()
+    if not _is_stream(path):
+        with _failures_named(repr(os.fspath(path))), _scratch_beside(target, path) as (_, file):
+            file.write(b"\0")  # a disk that is full still takes an empty file
+            file.flush()
+
+
+def writing_temporary(what: str) -> contextlib.AbstractContextManager[None]:
+    """A block that writes `what`, such as "the rows of a table", to a file from `tempfile`. Failures name both."""
+    return _failures_named(f"{what} to a temporary file", is_temporary=True)
+
+
+@contextlib.contextmanager
+def temporary_copy(data: bytes, what: str) -> Iterator[Path]:
+    """The path of a temporary file that holds `data` while the block lasts."""
+    with contextlib.ExitStack() as stack:
+        with writing_temporary(what):
+            scratch, file = stack.enter_context(_scratch(Path(tempfile.gettempdir(), "copy"), 0o600))
+            file.write(data)
+            file.close()
+        del data
+        yield scratch
+
+
+def sweep(folder: Path) -> None:
+    """Remove the scratch files that killed writers have left in `folder`."""
+    if writes := _writes_until_sweep.pop(folder, 0):
+        _writes_until_sweep[folder] = writes - 1
+        return
+    try:
+        names = os.listdir(folder)
+    except OSError:  # one may be allowed to write there, but not to look
+        return
+    if len(names) >= _NAMES_PER_WRITE:
+        _writes_until_sweep[folder] = len(names) // _NAMES_PER_WRITE
+    for match in filter(None, map(_SCRATCH_NAME.fullmatch, names)):
+        with contextlib.suppress(OSError):  # it is in use, or another user's, or gone already
+            _remove_if_abandoned(folder / match[0], match["machine"] == _MACHINE)
+
+
+def _remove_if_abandoned(scratch: Path, is_local: bool) -> None:
+    status = scratch.lstat()
+    if not stat.S_ISREG(status.st_mode):
+        return
+    with open(scratch, "rb") as file:
+        # A lock that is free proves nothing about another machine's writer: some network file systems keep them apart.
+        is_proven = _lock(file.fileno(), is_writer=False) and is_local
+        if is_proven:
+            scratch.unlink()  # under the lock, so that a writer that has only just made it notices
+    if not is_proven and time.time() - status.st_mtime > _ABANDONED_SECONDS:
         scratch.unlink()
+
+
+def _lock(descriptor: int, is_writer: bool) -> bool:
+    """False where there are no locks. A writer waits for its lock; anyone else gets a BlockingIOError."""
+    if sys.platform == "win32":
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX if is_writer else fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _scratch(target: Path, mode: int = 0o666) -> Iterator[tuple[Path, BinaryIO]]:
+    """A new file beside `target`. It stays locked, even once closed, until the block ends and its name is removed."""
+    sweep(target.parent)
+    while True:
+        scratch = target.with_name(f".{target.name[:40]}.{_MACHINE}-{secrets.token_hex(4)}{_SCRATCH_SUFFIX}")
+        with contextlib.ExitStack() as stack:
+            file = open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
+            stack.callback(_discard, scratch, file)
+            if _lock(file.fileno(), is_writer=True):
+                stack.callback(os.close, os.dup(file.fileno()))
+            if scratch.exists():  # or else a sweep came before the lock
+                yield scratch, file
+                return
+
+
+def _discard(scratch: Path, file: BinaryIO) -> None:
+    with contextlib.suppress(OSError):  # what is still in its buffer is not wanted, and must not hide the first failure
+        file.close()
+    scratch.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _scratch_beside(target: Path, path: PathLike) -> Iterator[tuple[Path, BinaryIO]]:
+    with contextlib.ExitStack() as stack:
+        try:
+            opened = stack.enter_context(_scratch(target))
+        except OSError as problem:
+            if problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
+                raise
+            raise _refusal(path, problem.strerror or str(problem)) from problem
+        yield opened
+
+
+@contextlib.contextmanager
+def _failures_named(what: str, is_temporary: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as problem:
+        if not is_temporary and problem.filename and not str(problem.filename).endswith(_SCRATCH_SUFFIX):
+            raise  # it is about some other file, which the block was reading
+        where = f" in {os.fsdecode(tempfile.tempdir)!r}" if is_temporary and tempfile.tempdir else ""
+        remedy = "; set TMPDIR to a folder with more room" if is_temporary else ""
+        failure = WriteError(f"cannot write {what}{where}: {problem.strerror or problem}{remedy}")
+        failure.errno = problem.errno
+        raise failure from problem
 
 
 def _target(path: PathLike) -> Path:
@@ -70,16 +197,9 @@ def _refusal(path: PathLike, reason: str) -> OptionError:
     return OptionError(f"cannot write {os.fspath(path)!r}: {reason}")
 
 
-def _is_stream(target: Path) -> bool:
-    return target.exists() and not target.is_file()
-
-
-def _open_beside(target: Path, path: PathLike) -> tuple[Path, BinaryIO]:
-    scratch = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
-    try:
-        return scratch, open(scratch, "xb")
-    except OSError as problem:
-        raise _refusal(path, problem.strerror or str(problem)) from problem
+def _is_stream(path: PathLike) -> bool:
+    """Asked of the path as given, since /dev/stdout and /dev/fd/3 may resolve to a name that does not exist."""
+    return os.path.exists(path) and not os.path.isfile(path)
 
 
 def _sync_folder(folder: Path) -> None:

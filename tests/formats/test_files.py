@@ -1,14 +1,17 @@
+import errno
 import os
 import pickle
 import stat
+import tempfile
 
 import numpy as np
 import pytest
 
 import ontrain
 from ontrain import OptionError
-from ontrain._files import atomic_write, check_writable
+from ontrain._files import atomic_write, check_writable, temporary_copy
 from ontrain.formats.builder import ModelBuilder
+from tests.support.disks import files_limited_to
 
 
 def test_the_old_file_stands_until_the_new_one_is_whole(tmp_path):
@@ -31,6 +34,65 @@ def test_a_failure_leaves_nothing_behind(tmp_path, failure):
         raise failure
     assert path.read_bytes() == b"old"
     assert os.listdir(tmp_path) == ["model"]
+
+
+@pytest.mark.parametrize("size", [200, 2**20], ids=["in the buffer", "past it"])
+def test_a_write_past_the_size_limit_names_the_file_and_the_cause(tmp_path, size):
+    path = tmp_path / "model"
+    path.write_bytes(b"old")
+    named = pytest.raises(ontrain.Error, match=f"^cannot write '{path}': File too large$")
+    with named as caught, files_limited_to(100), atomic_write(path) as file:
+        file.write(bytes(size))
+    assert isinstance(caught.value, OSError) and caught.value.errno == errno.EFBIG
+    assert path.read_bytes() == b"old" and os.listdir(tmp_path) == ["model"]
+
+
+@pytest.mark.parametrize("call", ["open", "fsync", "replace"])
+def test_a_quota_is_named_wherever_it_strikes(tmp_path, monkeypatch, call):
+    def exceeded(*arguments):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="model': Disk quota exceeded"):
+        patch.setattr(os, call, exceeded)
+        with atomic_write(tmp_path / "model") as file:
+            file.write(b"new")
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="a device that is always full")
+def test_a_full_device_is_named():
+    with pytest.raises(ontrain.Error, match="'/dev/full': No space"), atomic_write("/dev/full") as file:
+        file.write(b"new")
+
+
+def test_a_failure_to_read_is_not_blamed_on_the_written_file(tmp_path):
+    with pytest.raises(FileNotFoundError, match="source"), atomic_write(tmp_path / "model") as file:
+        file.write((tmp_path / "source").read_bytes())
+
+
+def test_a_disk_with_no_room_at_all_is_reported_beforehand(tmp_path):
+    with pytest.raises(ontrain.Error, match="model': File too large"), files_limited_to(0):
+        check_writable(tmp_path / "model")
+
+
+def test_a_temporary_copy_is_private_and_its_failure_names_the_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with temporary_copy(b"data", "the data") as path:
+        assert path.read_bytes() == b"data" and stat.S_IMODE(path.stat().st_mode) == 0o600
+    named = pytest.raises(ontrain.Error, match=f"the data to a temporary file in '{tmp_path}': File too large.*TMPDIR")
+    with named, files_limited_to(2), temporary_copy(b"data", "the data"):
+        pass
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="descriptors by name")
+def test_a_shells_process_substitution_is_written_to():
+    reader, writer = os.pipe()
+    with atomic_write(f"/dev/fd/{writer}") as file:
+        file.write(b"new")
+    assert os.read(reader, 10) == b"new"
+    os.close(reader)
+    os.close(writer)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="modes and links")
