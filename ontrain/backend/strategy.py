@@ -1,17 +1,16 @@
 """Chooses how to spread a step over threads, and the fastest plan that fits a memory budget."""
 
-import contextlib
 import math
 import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ontrain.backend.context import BackendContext, Strategy
 from ontrain.backend.flow import Flow
 from ontrain.backend.store import Store
 from ontrain.errors import MemoryBudgetError
 from ontrain.graph import Graph
+from ontrain.kernels.limits import memory_limit
 from ontrain.kernels.target import L2_BYTES, LANES
 from ontrain.ops import OPS
 
@@ -162,10 +161,7 @@ def mebibytes(size: int) -> str:
 
 def available_bytes() -> float:
     """The machine's memory, or the container's if that is less."""
-    limits: list[float] = [math.inf]
+    limits = [memory_limit()]
     if hasattr(os, "sysconf") and "SC_PHYS_PAGES" in os.sysconf_names:
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return min(limits)

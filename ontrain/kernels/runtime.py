@@ -6,7 +6,6 @@ import math
 import os
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,6 +15,7 @@ from numba.core import config
 from ontrain.kernels import runner
 from ontrain.kernels.cache import cache_folder
 from ontrain.kernels.compiler import compile_function
+from ontrain.kernels.limits import cpu_quota
 from ontrain.kernels.target import LANES
 
 _WORDS = types.CPointer(types.int64)
@@ -43,17 +43,6 @@ def pool_is_usable() -> bool:
     return not _Pool.lost
 
 
-def _cpu_quota() -> float:
-    for names in (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")):
-        try:
-            quota, period = (int(word) for name in names for word in Path("/sys/fs/cgroup", name).read_text().split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return quota / period
-    return math.inf
-
-
 def most_threads() -> int:
     return int(config.NUMBA_NUM_THREADS)
 
@@ -61,7 +50,7 @@ def most_threads() -> int:
 @functools.cache
 def default_threads() -> int:
     """Numba's count, which knows the affinity mask, lowered to a container's CPU quota, which it does not know."""
-    return max(math.ceil(min(most_threads(), _cpu_quota())), 1)
+    return max(math.ceil(min(most_threads(), cpu_quota())), 1)
 
 
 @functools.cache
