@@ -19,18 +19,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
-    from ontrain.kernels.runtime import describe
+    from ontrain.kernels import cache
 
     began = time.perf_counter()
     model = trainer_options.load_without_data(args)
     options = trainer_options.trainer_arguments(args, model)
-    folder = describe()["cache_folder"]
-    if folder is None:
-        raise ontrain.Error("no cache folder can be written, so compiled kernels would not be kept")
+    earlier_failures = len(cache.failures)
     ontrain.Trainer(model, **options).warmup()
     if model._is_quantized:  # `train` and `evaluate` also run the file with its rounding
         options.update(trainable="none", quantization_aware=True)
         ontrain.Trainer(model, **options).warmup()
+    if len(cache.failures) > earlier_failures:
+        raise ontrain.Error(f"the compiled kernels could not be kept: {cache.failures[-1]}")
+    folder = str(cache.cache_folder())
     seconds = time.perf_counter() - began
     terminal.say(f"the kernels for {args.model} are in {folder} ({seconds:.1f} s)")
     return {"cache_folder": folder, "seconds": seconds}

@@ -3,7 +3,6 @@
 import functools
 import logging
 import os
-import shutil
 import threading
 import typing
 from collections.abc import Callable
@@ -46,7 +45,7 @@ def threaded(function: Callable[..., Any]) -> Any:
 
 @functools.cache
 def _announce() -> None:
-    _log.warning("compiling the kernels that this model needs; this happens once, and later runs start at once")
+    _log.info("compiling the kernels that this model needs; they are kept, so that later runs start at once")
 
 
 class _Announcer(event.Listener):
@@ -59,27 +58,9 @@ class _Announcer(event.Listener):
 
 def compile_function(function: Callable[..., Any], *parameters: Any) -> Any:
     """`function` as a C function that returns nothing, from the cache if it is there."""
-
-    def fresh() -> Any:
-        return CFunc(function, (parameters, types.void), locals={}, options=dict(_FLAGS))
-
     with _lock, global_compiler_lock, event.install_listener("numba:run_pass", _Announcer()):
-        compiled, folder = fresh(), cache.cache_folder()
-        if folder is not None:
-            home = folder / f"{function.__module__}.{function.__name__}"
-            try:
-                with cache.lock(folder, home.name):
-                    try:
-                        with cache.redirected(home):
-                            compiled.enable_caching()
-                        compiled.compile()
-                        return compiled
-                    except Exception:
-                        shutil.rmtree(home, ignore_errors=True)
-                        raise
-            except Exception as problem:  # a damaged or full cache; a fault of the kernel's own is raised below
-                _log.debug("the cache failed for %s: %s", function.__name__, problem)
-                compiled = fresh()
+        compiled: Any = CFunc(function, (parameters, types.void), locals={}, options=dict(_FLAGS))
+        compiled._cache = cache.Entry(function, parameters)
         compiled.compile()
         return compiled
 

@@ -1,0 +1,111 @@
+import errno
+import logging
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ontrain.kernels import cache, compiler
+from tests.support.small_kernels import double, negate, run
+
+COMPILED, LOADED = ([2, 4, 6], False), ([2, 4, 6], True)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONTRAIN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "failures", [])
+    cache.cache_folder.cache_clear()
+    yield cache.cache_folder()
+    cache.cache_folder.cache_clear()
+
+
+def entry_of(folder, *call):
+    before = set(folder.glob("*"))
+    run(*call)
+    (entry,) = set(folder.glob("*")) - before
+    return entry
+
+
+def warnings_in(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def flip_a_bit(entry):
+    data = bytearray(entry.read_bytes())
+    data[len(data) // 3] ^= 1
+    entry.write_bytes(data)
+
+
+DAMAGES = {
+    "zeroed page": lambda entry: entry.write_bytes((data := entry.read_bytes())[:512] + bytes(4096) + data[4608:]),
+    "flipped bit": flip_a_bit,
+    "truncated": lambda entry: os.truncate(entry, entry.stat().st_size - 1),
+    "empty": lambda entry: entry.write_bytes(b""),
+    "another function's": lambda entry: entry_of(entry.parent, negate).replace(entry),
+    "another variant's": lambda entry: entry_of(entry.parent, double, np.int32).replace(entry),
+    "a folder": lambda entry: (entry.unlink(), entry.mkdir()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_entry_is_reported_compiled_again_and_mended(folder, caplog, damage):
+    entry = entry_of(folder, double)
+    DAMAGES[damage](entry)
+    assert [run(double), run(double)] == [COMPILED, LOADED]
+    (warning,) = warnings_in(caplog)
+    assert entry.name in warning and "damaged" in warning
+
+
+def test_compiling_is_a_notice_and_a_deleted_cache_comes_back(folder, caplog):
+    compiler._announce.cache_clear()
+    with caplog.at_level(logging.INFO, "ontrain"):
+        entry_of(folder, double).unlink()
+        folder.rmdir()
+        assert [run(double), run(double)] == [COMPILED, LOADED]
+    assert [(record.levelname, record.getMessage()[:9]) for record in caplog.records] == [("INFO", "compiling")]
+
+
+def test_a_read_only_cache_serves_what_is_sound(folder, caplog, monkeypatch):
+    run(double)
+    flip_a_bit(entry_of(folder, negate))
+
+    def refuse(*arguments, **options):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    with monkeypatch.context() as patch:  # modes would not stop root
+        patch.setattr(os, "open", refuse)
+        patch.setattr(os, "unlink", refuse)
+        assert run(double) == LOADED and not warnings_in(caplog)
+        assert run(negate) == ([-1, -2, -3], False)
+    assert "Read-only file system" in warnings_in(caplog)[-1]
+
+
+def test_a_full_disk_is_reported_once_and_leaves_nothing(folder, caplog, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert [run(double), run(double)] == [COMPILED, COMPILED]
+    (warning,) = warnings_in(caplog)
+    assert "No space left" in warning and str(folder) in warning
+    assert len(cache.failures) == 2 and not os.listdir(folder)
+
+
+def test_processes_that_meet_damage_at_once_all_get_the_right_kernels(folder):
+    entries = [entry_of(folder, double), entry_of(folder, negate)]
+    for entry in entries:
+        flip_a_bit(entry)
+    code = "from tests.support.small_kernels import *; print(); input(); print(run(double)[0], run(negate)[0])"
+    options = {"cwd": Path(__file__).parents[2], "stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    children = [subprocess.Popen([sys.executable, "-uc", code], **options) for _ in range(3)]
+    for child in children:
+        child.stdout.readline()
+    for child in children:
+        print(file=child.stdin, flush=True)
+    assert [child.communicate()[0] for child in children] == ["[2, 4, 6] [-1, -2, -3]\n"] * 3
+    assert set(folder.iterdir()) <= set(entries)
+    assert run(double)[0] == [2, 4, 6]
