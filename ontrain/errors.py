@@ -38,8 +38,11 @@ class MemoryBudgetError(Error):
 
 
 class DivergenceError(Error):
-    """The loss or a gradient stopped being finite at `step`; the weights are as they were before it."""
+    """A value stopped being finite at `step`; the weights are as they were before it.
 
-    def __init__(self, message: str, step: int = 0) -> None:
+    `rate_can_help` says whether a lower learning rate may avoid it, or the model fails on these samples as it came.
+    """
+
+    def __init__(self, message: str, step: int = 0, rate_can_help: bool = False) -> None:
         super().__init__(message)
-        self.step = step
+        self.step, self.rate_can_help = step, rate_can_help

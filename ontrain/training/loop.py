@@ -136,8 +136,10 @@ class _Loop:
             warn(f"the run was made with {run.saved_optimizer!r}, and carries on with {now!r}")
         with trainer._guard.soon():
             sums = trainer._steps.sums
-            is_ours = run.sums is not None and run.sums.shape == sums.shape and run.plan.get("figures") == self.figures
-            sums[...] = run.sums if run.batch and is_ours else 0
+            sums[...] = 0
+            # An earlier release kept fewer sums behind the same figures.
+            if run.batch and run.sums is not None and run.plan.get("figures") == self.figures:
+                sums[: run.sums.size] = run.sums.ravel()[: sums.size]
             if trainer._calibration is not None and isinstance(self.data, Samples):
                 trainer._calibration.meet(self.data, trainer._seed)
             run.plan, run.saved_optimizer, run.callbacks, trainer._run = self.plan, None, self.callbacks, run

@@ -53,7 +53,7 @@ class Settings:
         return {
             "losses": {position: None if position in functions else loss for position, loss in self.losses.items()},
             "loss_weights": {key: 1.0 if key in functions else weight for key, weight in self.loss_weights.items()},
-            "metrics": () if functions else self.metrics,
+            "metrics": self.metrics,
             "optimizer": self.optimizer,
             "trainable": self.trainable,
             "batch_size": self.batch_size,
