@@ -18,7 +18,7 @@ _SIGNATURE = operator.attrgetter("__class__", "shape", "dtype")
 
 @dataclass(frozen=True, eq=False)
 class Quantized:
-    """Marks an array as the raw codes of a quantized input or output. Any other array holds real values."""
+    """Marks an array as the raw codes of a quantized input or output. Others hold real values, or a picture's bytes."""
 
     codes: Any
 
@@ -36,7 +36,7 @@ class Converted:
 
     def __init__(self, source: Any, shape: Shape, convert: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
         self.shape, self.dtype = (len(source), *shape), np.dtype(np.float32)
-        self.varies = varies(source)
+        self.varies, self.jitter = varies(source), getattr(source, "jitter", None)
         self._source, self._convert = source, convert
 
     def __len__(self) -> int:
@@ -90,6 +90,7 @@ class Layout:
         self.inputs, self._all_outputs, self._chosen = tuple(inputs), tuple(all_outputs), tuple(rules)
         self.outputs = tuple(all_outputs[position] for position in rules)
         self.rules, self.free = tuple(rules.values()), free
+        self.adapt: Callable[[Port, Any], Any] = lambda port, given: given  # sees each input before it is checked
         # The kernels notice every other fault by themselves.
         self._scans = "binary" in self.rules or any(port.quantization is not None for port in inputs)
         self._ready: list[tuple[type, Shape, np.dtype]] | None = None
@@ -145,7 +146,7 @@ class Layout:
         arrays = []
         for port, given in zip(self.inputs, _by_port(x, self.inputs, range(len(self.inputs)), "input"), strict=True):
             what = f"input {port.name!r}"
-            array = _real_array(given, what, port)
+            array = _real_array(self.adapt(port, given), what, port)
             if _squeezed(array.shape[1:]) != _squeezed(port.shape):
                 hint = "; add a first axis for the samples" if _is_one_sample(array, port) else ""
                 raise DataError(f"{what} takes arrays shaped {_batch_shape(port.shape)}, not {array.shape}{hint}")

@@ -9,6 +9,13 @@ from ontrain.training.options import flag, look_up, number, settle
 LearningRate = float | Callable[[int], float]
 
 
+class UsualRate(float):
+    """A default rate, which nobody chose, and `fit` may replace."""
+
+
+_USUAL_RATE, _USUAL_SGD_RATE = UsualRate(0.001), UsualRate(0.01)
+
+
 @dataclass(frozen=True)
 class Optimizer:
     """What all optimizers share.
@@ -18,14 +25,14 @@ class Optimizer:
     `weight_decay * learning_rate` of itself before the update.
     """
 
-    learning_rate: LearningRate = 0.001
+    learning_rate: LearningRate = _USUAL_RATE
     _: KW_ONLY
     weight_decay: float | None = None
     clipnorm: float | None = None
     global_clipnorm: float | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.learning_rate):
+        if not callable(self.learning_rate) and not isinstance(self.learning_rate, UsualRate):
             settle(self, learning_rate=number("learning_rate", self.learning_rate, at_least=0))
         if self.weight_decay is not None:
             settle(self, weight_decay=number("weight_decay", self.weight_decay, at_least=0))
@@ -48,7 +55,7 @@ class Optimizer:
 class SGD(Optimizer):
     """Gradient descent, with optional momentum."""
 
-    learning_rate: LearningRate = 0.01
+    learning_rate: LearningRate = _USUAL_SGD_RATE
     momentum: float = 0.0
     nesterov: bool = False
 
@@ -81,9 +88,8 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Adam with decoupled weight decay."""
+    """Adam with decoupled weight decay, which is its second argument."""
 
-    _: KW_ONLY
     weight_decay: float | None = 0.004
 
 
