@@ -1,5 +1,6 @@
 """A picture of an arena."""
 
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,5 +39,7 @@ def draw_arena(tensors: Sequence[Any], lower_bound: int, title: str, path: str |
     axes.set_ylim(0, 1.05 * max(lower_bound, *(tensor.offset + tensor.bytes for tensor in tensors)) / unit)
     axes.margins(x=0)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    picture = io.BytesIO()  # Matplotlib's writers can hide a failed write behind an error of their own
+    figure.savefig(picture, format=image_format, dpi=120)
     with atomic_write(path) as file:
-        figure.savefig(file, format=image_format, dpi=120)
+        file.write(picture.getvalue())

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM. Only the command installs handlers, and it puts the old ones back."""
+"""Ctrl-C, SIGTERM and a terminal that closes. Only the command installs handlers, and it puts the old ones back."""
 
 import signal
 import threading
@@ -27,8 +27,11 @@ def on_signals(stop: Callable[[], None] | None) -> Iterator[list[int]]:
         received.append(number)
         stop()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
+        numbers.append(signal.SIGHUP)
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handle) for number in numbers if is_main}
     try:
         yield received
     finally:

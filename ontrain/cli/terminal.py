@@ -3,13 +3,13 @@
 import json
 import logging
 import math
-import os
-import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, TextIO
+from typing import Any, Self
 
 from ontrain._text import printable
+from ontrain.errors import Error
+from ontrain.training.reporting import Outlet
 
 # The library's messages give advice in Python's terms.
 _OPTIONS = {
@@ -29,6 +29,7 @@ class Terminal(logging.Handler):
         self.as_json, self.quiet = as_json, quiet
         self._logger = logging.getLogger("ontrain")
         self._logged: set[str] = set()
+        self._out, self._errors = Outlet("stdout"), Outlet("stderr")
 
     def __enter__(self) -> Self:
         self._previous_level = self._logger.level
@@ -46,14 +47,19 @@ class Terminal(logging.Handler):
         self.warn(str(message))
 
     @property
-    def stream(self) -> TextIO:
+    def stream(self) -> Outlet:
         """Where text for people goes."""
-        return sys.stderr if self.as_json else sys.stdout
+        return self._errors if self.as_json else self._out
+
+    def check_printed(self) -> None:
+        """For a command whose result is what it prints. A reader that has left, as `head` does, has all it wants."""
+        if self._out.failure is not None and not self._out.reader_has_left:
+            raise Error(self._out.failure)
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if record.levelno < logging.INFO:
-            _write(printable(message), sys.stderr)
+            self._errors.say(printable(message))
         elif message not in self._logged:  # training and validation data give the same notes
             self._logged.add(message)
             (self.note if record.levelno == logging.INFO else self.warn)(message)
@@ -65,7 +71,7 @@ class Terminal(logging.Handler):
     def report(self, text: object) -> None:
         """Several lines of the result."""
         if not self.as_json:
-            _write(_printable_lines(text), sys.stdout)
+            self._out.say(_printable_lines(text))
 
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> None:
         """`align` has an l or an r for each column."""
@@ -78,18 +84,23 @@ class Terminal(logging.Handler):
     def note(self, line: str) -> None:
         """What is being done, which --quiet drops."""
         if not self.quiet:
-            _write(printable(line), self.stream)
+            self.stream.say(printable(line))
 
     def warn(self, line: str) -> None:
-        _write(f"warning: {printable(_with_options(line))}", sys.stderr)
+        self._complain(f"warning: {printable(_with_options(line))}")
 
     def fail(self, problem: BaseException, message: str) -> None:
-        _write(f"ontrain: {_printable_lines(_with_options(message))}", sys.stderr)
+        self._complain(f"ontrain: {_printable_lines(_with_options(message))}")
         self.finish({"error": type(problem).__name__, "message": message.removeprefix("error: ")})
 
     def finish(self, result: Mapping[str, Any]) -> None:
         if self.as_json:
-            _write(json.dumps(_plain(result), indent=2), sys.stdout)
+            self._out.say(json.dumps(_plain(result), indent=2))
+
+    def _complain(self, text: str) -> None:
+        """On standard output, if standard error is there but fails."""
+        if not self._errors.say(text) and self._errors.stream is not None and not self.as_json:
+            self._out.say(text)
 
 
 def _with_options(message: str) -> str:
@@ -99,17 +110,6 @@ def _with_options(message: str) -> str:
 
 def _printable_lines(text: object) -> str:
     return "\n".join(map(printable, str(text).split("\n")))
-
-
-def _write(text: str, stream: TextIO | None) -> None:
-    if stream is None:
-        return
-    encoding = stream.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-    except BrokenPipeError:  # the reader has gone, which is no reason to lose the work
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _plain(value: Any) -> Any:

@@ -1,13 +1,15 @@
 """Showing a run as it goes."""
 
-import sys
+import threading
 import time
 from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from ontrain.errors import OptionError
 from ontrain.training.callbacks import Callback, Logs
 from ontrain.training.history import describe
+from ontrain.training.reporting import Outlet
 
 _BAR_SECONDS = 0.1
 _LINE_SECONDS = 30.0
@@ -15,6 +17,7 @@ _LINE_SECONDS = 30.0
 
 class _Bar(tqdm):
     monitor_interval = 0  # no watcher thread: redrawing is throttled here
+    _lock = threading.RLock()  # tqdm's own would fix the application's start method for multiprocessing
 
 
 class Progress(Callback):
@@ -24,14 +27,16 @@ class Progress(Callback):
     `verbose=False`.
     """
 
-    def __init__(self, file: TextIO | None = None, *, bar: bool | None = None) -> None:
+    def __init__(self, file: TextIO | Outlet | None = None, *, bar: bool | None = None) -> None:
+        if file is not None and not hasattr(file, "write"):
+            raise OptionError(f"Progress writes to an open text file, not to {file!r}")
         self._chosen_file, self._chosen_bar = file, bar
         self._bar: Any = None
 
     def on_train_begin(self, logs: Logs) -> None:
-        self._file: TextIO | None = self._chosen_file or sys.stdout
-        is_terminal = getattr(self._file, "isatty", bool)()
-        self._draws = self._file is not None and (is_terminal if self._chosen_bar is None else self._chosen_bar)
+        file = self._chosen_file
+        self._outlet = file if isinstance(file, Outlet) else Outlet("stdout" if file is None else file)
+        self._draws = self._outlet.isatty() if self._chosen_bar is None else self._chosen_bar
         self._interval = _BAR_SECONDS if self._draws else _LINE_SECONDS
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
@@ -48,15 +53,15 @@ class Progress(Callback):
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self._close()
         elapsed = time.perf_counter() - self._began
-        self._say(f"{self._title} - {elapsed:.1f} s - {self._speed()} - {describe(logs)}")
+        self._outlet.say(f"{self._title} - {elapsed:.1f} s - {self._speed()} - {describe(logs)}")
 
     def on_train_end(self, logs: Logs) -> None:
         if self.history.interrupted:
-            self._say(f"Stopped at step {self.trainer.step}")
+            self._outlet.say(f"Stopped at step {self.trainer.step}")
         elif self.history.stopped_early:
-            self._say(f"Stopped early, after epoch {self.history.epochs}")
+            self._outlet.say(f"Stopped early, after epoch {self.history.epochs}")
         if self.history.best_epoch is not None:
-            self._say(f"Kept the weights of epoch {self.history.best_epoch + 1}")
+            self._outlet.say(f"Kept the weights of epoch {self.history.best_epoch + 1}")
 
     def _count(self, batch: int, loss: float, size: int) -> None:
         self._steps += 1
@@ -74,14 +79,14 @@ class Progress(Callback):
             steps_left = max(total - done, 0) + total * self._epochs_after
             status += f" - {tqdm.format_interval(steps_left * (self._last_step_at - self._began) / self._steps)} left"
         if not self._draws:
-            self._say(f"{self._title} - step {done}{f'/{total}' if total else ''} - {status}")
+            self._outlet.say(f"{self._title} - step {done}{f'/{total}' if total else ''} - {status}")
         elif self._bar is None:
             layout = "{desc} {n_fmt}/{total_fmt} |{bar}| {unit}" if total else "{desc} step {n_fmt} - {unit}"
             self._bar = _Bar(
                 desc=self._title,
                 total=total,
                 initial=done,
-                file=self._file,
+                file=self._outlet,
                 leave=False,
                 dynamic_ncols=True,
                 bar_format=layout,
@@ -94,16 +99,6 @@ class Progress(Callback):
     def _speed(self) -> str:
         rate = self._samples / max(self._last_step_at - self._began, 1e-9)
         return f"{rate:,.{0 if rate >= 100 else 1}f} samples/s"
-
-    def _say(self, line: str) -> None:
-        if self._file is None:
-            return
-        try:
-            print(line, file=self._file, flush=True)
-        except UnicodeEncodeError:
-            self._say(line.encode("ascii", "backslashreplace").decode())
-        except OSError:  # the reader has gone, which is no reason to lose the run
-            self._file, self._draws = None, False
 
     def _close(self) -> None:
         if self._bar is not None:
