@@ -72,7 +72,7 @@ def writing_temporary(what: str) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def temporary_copy(data: bytes, what: str) -> Iterator[Path]:
+def temporary_copy(data: bytes | memoryview, what: str) -> Iterator[Path]:
     """The path of a temporary file that holds `data` while the block lasts."""
     with contextlib.ExitStack() as stack:
         with writing_temporary(what):
@@ -81,6 +81,25 @@ def temporary_copy(data: bytes, what: str) -> Iterator[Path]:
             file.close()
         del data
         yield scratch
+
+
+@contextlib.contextmanager
+def claimed(path: PathLike) -> Iterator[bool]:
+    """Gives False if another process is in such a block for the same file. True also where that cannot be told."""
+    target = Path(os.path.realpath(path))
+    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()
+    marker = target.with_name(f".{target.name[:40]}.{digest[:8]}-{digest[8:16]}{_SCRATCH_SUFFIX}")
+    with contextlib.ExitStack() as stack:
+        is_ours = True
+        try:
+            if not _is_stream(path):
+                _lock(stack.enter_context(open(marker, "ab")).fileno(), is_shared=False, waits=False)
+                stack.callback(marker.unlink, missing_ok=True)
+        except BlockingIOError:
+            is_ours = False
+        except OSError:  # writing the file itself will say why
+            pass
+        yield is_ours
 
 
 def sweep(folder: Path) -> None:
@@ -101,23 +120,23 @@ def sweep(folder: Path) -> None:
 
 def _remove_if_abandoned(scratch: Path, is_local: bool) -> None:
     status = scratch.lstat()
-    if not stat.S_ISREG(status.st_mode):
-        return
-    with open(scratch, "rb") as file:
-        # A lock that is free proves nothing about another machine's writer: some network file systems keep them apart.
-        is_proven = _lock(file.fileno(), is_writer=False) and is_local
-        if is_proven:
-            scratch.unlink()  # under the lock, so that a writer that has only just made it notices
-    if not is_proven and time.time() - status.st_mtime > _ABANDONED_SECONDS:
-        scratch.unlink()
+    is_old = time.time() - status.st_mtime > _ABANDONED_SECONDS
+    # A free lock proves nothing about another machine's writer: some network file systems keep their locks apart.
+    if stat.S_ISREG(status.st_mode) and (is_local or is_old):
+        with open(scratch, "rb") as file:
+            if _lock(file.fileno(), is_shared=True, waits=False):
+                scratch.unlink()  # under the lock, so that a writer that has only just made it notices
+                return
+        if is_old:
+            scratch.unlink()
 
 
-def _lock(descriptor: int, is_writer: bool) -> bool:
-    """False where there are no locks. A writer waits for its lock; anyone else gets a BlockingIOError."""
+def _lock(descriptor: int, *, is_shared: bool, waits: bool) -> bool:
+    """False where there are no locks. Unless it `waits`, a lock that another holds is a BlockingIOError."""
     if sys.platform == "win32":
         return False
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX if is_writer else fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | (0 if waits else fcntl.LOCK_NB))
     except BlockingIOError:
         raise
     except OSError:
@@ -134,7 +153,7 @@ def _scratch(target: Path, mode: int = 0o666) -> Iterator[tuple[Path, BinaryIO]]
         with contextlib.ExitStack() as stack:
             file = open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
             stack.callback(_discard, scratch, file)
-            if _lock(file.fileno(), is_writer=True):
+            if _lock(file.fileno(), is_shared=False, waits=True):
                 stack.callback(os.close, os.dup(file.fileno()))
             if scratch.exists():  # or else a sweep came before the lock
                 yield scratch, file

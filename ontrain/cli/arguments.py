@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import ontrain
@@ -74,3 +75,20 @@ def check_destinations(paths: Iterable[str | None], keep: Iterable[str | None] =
             check_writable(path)
         except ontrain.OptionError as problem:
             raise ontrain.Error(str(problem)) from problem  # the call is right; the system refuses
+
+
+@contextlib.contextmanager
+def own_destinations(args: argparse.Namespace) -> Iterator[None]:
+    """Refuse a launcher's task that, without --mpi, would write the same file as another. Each may have its own."""
+    from ontrain._files import claimed
+    from ontrain.distributed._launchers import launch_of_several
+
+    with contextlib.ExitStack() as stack:
+        if args.command == "train" and not args.mpi and (launch := launch_of_several()):
+            for path in {os.path.realpath(path): path for path in (args.output, args.checkpoint) if path}.values():
+                if not stack.enter_context(claimed(path)):
+                    raise ontrain.Error(
+                        f"{launch}, and another is training into {path} too: add --mpi to share one run among them, "
+                        "or give each its own file"
+                    )
+        yield

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import ontrain
 from ontrain._text import printable
 from ontrain.cli import convert_data, demo, evaluate, inspect, profile, train, warmup
+from ontrain.cli.arguments import own_destinations
 from ontrain.cli.signals import Interrupted, on_signals
 from ontrain.cli.terminal import Terminal
 
@@ -21,6 +22,7 @@ _COMMANDS = {
     "warmup": warmup,
     "demo": demo,
 }
+_ONLY_PRINTING = (None, "evaluate", "inspect", "profile")  # the others have done their work if they cannot print
 _REFUSED, _WRONG_CALL, _SIGNALLED = 1, 2, 128
 
 
@@ -66,8 +68,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(ending.code or 0)
     with Terminal(as_json=args.json, quiet=args.quiet, verbose=args.verbose) as terminal:
         try:
-            with on_signals(None):
+            with on_signals(None), own_destinations(args):
                 terminal.finish(args.run(args, terminal))
+            if args.command in _ONLY_PRINTING:
+                terminal.check_printed()
             return 0
         except Interrupted as stop:
             terminal.fail(stop, str(stop) or f"stopped by {signal.Signals(stop.number).name}")

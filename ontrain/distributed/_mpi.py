@@ -3,13 +3,15 @@
 import contextlib
 import dataclasses
 import os
+import secrets
 import tempfile
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ontrain._files import PathLike
+import numpy as np
+
+from ontrain._files import PathLike, temporary_copy
 from ontrain.distributed._ranks import Purpose, ranks_of
 from ontrain.distributed._shards import ShardedSteps
 from ontrain.errors import CheckpointError, OptionError
@@ -37,6 +39,7 @@ class MPITrainer(Trainer):
 
     def __init__(self, model: Any, *, comm: Any = None, **options: Any) -> None:
         self._ranks = ranks = ranks_of(comm)
+        self._checkpoint_copy = contextlib.ExitStack()
         with ranks.together():
             whole = resolve(model, **options)
             unit, threads = whole.model._samples_per_invocation, options.get("threads")
@@ -65,10 +68,9 @@ class MPITrainer(Trainer):
 
     def fit(self, x: Any, y: Any = None, **options: Any) -> History:
         """As `Trainer.fit`. An exception on one rank is raised on all; only rank 0 needs to see the checkpoint."""
-        with self._ranks.together(), contextlib.ExitStack() as stack:
+        with self._ranks.together(), self._checkpoint_copy, contextlib.ExitStack() as stack:
             if options.get("checkpoint") is not None:
-                path = self._seen_by_all(options["checkpoint"], bool(options.get("resume")))
-                options["checkpoint"] = stack.enter_context(path)
+                options["checkpoint"] = self._seen_by_all(options["checkpoint"], bool(options.get("resume")))
             if options.get("epochs", 1) == 1 and not options.get("steps_per_epoch"):
                 options.setdefault("cache_frozen", False)  # every rank would run the frozen layers on every sample
             if self.rank:
@@ -98,9 +100,11 @@ class MPITrainer(Trainer):
     def load_checkpoint(self, path: PathLike, *, weights_only: bool = False) -> None:
         """Every rank takes up the checkpoint that rank 0 finds at `path`."""
         if self._guard.fitting is not None:  # `fit` has already handed it round
-            super().load_checkpoint(path, weights_only=weights_only)
+            with self._checkpoint_copy:  # not kept through the run, which a scheduler may well end with a kill
+                super().load_checkpoint(path, weights_only=weights_only)
             return
-        with self._ranks.together(), self._seen_by_all(path, True) as own:
+        with self._ranks.together(), self._checkpoint_copy:
+            own = self._seen_by_all(path, True)
             if self.rank and not os.path.exists(own):
                 return  # rank 0 is about to say why
             super().load_checkpoint(own, weights_only=weights_only)
@@ -122,20 +126,18 @@ class MPITrainer(Trainer):
         for name, array in weights.items():
             self._session.weight_views[name][...] = array
 
-    @contextlib.contextmanager
-    def _seen_by_all(self, path: PathLike, is_read: bool) -> Iterator[PathLike]:
+    def _seen_by_all(self, path: PathLike, is_read: bool) -> PathLike:
         """`path` on rank 0. Elsewhere a temporary one, which holds a copy if the file exists and is to be read."""
         data = None
-        if is_read and not self.rank and os.path.exists(path):
+        if is_read and not self.rank and self.ranks > 1 and os.path.isfile(path):
             try:
-                data = Path(path).read_bytes()
+                data = np.frombuffer(Path(path).read_bytes(), np.uint8)
             except OSError as problem:
                 raise CheckpointError(f"cannot read {os.fspath(path)!r}: {problem.strerror}") from problem
         with self._ranks.meeting(Purpose.LOAD_A_CHECKPOINT):
             data = self._ranks.from_first(data)
-        with tempfile.TemporaryDirectory() if self.rank else contextlib.nullcontext() as folder:
-            own = path if folder is None else Path(folder, "checkpoint")
-            if folder is not None and data is not None:
-                Path(own).write_bytes(data)
-            del data
-            yield own
+        if not self.rank:
+            return path
+        if data is None:
+            return Path(tempfile.gettempdir(), f"no-checkpoint-{secrets.token_hex(8)}")
+        return self._checkpoint_copy.enter_context(temporary_copy(data.data, f"a copy of {os.fspath(path)!r}"))

@@ -17,9 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ontrain._extras import require
+from ontrain.distributed._launchers import launch_of_several
+from ontrain.distributed._messages import broadcast, gather, pieces
 from ontrain.errors import DataError, Error, MissingExtraError, OptionError
 
-_LAUNCHED_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Purpose(IntEnum):
@@ -45,12 +47,14 @@ class _Failure(NamedTuple):
         if not isinstance(problem, Error | OSError | MemoryError | KeyboardInterrupt):
             return cls(Error, f"{type(problem).__name__}: {problem}", {})
         kind = next(kind for kind in type(problem).__mro__ if kind.__module__.split(".")[0] in ("ontrain", "builtins"))
-        return cls(kind, str(problem), {name: each for name, each in vars(problem).items() if type(each) is int})
+        plain = {name: each for name, each in vars(problem).items() if type(each) in (bool, int, float, str)}
+        return cls(kind, str(problem), plain | ({"errno": problem.errno} if isinstance(problem, OSError) else {}))
 
     def raised_on(self, rank: int) -> BaseException:
         problem = self.kind.__new__(self.kind)
         problem.args = (f"on rank {rank}: {self.message or 'interrupted' * issubclass(self.kind, KeyboardInterrupt)}",)
-        vars(problem).update(self.attributes)
+        for name, value in self.attributes.items():
+            setattr(problem, name, value)
         return problem
 
 
@@ -89,16 +93,18 @@ class Ranks:
             pass
 
     def add_up(self, array: np.ndarray) -> None:
-        self._comm.Allreduce(self._mpi.IN_PLACE, array, self._mpi.SUM)
+        for piece in pieces(array):
+            self._comm.Allreduce(self._mpi.IN_PLACE, piece, self._mpi.SUM)
 
     def keep_largest(self, array: np.ndarray) -> None:
-        self._comm.Allreduce(self._mpi.IN_PLACE, array, self._mpi.MAX)
+        for piece in pieces(array):
+            self._comm.Allreduce(self._mpi.IN_PLACE, piece, self._mpi.MAX)
 
     def from_each(self, value: Any) -> list[Any]:
-        return self._comm.allgather(value)
+        return gather(self._comm, value)
 
     def from_first(self, value: Any) -> Any:
-        return self._comm.bcast(value)
+        return broadcast(self._comm, value)
 
     def fail(self, problem: BaseException) -> None:
         """Attend the others' next meeting, to tell them. The caller then raises `problem`."""
@@ -156,8 +162,8 @@ def ranks_of(comm: Any = None) -> Ranks:
         raise MissingExtraError(f'mpi4py finds no MPI library; the "mpi" extra brings one ({problem})') from problem
     if comm is None:
         comm = mpi.COMM_WORLD
-        if comm.Get_size() == 1 and any(os.environ.get(name, "1") != "1" for name in _LAUNCHED_SIZES):
-            raise Error("each process would train alone: this mpiexec does not belong to the MPI that mpi4py uses")
+        if comm.Get_size() == 1 and (launch := launch_of_several()):
+            raise Error(f"{launch}, but MPI sees it alone, so each would train by itself as rank 0: {launch.remedy}")
     if not isinstance(comm, mpi.Intracomm) or not comm:
         raise OptionError(f"comm must be an mpi4py communicator that this process belongs to, not {comm!r}")
     for known, ranks in _known:
@@ -170,7 +176,7 @@ def ranks_of(comm: Any = None) -> Ranks:
 @contextlib.contextmanager
 def _signals_held() -> Iterator[None]:
     """A handler that raised between two exchanges of one step would leave the other ranks waiting in the second."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = _ENDING_SIGNALS if threading.current_thread() is threading.main_thread() else ()
     handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
     held: list[tuple[Any, Any]] = []
     for number in handlers:

@@ -8,15 +8,17 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+LOCAL = {"UCX_TLS": "self,sm", "PYTHONPATH": str(ROOT)}
 
 
 @contextlib.contextmanager
 def job(ranks, folder, *arguments):
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent)
     command = [mpiexec, "-hosts", "127.0.0.1", "-localhost", "127.0.0.1", "-launcher", "fork", "-n", str(ranks)]
-    environment = os.environ | {"UCX_TLS": "self,sm", "PYTHONPATH": str(ROOT)}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*command, sys.executable, *arguments], cwd=folder, env=environment, **pipes) as process:
+    with subprocess.Popen(
+        [*command, sys.executable, *arguments], cwd=folder, env=os.environ | LOCAL, **pipes
+    ) as process:
         try:
             yield process
         finally:

@@ -1,15 +1,19 @@
 """What each rank of the test's job runs. `alike` scenarios take the class, so that a plain Trainer can run them too."""
 
+import contextlib
 import os
 import pickle
 import signal
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
 from tests.onert import models
+from tests.support.disks import files_limited_to
 
 MODEL = models.cnn()
 (X,), Y = models.data_for(ontrain.load(MODEL), 29)
@@ -40,6 +44,9 @@ ALIKE = {
     "quantized": ({"model": quantized_model(), "quantization_aware": True, "optimizer": "sgd"}, {}),
 }
 
+PIECE_BYTES = 132  # less than a third of a whole batch's predictions, and no divisor of the gradient
+GATHERING = {"loss": squared_mean, "batch_size": len(X), "learning_rate": 0.01}
+
 
 def alike(kind, name):
     options, fit_options = ALIKE[name]
@@ -67,14 +74,42 @@ def outcome(call):
         return f"{type(problem).__name__}: {problem}"
 
 
+def in_pieces(mpi):
+    """Gradients, weights, gathered predictions and a checkpoint, on a communicator that takes only small messages."""
+    from ontrain.distributed import MPITrainer, _messages
+
+    def checked(name, size):
+        def method(self, *arguments):
+            assert size(*arguments) <= PIECE_BYTES, f"{name} was given {size(*arguments)} bytes"
+            return getattr(mpi.Intracomm, name)(self, *arguments)
+
+        return method
+
+    class Narrow(mpi.Intracomm):
+        Allreduce = checked("Allreduce", lambda _, array, operation: array.nbytes)
+        Bcast = checked("Bcast", lambda array, root: array.nbytes)
+        bcast = checked("bcast", lambda value: len(pickle.dumps(value)))
+        allgather = checked("allgather", lambda value: len(pickle.dumps(value)))
+
+    comm = Narrow(mpi.COMM_WORLD.Dup())
+    with mock.patch.object(_messages, "PIECE_BYTES", PIECE_BYTES):
+        first, second = (MPITrainer(MODEL, comm=comm, **GATHERING) for _ in range(2))
+        first.fit(X, Y, epochs=2, verbose=False, checkpoint="pieces.ckpt")
+        second.load_checkpoint("pieces.ckpt")
+    return second.get_weights()
+
+
 def main():
     from mpi4py import MPI
 
     from ontrain.distributed import MPITrainer
 
-    rank, results = MPI.COMM_WORLD.rank, {name: alike(MPITrainer, name) for name in ALIKE}
+    results = {"in pieces": in_pieces(MPI)}
+    rank = MPI.COMM_WORLD.rank
+    results |= {name: alike(MPITrainer, name) for name in ALIKE}
     os.mkdir(str(rank))
     os.chdir(str(rank))  # as if on machines that share no disk
+    tempfile.tempdir = tempfile.mkdtemp(dir=Path.cwd().parent)
 
     def fresh(**options):
         return MPITrainer(MODEL, batch_size=7, **options)
@@ -83,13 +118,17 @@ def main():
     results["threads"] = trainer._session._assembly.threads
     history = trainer.fit(X, Y, epochs=2, checkpoint="a.ckpt", callbacks=[At(2, 3, trainer.stop)], verbose=False)
     results["stopped"] = history.interrupted, trainer.step
-    trainer = fresh()
-    history = trainer.fit(X, Y, epochs=2, checkpoint="a.ckpt", resume=True, callbacks=ontrain.HistoryLogger("h.csv"))
+    trainer, copies = fresh(), []
+    callbacks = [ontrain.HistoryLogger("h.csv"), lambda *_: copies.extend(os.listdir(tempfile.tempdir))]
+    history = trainer.fit(X, Y, epochs=2, checkpoint="a.ckpt", resume=True, callbacks=callbacks)
+    results["temporary files in fit"] = copies
     trainer.export("out.circle")
     results["resumed"] = history.history | trainer.get_weights()
     trainer = fresh()
     trainer.load_checkpoint("a.ckpt")
     results["loaded"] = trainer.step
+    with files_limited_to(100) if rank == 2 else contextlib.nullcontext():
+        results["no room"] = outcome(lambda: trainer.load_checkpoint("a.ckpt"))
     results["missing"] = outcome(lambda: trainer.load_checkpoint("missing.ckpt"))
 
     for name, action in [("raised", lambda: 1 / 0), ("interrupted", lambda: signal.raise_signal(signal.SIGINT))]:

@@ -1,6 +1,7 @@
 """One job of three real ranks runs every scenario; a plain Trainer gives the expected figures."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -36,6 +37,19 @@ def test_ranks_end_where_one_process_does(ranks, name):
     assert_close(ranks[0][name], scenarios.alike(ontrain.Trainer, name))
     for other in ranks[1:]:
         np.testing.assert_equal(other[name], ranks[0][name])
+
+
+def test_messages_past_the_limit_go_in_pieces(ranks):
+    trainer = ontrain.Trainer(MODEL, **scenarios.GATHERING)
+    trainer.fit(X, Y, epochs=2, verbose=False)
+    for results in ranks:
+        assert_close(results["in pieces"], trainer.get_weights())
+
+
+def test_a_checkpoints_copy_is_brief_and_its_failure_named(ranks):
+    for results in ranks:
+        assert results["temporary files in fit"] == []
+        assert re.match("WriteError: .*a copy of 'a.ckpt' to a temporary file in .*File too large", results["no room"])
 
 
 def test_one_rank_stops_all_and_the_run_resumes(ranks):
