@@ -18,6 +18,11 @@ _OPTIONS = {
     "outputs=": "--outputs",
     "calibration=": "--calibration",
     'dtype="float32"': "--dtype float32",
+    "resume=True": "--resume",
+    "weights_only=True": "--initial-weights",
+    "loss=": "--loss",
+    "quantization_aware=True": "--quantization-aware",
+    "trainable=": "--trainable",
 }
 
 
@@ -90,8 +95,9 @@ class Terminal(logging.Handler):
         self._complain(f"warning: {printable(_with_options(line))}")
 
     def fail(self, problem: BaseException, message: str) -> None:
-        self._complain(f"ontrain: {_printable_lines(_with_options(message))}")
-        self.finish({"error": type(problem).__name__, "message": message.removeprefix("error: ")})
+        lines = [message, *getattr(problem, "__notes__", ())]
+        self._complain("ontrain: " + _printable_lines("\n".join(map(_with_options, lines))))
+        self.finish({"error": type(problem).__name__, "message": "\n".join(lines).removeprefix("error: ")})
 
     def finish(self, result: Mapping[str, Any]) -> None:
         if self.as_json:

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -62,6 +63,15 @@ def test_an_error_that_standard_error_cannot_take_is_still_said(command):
     with broken("full") as stream, contextlib.redirect_stderr(stream):
         ending = command("inspect absent.tflite")
     assert ending.status == 1 and "absent.tflite" in ending.out and "cannot write to standard error" in ending.out
+
+
+def test_an_errors_notes_are_shown_with_it(command, monkeypatch):
+    problem = ontrain.DataError("a bad sample")
+    problem.add_note("resume=True carries on")
+    monkeypatch.setattr("ontrain.cli.inspect.run", mock.Mock(side_effect=problem))
+    ending = command("inspect model.tflite --json")
+    assert ending.err == "ontrain: error: a bad sample\nresume=True carries on (on the command line: --resume)\n"
+    assert json.loads(ending.out)["message"] == "a bad sample\nresume=True carries on"
 
 
 @pytest.mark.parametrize(("kind", "status"), [("full", 1), ("pipe", 0)])
