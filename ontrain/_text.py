@@ -1,5 +1,7 @@
 """Reading and showing text that came from a file."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -38,6 +40,16 @@ def decoded_names(names: Sequence[bytes]) -> list[str]:
     """Names that share one encoding, which one short name would not show."""
     encoding = decoded(b"\n".join(dict.fromkeys(names)), _NARROW).encoding
     return [name.decode(encoding) for name in names]
+
+
+def clean_name(name: str) -> str:
+    """One spelling for names that look the same."""
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\0\ufeff\u200b]", "", name)).split())
+
+
+def name_key(name: str) -> str:
+    """What is left of a name without case, width, underscores and a final period."""
+    return " ".join(unicodedata.normalize("NFKC", clean_name(name)).casefold().replace("_", " ").split()).rstrip(".")
 
 
 def printable(text: object) -> str:

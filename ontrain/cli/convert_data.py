@@ -24,28 +24,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("raw files").add_argument
     add("-o", "--output", required=True, metavar="PREFIX", help="write PREFIX.input.bin and PREFIX.output.bin")
     add("--shuffle", action="store_true", help="shuffle the samples, which onert_train does not do")
-    add("--seed", type=int, default=0, metavar="N", help="for shuffling (default: 0)")
+    add("--seed", type=int, metavar="N", help="for shuffling (default: 0)")
     add("--limit", type=count, metavar="N", help="write only the first N samples, after any shuffling")
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     import numpy as np
 
+    from ontrain.data.dataset import as_list
     from ontrain.data.lazy import selected
-    from ontrain.data.sources import as_list
     from ontrain.training.options import integer
 
+    if args.seed is not None and not args.shuffle:
+        raise ontrain.OptionError("--seed needs --shuffle")
     paths = [f"{args.output}.{side}.bin" for side in ("input", "output")]
-    check_destinations(paths, keep=[args.model, *args.inputs, *(args.targets or ())])
+    check_destinations(paths, keep=[args.model, *args.inputs, *(args.targets or ()), args.labels])
     model = load_model(args)
     how = data_options.reading(args, model, ("train",))
     data = data_options.read(args.inputs, args.targets, model, model.outputs, how)
-    data = data_options.match(data, data_options.labels(args, model), model.outputs)
+    data = data_options.match(data, data_options.labels(args, model), model.outputs, model)
     targets = list(map(_like_output, as_list(data.y), model.outputs))
     rows = np.arange(len(data))
     if args.shuffle:
-        np.random.default_rng(integer("--seed", args.seed, at_least=0)).shuffle(rows)
+        np.random.default_rng(integer("--seed", args.seed or 0, at_least=0)).shuffle(rows)
     elif _is_grouped(data.y):
+        if len(np.unique(data.y[: args.limit])) < len(np.unique(data.y)):
+            raise ontrain.DataError("the samples come class by class, so --limit would leave some out: add --shuffle")
         terminal.warn("the samples come class by class, and onert_train takes them in order: add --shuffle")
     rows = rows[: args.limit]
     sides = [

@@ -13,6 +13,7 @@ import ontrain
 from ontrain.cli.arguments import several
 
 if TYPE_CHECKING:
+    from ontrain.data.source_files import Source
     from ontrain.data.sources import Reading
     from ontrain.graph import Port
 
@@ -28,6 +29,7 @@ def add_data(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         "or raw .bin file; for several inputs, one each, in order or as INPUT=FILE",
     )
     add("--targets", **several("FILE"), help="class numbers, class names or values, if the inputs do not hold them")
+    add("--pair-by-position", action="store_true", help="the files have their samples in one order, whatever the names")
     add("--labels", metavar="FILE", help="the model's class names, one a line, if it packs none or wrong ones")
     add("--input-range", nargs="+", metavar=("LOW", "HIGH"), help="what pixel values 0 and 255 become, such as -1 1")
     add("--input-codes", action="store_true", help="the arrays hold a quantized input's codes, not real values")
@@ -46,18 +48,67 @@ def reading(args: argparse.Namespace, model: ontrain.Model, parts: tuple[str, ..
     from ontrain.tasks.photos import range_source
 
     model._check_static()
-    table = TableOptions(args.target_column, args.input_columns, args.header, args.decimal, args.encoding)
+    _refuse_idle_options(args, model)
+    is_new = getattr(args, "new_head", None) is not None and not args.labels
+    known = tuple(() if is_new else labels(args, model) or ())
+    choices = (args.target_column, args.input_columns, args.header, args.decimal, args.encoding)
+    table = TableOptions(*choices, order=model._conventions.columns, labels=known)
     pictures = PictureOptions(_input_range(args.input_range))
-    return Reading(table, pictures, range_source(model), args.input_codes, parts)
+    return Reading(table, pictures, range_source(model), args.input_codes, parts, args.pair_by_position)
+
+
+def after(how: Reading, data: ontrain.Dataset) -> Reading:
+    """How to read further samples, so that their columns and classes are those of `data`."""
+    order = data.columns or how.table.order
+    return dataclasses.replace(how, table=dataclasses.replace(how.table, order=order, labels=data.classes or ()))
+
+
+def _refuse_idle_options(args: argparse.Namespace, model: ontrain.Model) -> None:
+    from ontrain.data.source_files import source
+
+    given = vars(args)
+    groups = [given.get(name) or () for name in ("inputs", "validation_inputs", "calibration")]
+    inputs = [source(text, model.inputs) for group in groups for text in group]
+    answers = [*(args.targets or ()), *(given.get("validation_targets") or ())]
+    weights = [given["sample_weight"]] if given.get("sample_weight") else []
+    kinds = [each.kind for each in inputs] + [source(text, model.outputs).kind for text in answers + weights]
+    for name in ("target_column", "input_columns", "header", "decimal", "encoding"):
+        among = kinds[: len(inputs)] if name == "input_columns" else kinds
+        if given[name] is not None and "table" not in among:
+            flag, files = name.replace("_", "-"), "inputs" if name == "input_columns" else "files"
+            raise ontrain.OptionError(f"--{flag} belongs to a table, and none of the {files} is one")
+    if args.pair_by_position and not answers and not weights and max(map(len, groups)) == 1:
+        raise ontrain.OptionError("--pair-by-position pairs several files, and there is only one")
+    if args.input_codes:
+        _check_codes(args, model, inputs)
+
+
+def _check_codes(args: argparse.Namespace, model: ontrain.Model, inputs: Sequence[Source]) -> None:
+    coded = [port.quantization is not None and not port.dtype.startswith("float") for port in model.inputs]
+    if not any(coded):
+        raise ontrain.OptionError("--input-codes needs a quantized input, and the model has none")
+    tables = [each.path for each in inputs if each.kind == "table"] if all(coded) else []
+    if tables or not any(each.is_array for each in inputs):
+        other = tables[0] if tables else inputs[0].path
+        raise ontrain.OptionError(f"--input-codes is for .npy, .npz and idx files, and has no effect on {other}")
+    if all(each.is_array for each in inputs) and any(map(vars(args).get, ("input_range", "flip", "crop"))):
+        raise ontrain.OptionError(
+            "--input-codes has no effect on pictures, which --input-range, --flip and --crop mean"
+        )
 
 
 def read(
-    inputs: Sequence[str], targets: Sequence[str] | None, model: ontrain.Model, outputs: Sequence[Port], how: Reading
+    inputs: Sequence[str],
+    targets: Sequence[str] | None,
+    model: ontrain.Model,
+    outputs: Sequence[Port],
+    how: Reading,
+    weights: str | None = None,
 ) -> ontrain.Dataset:
-    """Samples with their targets. Named classes are still numbered in the data's own order."""
+    """Samples with their targets, and their `weights` from that file. Named classes are still in sorted order."""
     from ontrain.data.sources import read_sources
 
-    data = read_sources(inputs, targets or (), model.inputs, outputs, how)
+    data = read_sources(inputs, targets or (), model.inputs, outputs, how, weights)
     if data.y is None:
         raise ontrain.OptionError(
             f"{', '.join(inputs)} has no targets: name a file of them, a table's --target-column, "
@@ -68,22 +119,25 @@ def read(
 
 def labels(args: argparse.Namespace, model: ontrain.Model) -> Sequence[str] | None:
     from ontrain.data.classes import read_labels
+    from ontrain.tasks.classes import own_labels
 
     if args.labels:
         return read_labels(args.labels)
-    return model.labels if len(model.outputs) == 1 else None
+    return own_labels(model, model.outputs[0]) if len(model.outputs) == 1 else None
 
 
-def match(data: ontrain.Dataset, names: Sequence[str] | None, outputs: Sequence[Port]) -> ontrain.Dataset:
+def match(
+    data: ontrain.Dataset, names: Sequence[str] | None, outputs: Sequence[Port], model: ontrain.Model | None = None
+) -> ontrain.Dataset:
     """The data with its classes numbered as the model's, whose `names` it takes if it has none."""
-    from ontrain.data.classes import class_count, matched
+    from ontrain.data.classes import matched
+    from ontrain.tasks.classes import numbered_as
 
-    if data.classes is None:
-        fits = bool(names) and len(outputs) == 1 and len(names or ()) == class_count(outputs[0])
-        return dataclasses.replace(data, classes=tuple(names or ())) if fits else data
-    if len(outputs) != 1:
+    if len(outputs) != 1 and (data.classes or names):
         raise ontrain.OptionError("named classes are for one output: choose it with --loss OUTPUT=LOSS or --outputs")
-    return matched(data, names, outputs[0])
+    if model is None:
+        return matched(data, names, outputs[0], lambda: list(range(len(data.classes or ()))))
+    return numbered_as(data, names, model, outputs[0])
 
 
 def has_class_numbers(targets: Any, output: Port) -> bool:

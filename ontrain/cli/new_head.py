@@ -18,7 +18,7 @@ _MOST_NUMBERED_CLASSES = 100_000  # a larger number among the targets is an id o
 
 def target_ports(args: argparse.Namespace, model: ontrain.Model) -> Sequence[Port]:
     """What the targets are read for, before the head exists."""
-    from ontrain.data.sources import is_raw
+    from ontrain.data.source_files import is_raw
 
     if not any(map(is_raw, args.targets or ())):
         return model.outputs[:1]
@@ -43,7 +43,27 @@ def attach(
         names = names if args.new_head == 1 else None
     elif not args.new_head and (len(names) if names else classes) < 2:
         raise ontrain.DataError("the data has one class, and a classifier needs at least two")
-    return model.with_new_head(classes, kept_classes(args)), names
+    keep = kept_classes(args)
+    if keep is True and classes is names and not args.labels:
+        keep = _old_rows(model, data) or True
+    return model.with_new_head(classes, keep), names
+
+
+def _old_rows(model: ontrain.Model, data: ontrain.Dataset) -> dict[int, int] | None:
+    """Which old class each of the data's is, where the model has no labels to match them with."""
+    from ontrain.data.classes import class_count, listed
+    from ontrain.formats.classes import Labels
+    from ontrain.tasks.class_order import class_order
+
+    names, output = data.classes or (), model.outputs[0]
+    if model.labels or Labels(None).are_class_numbers(names, class_count(output)):
+        return None
+    if len(names) != class_count(output) or len(names) != output.shape[-1]:
+        raise ontrain.DataError(
+            f"the model has no labels, so --keep cannot tell which of {listed(names)} it knows: "
+            "list the new classes in --labels FILE, with the model's own first and in their order"
+        )
+    return dict(enumerate(class_order(data, model, output)))
 
 
 def _count_classes(targets: Any) -> int:

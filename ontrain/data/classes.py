@@ -3,32 +3,80 @@
 import dataclasses
 import logging
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from ontrain._text import decoded
+from ontrain._text import clean_name, decoded, name_key
 from ontrain.data.dataset import Dataset
+from ontrain.data.described import described
 from ontrain.data.opening import FilePath, reading
-from ontrain.data.table_cells import clean_name, name_key, quoted
+from ontrain.data.table_cells import is_missing, quoted
 from ontrain.errors import DataError
+from ontrain.formats.classes import Labels, is_whole
+from ontrain.formats.conventions import Conventions
 from ontrain.graph import Port
 
 _log = logging.getLogger(__name__)
 _LISTED = 40
-
-
-def _is_whole(name: str) -> bool:
-    return bool(re.fullmatch(r"[0-9]{1,9}", name))
+_SYMBOLS = {"?", "-", "."}  # these stand for a missing class, unless other classes are symbols too
 
 
 def numbered(names: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each name's class number, and the classes: sorted as Keras sorts class folders, but numbers by value."""
     classes = sorted(set(names))
-    if all(map(_is_whole, classes)):
+    if all(map(is_whole, classes)):
         classes.sort(key=int)
     numbers = {name: number for number, name in enumerate(classes)}
     return np.array([numbers[name] for name in names], np.int64), tuple(classes)
+
+
+def named_classes(
+    cells: Sequence[str], labels: Sequence[str], place: Callable[[int], str]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Like `numbered`, for names as people type them. `labels` are known to be classes; `place` locates a cell."""
+    known, cleaned = set(map(clean_name, labels)), {cell: clean_name(cell) for cell in dict.fromkeys(cells)}
+    counts = Counter(map(cleaned.__getitem__, cells))
+    has_symbols = any(len(name) == 1 and not name.isalnum() and name not in _SYMBOLS for name in counts)
+    for cell, name in cleaned.items():
+        if not name:
+            raise DataError(f"{place(cells.index(cell))}: the cell is empty")
+        if is_missing(name) and name not in known and not (has_symbols and name in _SYMBOLS):
+            raise DataError(
+                f"{place(cells.index(cell))}: {quoted(name)} marks a missing value, and is no class. "
+                "If it is one, list it with the others in --labels FILE (in Python, classes=[...])"
+            )
+    usual = _usual_spellings(counts, known)
+    return numbered([usual[cleaned[cell]] for cell in cells])
+
+
+def _usual_spellings(counts: Counter[str], known: Collection[str]) -> dict[str, str]:
+    """Letters and symbols such as Hg and HG differ by case alone; words do not."""
+    usual, groups = {name: name for name in counts}, defaultdict(list)
+    for name in sorted(counts, key=lambda name: (-counts[name], _oddness(name), name)):
+        if len(name) > 2:
+            groups[name_key(name)].append(name)
+    for first, *others in groups.values():
+        if not others or any(name in known for name in (first, *others)):
+            continue  # the labels decide
+        mixed = {re.sub(r"[\W_]", "", name): name for name in (first, *others) if _has_mixed_case(name)}
+        if len(mixed) > 1:
+            raise DataError(
+                f"{listed(list(mixed.values()))} may be one class or several: "
+                "spell them alike, or list them all in --labels FILE (in Python, classes=[...])"
+            )
+        _log.info(f"the class {quoted(first)} is also spelled {listed(others)}")
+        usual |= dict.fromkeys(others, first)
+    return usual
+
+
+def _oddness(name: str) -> tuple[bool, bool, bool]:
+    return name != name_key(name), name.casefold() != name_key(name), name.isupper()
+
+
+def _has_mixed_case(name: str) -> bool:
+    return name not in (name.lower(), name.upper(), name.title(), name.capitalize())
 
 
 def class_count(output: Port) -> int:
@@ -36,14 +84,34 @@ def class_count(output: Port) -> int:
     return max(2, output.shape[-1] if output.shape else 1)
 
 
-def matched(data: Dataset, labels: Sequence[str] | None, output: Port) -> Dataset:
-    """The data with its named classes numbered as the model numbers them. The mapping is logged."""
+def labelled(data: Dataset, labels: Sequence[str]) -> Dataset:
+    """The data with these names for its class numbers, which training passes on to the written file."""
+    y = described(data.y, Conventions(labels=tuple(labels))) if isinstance(data.y, np.ndarray) else data.y
+    return dataclasses.replace(data, y=y, classes=tuple(labels))
+
+
+def matched(data: Dataset, labels: Sequence[str] | None, output: Port, order: Callable[[], list[int]]) -> Dataset:
+    """The data with its named classes numbered as the model numbers them. The mapping is logged.
+
+    `order` is asked for those numbers if there are no labels to go by.
+    """
     count = class_count(output)
     if labels and len(labels) != count:
         raise DataError(f"there are {len(labels)} labels, but output {output.name!r} has {count} classes")
     if data.classes is None:
-        return data
-    numbers = _class_numbers(data.classes, labels, count)
+        return labelled(data, labels) if labels and data.y is not None else data
+    are_numbers = Labels(labels).are_class_numbers(data.classes, count)
+    if are_numbers:
+        numbers = list(map(int, data.classes))
+    elif labels:
+        numbers = _label_numbers(data.classes, labels)
+    elif len(data.classes) == count:
+        numbers = order()
+    else:
+        raise DataError(
+            f"the data has {len(data.classes)} classes ({listed(data.classes)}), but the model has {count} and no "
+            "labels: train a new head (--new-head), or name the model's classes (--labels)"
+        )
     names = list(labels or map(str, range(count)))
     pairs = []
     for name, number in zip(data.classes, numbers, strict=True):
@@ -51,25 +119,15 @@ def matched(data: Dataset, labels: Sequence[str] | None, output: Port) -> Datase
         pairs.append(f"{name} -> {number}" + ("" if names[number] == name else f" ({names[number]})"))
     more = f" and {len(pairs) - _LISTED} more" if len(pairs) > _LISTED else ""
     _log.info(f"classes{'' if labels else ' (the model has no labels)'}: {', '.join(pairs[:_LISTED])}{more}")
-    return dataclasses.replace(data, y=np.array(numbers, np.int64)[data.y], classes=tuple(names))
+    data = dataclasses.replace(data, y=np.array(numbers, np.int64)[data.y], classes=tuple(names))
+    return data if are_numbers and not labels else labelled(data, names)
 
 
-def _class_numbers(names: Sequence[str], labels: Sequence[str] | None, count: int) -> list[int]:
-    """For each name, its number among the `count` classes of a model that may have labels."""
-    found = [_matches(name, labels or ()) for name in names]
-    if not all(found) and all(_is_whole(name) and int(name) < count for name in names):
-        if not any(map(_is_whole, labels or ())):
-            return [int(name) for name in names]
-    elif not labels:
-        if len(names) == count:
-            return list(range(count))
-        raise DataError(
-            f"the data has {len(names)} classes ({_some(names)}), but the model has {count} and no labels: "
-            "train a new head (--new-head), or name the model's classes (--labels)"
-        )
+def _label_numbers(names: Sequence[str], labels: Sequence[str]) -> list[int]:
+    found = list(map(Labels(labels).find, names))
     if unknown := [name for name, numbers in zip(names, found, strict=True) if not numbers]:
         raise DataError(
-            f"the model has no class called {_some(unknown)}; its labels are {_some(labels or ())}. "
+            f"the model has no class called {listed(unknown)}; its labels are {listed(labels)}. "
             "For classes of your own, train a new head (--new-head)"
         )
     for name, numbers in zip(names, found, strict=True):
@@ -78,18 +136,7 @@ def _class_numbers(names: Sequence[str], labels: Sequence[str] | None, count: in
     return [numbers[0] for numbers in found]
 
 
-def _matches(name: str, labels: Sequence[str]) -> list[int]:
-    exact = [number for number, label in enumerate(labels) if clean_name(label) == name]
-    key = name_key(name)
-    # ImageNet's labels list synonyms, as in "tabby, tabby cat".
-    return (
-        exact
-        or [number for number, label in enumerate(labels) if name_key(label) == key]
-        or [number for number, label in enumerate(labels) if key in map(name_key, label.split(","))]
-    )
-
-
-def _some(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
@@ -97,8 +144,9 @@ def read_labels(path: FilePath) -> list[str]:
     """A name on each line, which may follow its number, as Teachable Machine writes them."""
     with reading(path), open(path, "rb") as file:
         text = decoded(file.read()).text
-    names = [name for name in map(clean_name, text.splitlines()) if name]
+    names = [name for name in map(clean_name, text.rstrip("\x1a").splitlines()) if name]
     if not names:
         raise DataError(f"{path} is empty")
-    numbered = [re.fullmatch(rf"{number}[ :,]+(.+)", name) for number, name in enumerate(names)]
-    return [match[1] for match in numbered if match] if all(numbered) else names
+    matches = (re.fullmatch(r"([0-9]{1,9})[ :,]+(.+)", name) for name in names)
+    by_number = {int(match[1]): match[2] for match in matches if match}
+    return [by_number[n] for n in range(len(names))] if by_number.keys() == set(range(len(names))) else names

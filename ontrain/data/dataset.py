@@ -15,9 +15,14 @@ class Dataset:
     input_range: tuple[Any, Any] | None = None  # what pixel values 0 and 255 became, for images
     columns: tuple[str, ...] | None = None  # the names of the input columns in lower case, for a table with a header
     names: Sequence[str] | None = None  # of each sample, where the files name them: an image's path within its folder
+    sample_weight: Any = None  # where a file of them was read with the samples
 
     def __len__(self) -> int:
         return len(self.x[0] if isinstance(self.x, list) else self.x)
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self)} samples{f' in {len(self.classes)} classes' if self.classes else ''}>"
+
+
+def as_list(arrays: Any) -> list[Any]:
+    return [] if arrays is None else arrays if isinstance(arrays, list) else [arrays]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, cast
 
-from ontrain.errors import DataError, OptionError
+from ontrain.errors import DataError, Error, OptionError
 
 FilePath = str | os.PathLike[str]
 
@@ -19,6 +19,8 @@ def reading(path: FilePath) -> Iterator[None]:
         raise OptionError(f"expected the path of a data file, not {type(path).__name__}")
     try:
         yield
+    except Error:
+        raise  # a failed write of a temporary file is an OSError too, and no fault of this file
     except (OSError, EOFError, zlib.error) as problem:
         raise DataError(f"cannot read {path}: {getattr(problem, 'strerror', None) or problem}") from problem
 

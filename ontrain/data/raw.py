@@ -1,19 +1,18 @@
 """Raw data files: no header, all samples of the first tensor, then all of the second, each in its own type."""
 
-import logging
 import math
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from ontrain._files import atomic_write
 from ontrain.data.opening import reading
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
-_log = logging.getLogger(__name__)
 _CHUNK_BYTES = 16 << 20
 
 
@@ -22,15 +21,17 @@ def read_raw(path: str | os.PathLike[str], ports: Sequence[Port]) -> list[np.nda
     sizes = [_sample_bytes(port) for port in ports]
     with reading(path):
         with open(path, "rb") as file:
+            if file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
+                raise DataError(f"{path} is a .npy file, whose header would be read as samples: end its name in .npy")
             total = file.seek(0, os.SEEK_END)
         count, surplus = divmod(total, sum(sizes))
         arithmetic = " + ".join(f"{math.prod(port.shape)} x {_stored_type(port).itemsize}" for port in ports)
         if not count:
             raise DataError(f"{path} has {total} bytes, less than one sample of {arithmetic} = {sum(sizes)} bytes")
         if surplus:
-            _log.warning(
+            raise DataError(
                 f"{path} is no whole number of samples: {total} bytes = {count} x {sum(sizes)} + {surplus}, where a "
-                f"sample is {arithmetic} bytes. The surplus is ignored; check that the file was made for this model"
+                f"sample is {arithmetic} bytes. It is cut short, or was made for another model or in another type"
             )
         return [
             np.memmap(path, _stored_type(port), "r", offset=count * sum(sizes[:n]), shape=(count, *port.shape))

@@ -1,30 +1,31 @@
 """Data as a command line names it: any mix of files and folders, each given to the reader of its kind."""
 
 import dataclasses
-import logging
+import math
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ontrain._text import decoded_names
-from ontrain.data.array_files import array_format, array_names, read_array
+from ontrain._text import decoded_names, name_key
+from ontrain.data.array_files import array_names, read_array
 from ontrain.data.array_inputs import array_dataset
-from ontrain.data.classes import numbered
+from ontrain.data.arrays import varies
+from ontrain.data.classes import named_classes
 from ontrain.data.dataset import Dataset
+from ontrain.data.dataset import as_list as as_list
 from ontrain.data.images import image_dataset
-from ontrain.data.lazy import dequantized, reshaped
+from ontrain.data.lazy import dequantized, reshaped, selected
+from ontrain.data.pairing import Key, Pairing, Side, names_samples, paired
 from ontrain.data.pictures import PictureOptions, RangeSource
 from ontrain.data.raw import read_raw
-from ontrain.data.table import TableOptions, table_dataset, table_targets
-from ontrain.data.table_cells import clean_name
+from ontrain.data.source_files import INPUTS, TARGETS, Source, assigned, members, source
+from ontrain.data.table import Table, TableOptions, with_column_names
 from ontrain.errors import DataError, OptionError
 from ontrain.graph import Port
-
-_log = logging.getLogger(__name__)
-_PAIRS = (("x", "y"), ("inputs", "targets"), ("images", "labels"), ("features", "labels"), ("data", "target"))
 
 
 @dataclass(frozen=True)
@@ -36,164 +37,207 @@ class Reading:
     range_source: RangeSource = None
     codes: bool = False  # whether arrays for quantized inputs hold codes
     parts: tuple[str, ...] = ("train",)  # the parts of a .npz to look for, as in x_train
-
-
-@dataclass(frozen=True)
-class _Source:
-    path: str
-    kind: str  # images, raw, table, npy, npz or idx
-    member: str | None = None
-    port: Port | None = None
+    by_position: bool = False  # whether the names of samples are to be ignored
 
 
 def read_sources(
-    inputs: Sequence[str], targets: Sequence[str], input_ports: Sequence[Port], outputs: Sequence[Port], how: Reading
+    inputs: Sequence[str],
+    targets: Sequence[str],
+    input_ports: Sequence[Port],
+    outputs: Sequence[Port],
+    how: Reading,
+    weights: str | None = None,
 ) -> Dataset:
     """Each source is `[TENSOR=]PATH[:ARRAY]`: one for each tensor, or one that holds them all.
 
     `x` is a list for several inputs, and `y` a list for several outputs. Named classes keep the data's own order.
     """
-    sources = [_source(text, input_ports) for text in inputs]
-    answers = [_source(text, outputs) for text in targets]
-    if how.table.target_column is not None and all(source.kind != "table" for source in sources + answers):
-        raise OptionError("a target column belongs to a table, and none of the files is one")
-    if any(source.kind == "table" for source in answers):
-        # The target column is then the other table's; it must still be kept out of the inputs if both are one file.
-        same = {source.path for source in sources} & {source.path for source in answers}
-        for_inputs = how if same else dataclasses.replace(how, table=dataclasses.replace(how.table, target_column=None))
+    given = [source(text, input_ports) for text in inputs]
+    sources = assigned(given, input_ports, INPUTS, how.parts)
+    parts = [part] if (part := sources[0].part) else how.parts  # x_val never goes with y_test
+    if targets:
+        answers = assigned([source(text, outputs) for text in targets], outputs, TARGETS, parts)
     else:
-        for_inputs = how
-    data = _read_inputs(sources, input_ports, for_inputs)
+        is_archive = len(given) == 1 and given[0].kind == "npz" and given[0].member is None
+        answers = members(given[0], outputs, TARGETS, parts) if is_archive else []
+    data = _Reader(sources, answers, [source(weights)] if weights else [], how).read()
     if how.pictures != PictureOptions() and data.input_range is None:
         raise OptionError(f"an input range, flips and crops apply to images, and {', '.join(inputs)} holds none")
-    if not answers and len(sources) == 1 and sources[0].kind == "npz" and sources[0].member is None:
-        names = _members(sources[0].path, outputs, 1, how.parts)
-        answers = [dataclasses.replace(sources[0], member=name) for name in names]
-    if answers:
-        if any(source.kind == "images" for source in sources):
-            _log.warning("targets are paired with images by the alphabetical order of their paths: 10.png before 2.png")
-        y, classes = _read_targets(answers, outputs, how)
-        data = dataclasses.replace(data, y=y, classes=classes)
-    counts = [len(array) for array in (*as_list(data.x), *as_list(data.y))]
-    if len(set(counts)) > 1:
-        raise DataError(f"{', '.join([*inputs, *targets])} have unequal numbers of samples: {counts}")
     return data
 
 
-def as_list(arrays: Any) -> list[Any]:
-    return [] if arrays is None else arrays if isinstance(arrays, list) else [arrays]
+class _Reader:
+    def __init__(self, inputs: list[Source], answers: list[Source], weights: list[Source], how: Reading) -> None:
+        self._inputs, self._answers, self._weights, self._how = inputs, answers, weights, how
+        self._all = inputs + answers + weights
+        for each in answers + weights:
+            if each.kind == "images":
+                raise DataError(f"{each.path} is a folder, where a file is needed; its subfolders can be the classes")
+        self._tables = {each: Table(each.path, how.table) for each in self._all if each.kind == "table"}
+        files = {os.path.realpath(each.path): table for each, table in self._tables.items()}
+        titles = Counter(key for table in files.values() for key in set(map(name_key, table.layout.names)))
+        self._shared = {key for key, times in titles.items() if times > 1 and key}
+        self._targets = self._target_columns()
 
-
-def is_raw(path: str) -> bool:
-    return path.lower().endswith((".bin", ".raw"))
-
-
-def _source(text: str, ports: Sequence[Port]) -> _Source:
-    path, port, member = text, None, None
-    if not os.path.exists(path):
-        name, _, rest = text.partition("=")
-        if rest and (port := next((port for port in ports if name in (port.name, *port.aliases)), None)):
-            path = rest
-        elif rest and os.path.exists(rest):
-            raise DataError(f"{name!r} is none of the tensors {[port.name for port in ports]}")
-    if not os.path.exists(path) and (end := path.lower().rfind(".npz:")) >= 0:
-        path, member = path[: end + 4], path[end + 5 :]
-    if os.path.isdir(path):
-        return _Source(path, "images", port=port)
-    # A raw file can start with anything, so its name alone decides.
-    return _Source(path, "raw" if is_raw(path) else array_format(path) or "table", member, port)
-
-
-def _assign(sources: list[_Source], ports: Sequence[Port], side: int, how: Reading) -> list[tuple[_Source, list[Port]]]:
-    """Each source with the ports that it fills, in the ports' order."""
-    what = ("inputs", "outputs")[side]
-    if len(sources) == 1 and sources[0].port is None and sources[0].member is None:
-        (source,) = sources
-        if source.kind == "raw" or (source.kind == "table" and side == 0):
-            return [(source, list(ports))]
-        if source.kind == "npz":
-            names = _members(source.path, ports, side, how.parts)
-            if not names:
-                raise DataError(f"say which of {array_names(source.path)} to take, as in {source.path}:NAME")
-            sources = [dataclasses.replace(source, member=name) for name in names]
-    named = {source.port: source for source in sources if source.port}
-    others = [source for source in sources if not source.port]
-    if len(sources) != len(ports) or len(named) + len(others) != len(ports):
-        raise DataError(f"the model's {what} are {[port.name for port in ports]}: give one file or array for each")
-    return [(named.get(port) or others.pop(0), [port]) for port in ports]
-
-
-def _members(path: str, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[str]:
-    """The arrays of a .npz that are named after the ports, or as inputs (side 0) and targets (1) usually are."""
-    names = array_names(path)
-    by_port = [next((name for name in (port.name, *port.aliases) if name in names), None) for port in ports]
-    if all(by_port):
-        return [name for name in by_port if name]
-    usual = [form.format(pair[side], part) for part in parts for pair in _PAIRS for form in ("{}_{}", "{1}_{0}")]
-    usual += [pair[side] for pair in _PAIRS] + ([f"arr_{side}"] if len(names) == 2 else [])
-    lowered = {name.lower(): name for name in names}
-    found = [lowered[name] for name in usual if name in lowered][:1]
-    if found and len(ports) == 1:
-        _log.info(f"{('inputs', 'targets')[side]}: {path}:{found[0]}")
+    def _target_columns(self) -> dict[Source, list[int]]:
+        """In the tables of targets if there are any, else in those of the inputs that have them."""
+        wanted = self._how.table.target_column
+        if wanted is None:
+            return {}
+        if answers := [each for each in self._answers if each in self._tables]:
+            found = {each: self._tables[each].layout.find(wanted) for each in answers}
+            same = ((each, other) for each in self._inputs for other in answers if _is_one_file(each, other))
+            return found | {each: found[other] for each, other in same}
+        found, problems = {}, []
+        for each in filter(self._tables.__contains__, self._inputs):
+            try:
+                found[each] = self._tables[each].layout.find(wanted)
+            except DataError as problem:
+                problems.append(problem)
+        if problems and not found:
+            raise problems[0]
         return found
-    return []
 
-
-def _read_inputs(sources: list[_Source], ports: Sequence[Port], how: Reading) -> Dataset:
-    parts = [_read_input(source, filled, how) for source, filled in _assign(_sole(sources), ports, 0, how)]
-    x = [array for part in parts for array in as_list(part.x)]
-    labelled = next((part for part in parts if part.y is not None), parts[0])
-    value_range = next((part.input_range for part in parts if part.input_range is not None), None)
-    return dataclasses.replace(labelled, x=x[0] if len(x) == 1 else x, input_range=value_range)
-
-
-def _sole(sources: list[_Source]) -> list[_Source]:
-    """A .npz of one array needs no name for it."""
-    return [
-        dataclasses.replace(source, member=names[0])
-        if source.kind == "npz" and source.member is None and len(names := array_names(source.path)) == 1
-        else source
-        for source in sources
-    ]
-
-
-def _read_input(source: _Source, ports: list[Port], how: Reading) -> Dataset:
-    port = ports[0]
-    if source.kind == "images":
-        return image_dataset(source.path, port, how.pictures, how.range_source)
-    if source.kind == "table":
-        return table_dataset(source.path, ports, how.table)
-    if source.kind == "raw":
-        return Dataset(list(map(dequantized, read_raw(source.path, ports), ports)))
-    array = read_array(source.path, source.member)
-    if array.dtype.kind in "US":
-        raise DataError(f"{source.path} holds text, but {port.name!r} takes numbers")
-    return array_dataset(array, source.path, port, how.pictures, how.range_source, how.codes)
-
-
-def _read_targets(sources: list[_Source], ports: Sequence[Port], how: Reading) -> tuple[Any, tuple[str, ...] | None]:
-    arrays: list[Any] = []
-    classes = None
-    for source, filled in _assign(_sole(sources), ports, 1, how):
-        if source.kind == "images":
-            raise DataError(f"{source.path} is a folder, but targets come from a file or from the names of subfolders")
-        if source.kind == "raw":
-            arrays += map(dequantized, read_raw(source.path, filled), filled)
-            continue
-        if source.kind == "table":
-            array, classes = table_targets(source.path, how.table)
+    def read(self) -> Dataset:
+        orders = self._column_orders()
+        parts = {each: self._read_input(each, orders.get(each)) for each in self._inputs}
+        pairings = self._pairings(parts)
+        if self._answers:
+            parts |= {each: self._read_answer(each, pairings[each]) for each in self._answers}
         else:
-            array, classes = _named_classes(read_array(source.path, source.member))
-        if classes and len(ports) > 1:
-            raise DataError(f"{source.path} holds class names, which need a model with one output: give numbers")
-        arrays.append(reshaped(array, filled[0].shape) if array.ndim > 1 else array)
-    return arrays[0] if len(arrays) == 1 else arrays, classes
+            for each, columns in self._targets.items():
+                y, classes = self._tables[each].targets(columns)
+                parts[each] = dataclasses.replace(parts[each], y=y, classes=classes)
+        parts |= {each: Dataset(self._read_weights(each, pairings[each])) for each in self._weights}
+        counts = [len(part) for part in parts.values()]
+        if len(set(counts)) > 1:
+            raise DataError(f"{', '.join(each.path for each in parts)} have unequal numbers of samples: {counts}")
+        parts = {each: _in_order(each, part, pairings[each].rows) for each, part in parts.items()}
+        data = self._joined(parts)
+        titles = [title for each in self._targets for title in self._tables[each].titles(self._targets[each])]
+        for each in filter(self._tables.__contains__, self._inputs):
+            for y in as_list(data.y):
+                self._tables[each].check_no_answer(y, titles, pairings[each].rows)
+        return data
+
+    def _column_orders(self) -> dict[Source, tuple[str, ...]]:
+        """Each table's share of the column names that the model was trained with."""
+        sizes = {
+            each: sum(math.prod(port.shape) for port in each.ports) for each in self._inputs if each in self._tables
+        }
+        order = self._how.table.order or ()
+        if len(order) != sum(sizes.values()):
+            return {}
+        ends = np.cumsum(list(sizes.values()), dtype=int)
+        return {each: order[end - size : end] for (each, size), end in zip(sizes.items(), ends, strict=True)}
+
+    def _read_input(self, each: Source, order: tuple[str, ...] | None) -> Dataset:
+        how, port = self._how, each.ports[0]
+        if each.kind == "images":
+            return image_dataset(each.path, port, how.pictures, how.range_source)
+        if each.kind == "table":
+            return self._tables[each].inputs(each.ports, order, self._targets.get(each, []), self._shared)
+        if each.kind == "raw":
+            return Dataset(list(map(dequantized, read_raw(each.path, each.ports), each.ports)))
+        array = read_array(each.path, each.member)
+        if array.dtype.kind in "US":
+            raise DataError(f"{each.path} holds text, but {port.name!r} takes numbers")
+        return array_dataset(array, each.path, port, how.pictures, how.range_source, how.codes)
+
+    def _pairings(self, inputs: dict[Source, Dataset]) -> dict[Source, Pairing]:
+        if self._how.by_position or all(_is_one_file(each, self._all[0]) for each in self._all):
+            return dict.fromkeys(self._all, Pairing())
+        sides = []
+        for each in self._all:
+            if each.kind == "images":
+                keys = [Key(None, inputs[each].names or (), declared=True)]
+            elif each.kind == "table":
+                keys = self._tables[each].keys(self._targets.get(each, []), self._shared)
+            else:
+                keys = _archive_keys(each, self._all) if each.kind == "npz" else []
+            sides.append(Side(each.path, keys, each.kind == "images"))
+        return dict(zip(self._all, paired(sides), strict=True))
+
+    def _read_answer(self, each: Source, pairing: Pairing) -> Dataset:
+        """The targets, as a part's `x`."""
+        if each.kind == "raw":
+            return Dataset(list(map(dequantized, read_raw(each.path, each.ports), each.ports)))
+        if table := self._tables.get(each):
+            array, classes = table.targets(self._targets.setdefault(each, table.other_columns(pairing.columns)))
+        else:
+            array, classes = _array_targets(each, self._how.table.labels)
+        if classes and len(self._answers) > 1:
+            raise DataError(f"{each.path} holds class names, which need a model with one output: give numbers")
+        return Dataset(reshaped(array, each.ports[0].shape) if array.ndim > 1 else array, classes=classes)
+
+    def _read_weights(self, each: Source, pairing: Pairing) -> np.ndarray:
+        if table := self._tables.get(each):
+            return table.weights(pairing.columns)
+        return read_array(each.path, each.member)
+
+    def _joined(self, parts: dict[Source, Dataset]) -> Dataset:
+        inputs = [parts[each] for each in self._inputs]
+        x = [array for part in inputs for array in as_list(part.x)]
+        if self._answers:
+            arrays = [array for each in self._answers for array in as_list(parts[each].x)]
+            y, classes = arrays[0] if len(arrays) == 1 else arrays, parts[self._answers[0]].classes
+        else:
+            first, *others = [each for each in self._inputs if parts[each].y is not None] or self._inputs[:1]
+            y, classes = parts[first].y, parts[first].classes
+            for other in others:
+                if parts[other].classes != classes or not np.array_equal(parts[other].y, y):
+                    raise DataError(f"{first.path} and {other.path} give the same samples different targets")
+        named = [parts[each].columns for each in self._inputs if each in self._tables]
+        data = Dataset(
+            x[0] if len(x) == 1 else x,
+            y,
+            classes,
+            input_range=next((part.input_range for part in inputs if part.input_range is not None), None),
+            columns=tuple(name for names in named for name in names or ()) if named and all(named) else None,
+            names=next((part.names for part in inputs if part.names is not None), None),
+            sample_weight=parts[self._weights[0]].x if self._weights else None,
+        )
+        return with_column_names(data)
 
 
-def _named_classes(array: np.ndarray) -> tuple[np.ndarray, tuple[str, ...] | None]:
+def _is_one_file(first: Source, second: Source) -> bool:
+    return first.kind == second.kind and os.path.samefile(first.path, second.path)
+
+
+def _in_order(each: Source, part: Dataset, rows: np.ndarray | None) -> Dataset:
+    if rows is None:
+        return part
+    if any(map(varies, as_list(part.x))):
+        raise DataError(f"{each.path} has its samples in another order, so they cannot be flipped or cropped")
+    x = [array[rows] if type(array) is np.ndarray else selected(array, rows) for array in as_list(part.x)]
+    x = [np.asarray(array[:]) if len(array.shape) == 1 else array for array in x]
+    return dataclasses.replace(part, x=x[0] if len(x) == 1 else x, y=None if part.y is None else part.y[rows])
+
+
+def _archive_keys(archive: Source, used: Sequence[Source]) -> list[Key]:
+    """The arrays beside this one that are called ids or file names, as `ids` and `filenames_train` are."""
+    taken = {each.member for each in used if _is_one_file(each, archive)}
+    keys = []
+    for name in array_names(archive.path):
+        title = name.lower().replace(archive.part or "", "").strip("_")
+        if name in taken or not title or not names_samples(title) or title in ("image", "images", "samples"):
+            continue
+        if dataclasses.replace(archive, member=name).part == archive.part:
+            array = read_array(archive.path, name)
+            if array.ndim == 1 and array.dtype.kind != "f":
+                keys.append(Key(title, _texts(array), declared=True))
+    return keys
+
+
+def _texts(array: np.ndarray) -> list[str]:
+    cells: list[Any] = array.ravel().tolist()
+    return decoded_names(cells) if array.dtype.kind == "S" else list(map(str, cells))
+
+
+def _array_targets(each: Source, labels: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    array = read_array(each.path, each.member)
     if array.dtype.kind not in "US":
         return array, None
     if array.size != len(array):
         raise DataError(f"class names should come one to a sample, not shaped {array.shape}")
-    names = array.ravel().tolist()
-    return numbered(list(map(clean_name, decoded_names(names) if array.dtype.kind == "S" else names)))
+    return named_classes(_texts(array), labels, lambda sample: f"{each.path}, sample {sample}")

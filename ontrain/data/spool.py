@@ -6,6 +6,8 @@ from typing import IO
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ontrain._files import writing_temporary
+
 _IN_MEMORY_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20
 
@@ -20,13 +22,14 @@ class Spool:
 
     def write(self, data: bytes) -> None:
         self.size += len(data)
-        if self._file is None and self.size > _IN_MEMORY_BYTES:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by array)
-            self._file.write(self._memory)
-            self._memory = bytearray()
-        if self._file is None:
+        if self.size <= _IN_MEMORY_BYTES:
             self._memory += data
-        else:
+            return
+        with writing_temporary("the data"):
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by array)
+                self._file.write(self._memory)
+                self._memory = bytearray()
             self._file.write(data)
 
     def copy_from(self, source: IO[bytes], limit: int) -> None:
@@ -37,6 +40,6 @@ class Spool:
         """All that was written, as one flat array. This ends the writing."""
         if self._file is None:
             return np.frombuffer(self._memory, dtype)
-        with self._file:
+        with writing_temporary("the data"), self._file:
             self._file.flush()
             return np.memmap(self._file, dtype, "r")

@@ -1,26 +1,34 @@
 """CSV and TSV files, as people save them."""
 
+import dataclasses
 import itertools
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ontrain.data.classes import numbered
-from ontrain.data.dataset import Dataset
+from ontrain._text import name_key
+from ontrain.data.classes import named_classes
+from ontrain.data.dataset import Dataset, as_list
+from ontrain.data.described import described
 from ontrain.data.opening import FilePath, reading
+from ontrain.data.pairing import Key
 from ontrain.data.spool import Spool
-from ontrain.data.table_cells import clean_name, is_missing, is_number, name_key, parse_number, quoted
+from ontrain.data.table_cells import is_missing_number, is_number, parse_number, quoted
+from ontrain.data.table_columns import check_no_answer, column_names, input_columns
 from ontrain.data.table_layout import Columns, Layout
 from ontrain.data.table_text import Row, TableText
 from ontrain.errors import DataError, OptionError
+from ontrain.formats.classes import Labels
+from ontrain.formats.conventions import Conventions
 from ontrain.graph import Port
 
 _log = logging.getLogger(__name__)
 _CHUNK_CELLS = 100_000
+_MOST_KEYS = 6  # columns that are tried as the names of the samples
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -33,73 +41,34 @@ class TableOptions:
     header: bool | None = None
     decimal: str | None = None
     encoding: str | None = None
-    order: tuple[str, ...] | None = None  # another table's input columns, whose order holds if this one has the same
+    order: tuple[str, ...] | None = None  # the names of the input columns that the model was trained with
+    labels: tuple[str, ...] = ()  # the names of the model's classes
 
 
 def table_dataset(path: FilePath, ports: Sequence[Port], options: TableOptions) -> Dataset:
-    """The input columns, dealt out to the ports in order, and the target columns."""
-    table = _Table(path, options)
+    """One table that holds the inputs, and any targets."""
+    table = Table(path, options)
     targets = [] if options.target_column is None else table.layout.find(options.target_column)
-    sizes = [math.prod(port.shape) for port in ports]
-    inputs = _input_columns(table.layout, options.input_columns, targets, sum(sizes))
-    names = _column_names(table.layout, inputs)
-    if names and options.order and sorted(names) == sorted(options.order):
-        inputs, names = [inputs[names.index(name)] for name in options.order], options.order
-    if names:
-        listed = names if len(names) <= 12 else (*names[:8], "...", names[-1])
-        _log.info(f"{path}: the inputs are, in order, {', '.join(listed)}")
-    exact = any("int" in port.dtype and port.quantization is None for port in ports)  # float32 would round large ids
-    values = table.numbers(inputs, np.float64 if exact else np.float32)
-    parts = np.split(values, np.cumsum(sizes)[:-1], axis=1)
-    x = [part.reshape(len(values), *port.shape) for part, port in zip(parts, ports, strict=True)]
-    y, classes = table.targets(targets) if targets else (None, None)
-    return Dataset(x[0] if len(x) == 1 else x, y, classes, columns=names)
+    data = table.inputs(ports, options.order, targets)
+    if targets:
+        y, classes = table.targets(targets)
+        table.check_no_answer(y, table.titles(targets))
+        data = dataclasses.replace(data, y=y, classes=classes)
+    return with_column_names(data)
 
 
-def table_targets(path: FilePath, options: TableOptions) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    """A table that holds targets alone, and its class names if it has any."""
-    table = _Table(path, options)
-    layout = table.layout
-    if options.target_column is not None:
-        return table.targets(layout.find(options.target_column))
-    columns = [column for column in range(layout.width) if not layout.is_blank(column)]
-    return table.targets([column for column in columns if not layout.is_index(column)] or columns)
+def with_column_names(data: Dataset) -> Dataset:
+    """The data with inputs that carry its `columns`, which training passes on to the written file."""
+    if data.columns is None:
+        return data
+    names = Conventions(columns=data.columns)
+    x = [described(array, names) if isinstance(array, np.ndarray) else array for array in as_list(data.x)]
+    return dataclasses.replace(data, x=x[0] if len(x) == 1 else x)
 
 
-def _column_names(layout: Layout, columns: list[int]) -> tuple[str, ...] | None:
-    names = tuple(name_key(layout.names[column]) for column in columns if column < len(layout.names))
-    return names if len(set(names) - {""}) == len(columns) else None
+class Table:
+    """A table with a known layout. Each method reads the file again, and keeps only what it is asked for."""
 
-
-def _input_columns(layout: Layout, chosen: Columns | None, targets: list[int], needed: int) -> list[int]:
-    if chosen is not None:
-        columns = layout.find(chosen)
-        if len(columns) != needed:
-            raise DataError(f"{len(columns)} input columns are chosen, but the model takes {needed} values a sample")
-        return columns
-    others = [column for column in range(layout.width) if column not in targets]
-    filled = [column for column in others if not layout.is_blank(column)]
-    numeric = [column for column in filled if layout.is_numeric(column)]
-    # Row numbers never stand in for a column that is missing, unless a header calls them something.
-    nameless = {column for column in numeric[:1] if column == 0 and layout.names[:1] == [""]}
-    for columns in ([column for column in numeric if not layout.is_index(column)], numeric, filled, others):
-        if len(columns) == needed and not nameless.intersection(columns):
-            if left_out := [layout.describe(column) for column in filled if column not in columns]:
-                _log.info(f"{layout.path}: left out {', '.join(left_out)}")
-            return columns
-    if len(numeric) > needed:
-        advice = "choose with --input-columns" if targets else "name the targets with --target-column"
-    elif texts := [layout.describe(column) for column in filled if column not in numeric]:
-        advice = f"there is text in {', '.join(texts[:5])}"
-    else:
-        advice = "the first column only numbers the rows" if nameless else "columns are missing"
-    raise DataError(
-        f"{layout.path} has {len(numeric)} columns of numbers{' besides the targets' if targets else ''}, "
-        f"but the model takes {needed} values a sample: {advice}"
-    )
-
-
-class _Table:
     def __init__(self, path: FilePath, options: TableOptions) -> None:
         if options.decimal not in (None, ".", ","):
             raise OptionError(f"the decimal mark is '.' or ',', not {options.decimal!r}")
@@ -108,17 +77,85 @@ class _Table:
         parts = target if isinstance(target, list | tuple) else [target]
         names = [part for part in parts if isinstance(part, str) and not is_number(part)]
         self.layout = Layout(self._text, options.header, names)
-        self._decimal = options.decimal
+        self._options, self._decimal = options, options.decimal
+        self._inputs: tuple[list[int], np.ndarray] = [], np.empty((0, 0))
+        self._was_read = False
         if self.layout.above:
             _log.info(f"{path}: the data starts in row {self.layout.first_row}")
 
+    def inputs(
+        self, ports: Sequence[Port], order: Sequence[str] | None, targets: Sequence[int], shared: Collection[str] = ()
+    ) -> Dataset:
+        """The input columns, dealt out to the ports in order."""
+        columns = input_columns(self.layout, ports, self._options.input_columns, order, targets, shared)
+        if names := column_names(self.layout, columns):
+            shown = names if len(names) <= 12 else (*names[:8], "...", names[-1])
+            _log.info(f"{self.layout.path}: the inputs are, in order, {', '.join(shown)}")
+        exact = any("int" in port.dtype and port.quantization is None for port in ports)  # float32 rounds large ids
+        values = self._numbers(columns, np.float64 if exact else np.float32)
+        self._inputs = columns, values
+        parts = np.split(values, np.cumsum([math.prod(port.shape) for port in ports])[:-1], axis=1)
+        x = [part.reshape(len(values), *port.shape) for part, port in zip(parts, ports, strict=True)]
+        return Dataset(x[0] if len(x) == 1 else x, columns=names)
+
+    def check_no_answer(self, y: np.ndarray, titles: Sequence[str], rows: np.ndarray | None = None) -> None:
+        """Refuse inputs that hold these targets, whose samples are in the table's `rows`."""
+        if math.prod(y.shape[1:]) == 1:
+            targets = np.asarray(y[:] if rows is None else y[np.argsort(rows)]).ravel()
+            check_no_answer(self.layout, *self._inputs, targets, titles)
+
+    def titles(self, columns: Sequence[int]) -> list[str]:
+        return [self.layout.title(column) or "" for column in columns]
+
+    def keys(self, targets: Collection[int], shared: Collection[str]) -> list[Key]:
+        """The columns that may name the samples. `shared` are the names of columns that another table has too."""
+        layout, inputs = self.layout, set(self._inputs[0])
+        free = sorted(set(range(layout.width)).difference(targets)) if layout.width > 1 else []
+        free = [column for column in free if not layout.is_blank(column)]
+        if not inputs and not targets:
+            last = self.other_columns(())[-1:]  # something has to be left as the targets
+            free = [column for column in free if column not in last]
+        called = [column for column in free if layout.is_index(column)]
+        likely = [
+            column
+            for column in free
+            if (column not in inputs and (column == 0 or not layout.is_numeric(column)) and layout.is_distinct(column))
+            or (
+                name_key(layout.title(column) or "") in shared and (column not in inputs or self._options.target_column)
+            )
+        ]
+        columns = list(dict.fromkeys(called + likely))[:_MOST_KEYS]
+        cells = (
+            zip(*([row.cells[column] for column in columns] for row in self._rows()), strict=True) if columns else ()
+        )
+        return [Key(layout.title(n), names, n in called, (n,)) for n, names in zip(columns, cells, strict=False)]
+
+    def other_columns(self, keys: Collection[int]) -> list[int]:
+        """The columns of a table of targets, apart from the names of the samples."""
+        layout = self.layout
+        columns = [column for column in range(layout.width) if column not in keys and not layout.is_blank(column)]
+        unnamed = [column for column in columns if not layout.is_index(column)]
+        return unnamed or [column for column in columns if not layout.is_distinct(column)] or columns[-1:]
+
+    def weights(self, keys: Collection[int]) -> np.ndarray:
+        columns = self.layout.called("sample weight") or self.layout.called("weight") or self.other_columns(keys)
+        if len(columns) != 1:
+            raise DataError(f"{self.layout.path} has {len(columns)} columns of values: call the weights' one 'weight'")
+        return self._numbers(columns, np.float32)[:, 0]
+
     def _rows(self) -> Iterator[Row]:
         """The rows of data, each as wide as the table."""
-        layout = self.layout
+        layout, skipped = self.layout, []
         for row in self._text:
             extra = len(row.cells) - layout.width
-            is_comment = row.cells[0].startswith("# ")
-            if row.number < layout.first_row or is_comment or layout.is_header(row):
+            if row.number < layout.first_row:
+                continue
+            if row.is_comment and not extra and not layout.is_numeric(0) and any(map(is_number, row.cells)):
+                raise self._error(
+                    row.number, 0, f"{quoted(row.cells[0])} may begin a comment or a sample: drop the '#'"
+                )
+            if row.is_comment or layout.is_header(row):
+                skipped.append(row.number)
                 continue
             if extra > 0:
                 raise DataError(
@@ -126,9 +163,17 @@ class _Table:
                     f"{layout.width}; column {len(row.cells) - 1} holds {quoted(row.cells[-1])}"
                 )
             yield Row(row.number, row.cells + [""] * -extra) if extra else row
+        if not self._was_read:
+            self._was_read = True
+            for numbers, what in ((skipped, "comments and repeated headers"), (self._text.blank_rows, "empty rows")):
+                if numbers := [number for number in numbers if number > layout.first_row]:
+                    _log.info(f"{layout.path}: skipped {what}: {len(numbers)}, the first in row {numbers[0]}")
+
+    def _place(self, row: int, column: int) -> str:
+        return f"{self.layout.path}, row {row}, {self.layout.describe(column)}"
 
     def _error(self, row: int, column: int, problem: str) -> DataError:
-        return DataError(f"{self.layout.path}, row {row}, {self.layout.describe(column)}: {problem}")
+        return DataError(f"{self._place(row, column)}: {problem}")
 
     def _decimal_mark(self) -> str:
         """The mark of the first number that can be read in one way only."""
@@ -165,7 +210,7 @@ class _Table:
         problem = f"does not go with the table's decimal mark {mark!r}" if is_number(cell) else "is not a number"
         raise self._error(row, column, f"{quoted(cell)} {problem}")
 
-    def numbers(self, columns: list[int], dtype: type[np.floating]) -> np.ndarray:
+    def _numbers(self, columns: list[int], dtype: type[np.floating]) -> np.ndarray:
         spool, rows = Spool(), self._rows()
         with reading(self.layout.path):
             while chunk := list(itertools.islice(rows, _CHUNK_CELLS // self.layout.width + 1)):
@@ -187,36 +232,39 @@ class _Table:
         return np.array([self._number(row.cells[column], row.number, column) for row in rows for column in columns])
 
     def targets(self, columns: list[int]) -> tuple[np.ndarray, tuple[str, ...] | None]:
+        """Their values, or else class numbers and the names of the classes."""
+        labels = self._options.labels
         if len(columns) != 1:
-            return self.numbers(columns, np.float32), None
+            return self._numbers(self._as_labelled(columns), np.float32), None
         (column,) = columns
-        # Classes such as 0 to 9 and A to Z make a column of names; a few words among numbers are mistakes.
-        kinds = Counter(is_number(cell) for row in self._rows() if not is_missing(cell := row.cells[column]))
-        if (kinds[False] > 1 and 10 * kinds[False] > kinds[True]) or (kinds[False] and not kinds[True]):
-            return self._classes(column)
-        values = self.numbers(columns, np.float64)[:, 0]
+        rows, cells = zip(*[(row.number, row.cells[column].strip()) for row in self._rows()] or [(0, "")], strict=True)
+        if _are_names(Counter(cells), set(labels)) or _are_labels(set(cells), labels):
+            return named_classes(cells, labels, lambda sample: self._place(rows[sample], column))
+        values = self._numbers(columns, np.float64)[:, 0]
         whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**53
         return values.astype(np.int64 if whole else np.float32), None
 
-    def _classes(self, column: int) -> tuple[np.ndarray, tuple[str, ...]]:
-        spellings: dict[str, int] = {}
-        codes = []
-        for number, cells in self._rows():
-            name = clean_name(cells[column])
-            if is_missing(name):
-                raise self._error(number, column, f"{quoted(name)} is no class" if name else "the cell is empty")
-            codes.append(spellings.setdefault(name, len(spellings)))
-        counts = np.bincount(codes)
-        usual: dict[str, str] = {}
-        names = {}
-        for name in sorted(spellings, key=lambda name: (-counts[spellings[name]], _oddness(name))):
-            # Letters and symbols such as Hg and HG differ by case alone; words do not.
-            names[name] = usual.setdefault(name_key(name), name) if len(name) > 2 else name
-            if names[name] != name:
-                _log.warning(f"{self.layout.path}: class {quoted(name)} is taken as {quoted(names[name])}")
-        numbers, classes = numbered([names[name] for name in spellings])
-        return numbers[codes], classes
+    def _as_labelled(self, columns: list[int]) -> list[int]:
+        """A column for each class, in the model's order if they are called after its classes."""
+        labels = self._options.labels
+        if len(labels) != len(columns) or not self.layout.has_names:
+            return columns
+        found = list(map(Labels(labels).find, self.titles(columns)))
+        if sorted(found) != [[number] for number in range(len(labels))]:
+            return columns
+        return [column for _, column in sorted(zip(found, columns, strict=True))]
 
 
-def _oddness(name: str) -> tuple[bool, bool, bool]:
-    return name != name_key(name), name.casefold() != name_key(name), name.isupper()
+def _are_names(cells: Counter[str], labels: Collection[str]) -> bool:
+    """Classes such as 0 to 9 and A to Z make a column of names; a few words among numbers are mistakes."""
+    numbers = sum(times for cell, times in cells.items() if is_number(cell))
+    words = {cell: times for cell, times in cells.items() if not is_number(cell)}
+    if not numbers or any(word in labels for word in words):
+        return True
+    names = sum(times for word, times in words.items() if not is_missing_number(word))
+    return names > 1 and 10 * names > numbers
+
+
+def _are_labels(cells: set[str], labels: Sequence[str]) -> bool:
+    """Whether numbers are the names of classes that have other numbers, as where the labels are 1, 2 and 3."""
+    return cells <= set(labels) and any(label in cells and label != str(n) for n, label in enumerate(labels))

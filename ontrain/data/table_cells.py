@@ -3,10 +3,17 @@
 import re
 import unicodedata
 
+from ontrain._text import clean_name as clean_name
+from ontrain._text import name_key as name_key
+
 _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "\0": None, "\ufeff": None, "\u200b": None})
 _TRUTH = {"true": 1.0, "false": 0.0}
-_MISSING = {"", "n/a", "#n/a", "nan", "<na>", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-_MISSING_NUMBERS = {"na", "null", "none", "?", "-", "inf", "-inf", "infinity", "-infinity"}  # these can be class names
+_MISSING = {
+    *("", "n/a", "n.a.", "#n/a", "#na", "nan", "-nan", "<na>", "null", "(null)", "<null>", "\\n", "?", "-", "--", "."),
+    *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "\u2013", "\u2014"),
+}
+_MISSING_AS_SPELLED = {"NA", "na", "None", "NaT"}  # Na is sodium, and none a degree
+_MISSING_NUMBERS = {"na", "none", "nil", "missing", "unknown", "undefined", "inf", "-inf", "infinity", "-infinity"}
 _LONGEST_NUMBER = 400
 
 
@@ -37,26 +44,23 @@ def parse_number(cell: str, decimal: str) -> float | None:
     return _TRUTH.get(text.lower())
 
 
+def any_number(cell: str) -> float | None:
+    """The cell's value under either decimal mark."""
+    value = parse_number(cell, ".")
+    return parse_number(cell, ",") if value is None else value
+
+
 def is_number(cell: str) -> bool:
-    return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
+    return any_number(cell) is not None
 
 
 def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in _MISSING
+    return cell.strip().lower() in _MISSING or cell.strip() in _MISSING_AS_SPELLED
 
 
 def is_missing_number(cell: str) -> bool:
+    """Among numbers, more words stand for a missing value than among names."""
     return is_missing(cell) or cell.strip().lower() in _MISSING_NUMBERS
-
-
-def clean_name(cell: str) -> str:
-    """One spelling for names that look the same."""
-    return " ".join(unicodedata.normalize("NFC", re.sub("[\0\ufeff\u200b]", "", cell)).split())
-
-
-def name_key(name: str) -> str:
-    """What is left of a name without case, width, underscores and a final period."""
-    return " ".join(unicodedata.normalize("NFKC", clean_name(name)).casefold().replace("_", " ").split()).rstrip(".")
 
 
 def quoted(cell: str) -> str:

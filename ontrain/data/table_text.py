@@ -25,12 +25,17 @@ class Row(NamedTuple):
     number: int  # the line that it starts on, from 1
     cells: list[str]  # without the empty ones at its end
 
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("# ")
+
 
 class TableText:
     """The rows of a file that are not empty. Each iteration reads the file again, so no size is too large."""
 
     def __init__(self, path: FilePath, encoding: str | None = None) -> None:
         self.path = path
+        self.blank_rows: list[int] = []  # of the last iteration: those that have cells, all empty
         with reading(path):
             _refuse_spreadsheets(path)
             self._encoding = _checked(encoding) if encoding else _found_encoding(path)
@@ -65,11 +70,14 @@ class TableText:
             lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
         number = 1
+        self.blank_rows = blank_rows = []
         try:
             for cells in reader:
+                if cells and not any(map(str.strip, cells)):
+                    blank_rows.append(number)
                 while cells and not cells[-1].strip():
                     cells.pop()
-                if cells and not cells[0].startswith("```"):
+                if cells and not (len(cells) == 1 and cells[0].startswith("```")):
                     yield Row(number, cells)
                 number = reader.line_num + 1
         except csv.Error as problem:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ontrain.data.classes import matched
+from ontrain.data.classes import class_count, labelled, matched
 from ontrain.data.dataset import Dataset
 from ontrain.errors import OptionError
 from ontrain.formats.model import Model
+from ontrain.graph import Port
+from ontrain.tasks.class_order import class_order
 
 Classes = Literal["model", "data"] | Sequence[str]
 
@@ -19,7 +21,24 @@ def check_arguments(model: Model, classes: Classes) -> None:
         raise OptionError(f'classes is "model", "data" or a list of names, not {classes!r}')
 
 
+def own_labels(model: Model, output: Port) -> Sequence[str] | None:
+    """The names that the file has for this output's classes."""
+    labels = model.labels or model._conventions.labels
+    return labels if labels and len(labels) == class_count(output) else None
+
+
+def known_labels(model: Model, classes: Classes) -> Sequence[str] | None:
+    return None if classes == "data" else own_labels(model, model.outputs[0]) if classes == "model" else classes
+
+
 def numbered_for(data: Dataset, model: Model, classes: Classes) -> Dataset:
-    if classes == "data" or data.classes is None:
+    if classes == "data":
+        return labelled(data, data.classes) if data.classes else data
+    if classes == "model" and data.classes is None:
         return data
-    return matched(data, model.labels if classes == "model" else classes, model.outputs[0])
+    return numbered_as(data, known_labels(model, classes), model, model.outputs[0])
+
+
+def numbered_as(data: Dataset, labels: Sequence[str] | None, model: Model, output: Port) -> Dataset:
+    """The data with the class numbers that these labels give, or else that the model's own answers show."""
+    return matched(data, labels, output, lambda: class_order(data, model, output))

@@ -5,7 +5,7 @@ from ontrain.data.opening import FilePath
 from ontrain.data.table import TableOptions, table_dataset
 from ontrain.data.table_layout import Columns
 from ontrain.formats.model import Model
-from ontrain.tasks.classes import Classes, check_arguments, numbered_for
+from ontrain.tasks.classes import Classes, check_arguments, known_labels, numbered_for
 
 
 def read_table(
@@ -21,9 +21,11 @@ def read_table(
 ) -> Dataset:
     """A CSV or TSV file with a row for each sample, whose columns of numbers fill the model's inputs in order.
 
+    A model that was trained on named columns takes them by name, in whatever order the table has them.
     Columns go by name or by number, from 0. `classes` is as for `read_images`, and applies where the targets are
     names. Whether there is a `header`, the `decimal` mark and the `encoding` are found from the file unless given.
     """
     check_arguments(model, classes)
-    data = table_dataset(path, model.inputs, TableOptions(target_column, input_columns, header, decimal, encoding))
-    return numbered_for(data, model, classes)
+    order, labels = model._conventions.columns, tuple(known_labels(model, classes) or ())
+    options = TableOptions(target_column, input_columns, header, decimal, encoding, order, labels)
+    return numbered_for(table_dataset(path, model.inputs, options), model, classes)

@@ -9,7 +9,7 @@ from ontrain.graph import Port
 
 def numbers(names, labels, count):
     data = Dataset(np.zeros(len(names)), *numbered(names))
-    return matched(data, labels, Port("y", (count,), "float32")).y.tolist()
+    return matched(data, labels, Port("y", (count,), "float32"), lambda: [0, 1]).y.tolist()
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_names_that_do_not_fit_are_refused(names, labels, message):
         numbers(names, labels, 3)
 
 
-@pytest.mark.parametrize("content", [b"cat\n7 up\n", b"\xef\xbb\xbf0 cat\r\n1 7 up\r\n\r\n"])
+@pytest.mark.parametrize("content", [b"cat\n7 up\n", b"\xef\xbb\xbf0 cat\r\n1 7 up\r\n\r\n", b"1 7 up\n0 cat\n"])
 def test_label_files(tmp_path, content):
     (tmp_path / "labels.txt").write_bytes(content)
     assert read_labels(tmp_path / "labels.txt") == ["cat", "7 up"]

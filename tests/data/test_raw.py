@@ -19,10 +19,14 @@ def test_tensors_lie_one_after_another_in_their_own_types(tmp_path):
     np.testing.assert_array_equal(b, B.astype("f4"))
 
 
-def test_surplus_bytes_get_a_warning_with_the_arithmetic(tmp_path, caplog):
+def test_a_file_that_is_no_whole_number_of_samples_is_refused_with_the_arithmetic(tmp_path):
     (tmp_path / "x.bin").write_bytes(bytes(25))
-    assert [len(array) for array in read_raw(tmp_path / "x.bin", PORTS)] == [2, 2]
-    assert "25 bytes = 2 x 11 + 3" in caplog.text
+    with pytest.raises(ontrain.DataError, match=r"25 bytes = 2 x 11 \+ 3"):
+        read_raw(tmp_path / "x.bin", PORTS)
+    with open(tmp_path / "x.bin", "wb") as file:
+        np.save(file, np.zeros(4, np.uint8))  # 12 samples' worth, with its header
+    with pytest.raises(ontrain.DataError, match=r"is a \.npy file"):
+        read_raw(tmp_path / "x.bin", PORTS)
     (tmp_path / "x.bin").write_bytes(bytes(10))
     with pytest.raises(ontrain.DataError, match="less than one sample"):
         read_raw(tmp_path / "x.bin", PORTS)

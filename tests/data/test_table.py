@@ -7,7 +7,7 @@ import pytest
 
 import ontrain
 from ontrain.data import spool
-from ontrain.data.table import TableOptions, table_dataset, table_targets
+from ontrain.data.table import Table, TableOptions, table_dataset
 from ontrain.graph import Port
 
 HEADER = "width,height,weight,kind\n"
@@ -147,7 +147,8 @@ def test_digits_and_letters_sorted_by_class_are_all_names(read):
 @pytest.mark.parametrize("content", ["big cat\ndog\n", "label\nbig cat\ndog\n", "id,kind\n1,big cat\n2,dog\n"])
 def test_a_table_of_targets_alone(tmp_path, content):
     (tmp_path / "y.csv").write_text(content)
-    y, classes = table_targets(tmp_path / "y.csv", TableOptions())
+    table = Table(tmp_path / "y.csv", TableOptions())
+    y, classes = table.targets(table.other_columns(()))
     assert (y.tolist(), classes) == ([0, 1], ("big cat", "dog"))
 
 
