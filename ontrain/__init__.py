@@ -13,6 +13,7 @@ from ontrain.errors import (
     ModelError,
     OptionError,
     UnsupportedModelError,
+    WriteError,
 )
 
 if TYPE_CHECKING:
@@ -117,6 +118,7 @@ __all__ = [
     "ModelError",
     "OptionError",
     "UnsupportedModelError",
+    "WriteError",
 ]
 __all__ += _HOMES
 

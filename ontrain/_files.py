@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ontrain.errors import Error, OptionError
+from ontrain.errors import Error, OptionError, WriteError
 
 if sys.platform != "win32":
     import fcntl
@@ -28,10 +28,6 @@ _SCRATCH_NAME = re.compile(r"(?s)\..*\.(?P<machine>[0-9a-f]{8})-[0-9a-f]{8}" + r
 _ABANDONED_SECONDS = 3600
 _NAMES_PER_WRITE = 1000  # a larger folder is not listed for every write, which would take quadratic time
 _writes_until_sweep: dict[Path, int] = {}
-
-
-class WriteError(Error, OSError):
-    """A write failed on the way, as on a full disk; `errno` is the system's. An older file of that name is whole."""
 
 
 @contextlib.contextmanager

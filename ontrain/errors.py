@@ -29,6 +29,10 @@ class CheckpointError(Error):
     """A checkpoint is damaged, or belongs to another model."""
 
 
+class WriteError(Error, OSError):
+    """A write failed on the way, as on a full disk; `errno` is the system's. An older file of that name is whole."""
+
+
 class MemoryBudgetError(Error):
     """No plan fits the memory budget; `smallest_bytes` is the least that would."""
 

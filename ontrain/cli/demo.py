@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import math
+from pathlib import Path
 from typing import Any
 
 import ontrain
 from ontrain._extras import require
 from ontrain.cli.arguments import check_destinations, count
+from ontrain.cli.free_names import free_name
 from ontrain.cli.terminal import Terminal
 
 SUMMARY = "build a small MobileNetV2-style file, and train it on handwritten digits"
@@ -19,7 +21,7 @@ _BATCH = 32
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-o", "--output", default="digits.tflite", metavar="FILE", help="the trained file (default: digits.tflite)")
+    add("-o", "--output", metavar="FILE", help="the trained file (default: digits.tflite, numbered if that exists)")
     add("--epochs", type=count, default=15, metavar="N", help="passes over the data (default: 15)")
     add("--seed", type=int, default=0, metavar="N", help="for the first weights, the split and shuffling (default: 0)")
     add("--save-data", metavar="FILE", help="also write the digits as a .npz, to try the other commands on")
@@ -31,6 +33,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     from ontrain._files import atomic_write
     from ontrain.training.options import integer
 
+    args.output = args.output or free_name(Path("digits.tflite"))
     check_destinations([args.output, args.save_data])
     random = np.random.default_rng(integer("--seed", args.seed, at_least=0))
     digits = require("sklearn.datasets", "demo", "The demo").load_digits()

@@ -37,7 +37,7 @@ def add_fit(parser: argparse.ArgumentParser) -> None:
     add("--early-stopping", type=int, metavar="N", help="stop after N epochs with no gain, and keep the best weights")
     add("--keep-best", action="store_true", help="end with the weights of the best epoch")
     add("--monitor", metavar="FIGURE", help="what best means (default: val_loss, or loss with no validation)")
-    add("--min-delta", type=float, default=0.0, metavar="X", help="the least gain that counts for early stopping")
+    add("--min-delta", type=float, metavar="X", help="the least gain that counts for early stopping")
 
     add = parser.add_argument_group("learning rate").add_argument
     add("--schedule", choices=("constant", "step", "cosine", "plateau"), default="constant", help="(default: constant)")
@@ -70,6 +70,19 @@ def check(args: argparse.Namespace) -> None:
         raise ontrain.OptionError(f"--validation-split is a share, from 0 to below 1, not {args.validation_split}")
     if args.monitor and not (args.early_stopping is not None or args.keep_best or args.schedule == "plateau"):
         raise ontrain.OptionError("--monitor needs --early-stopping, --keep-best or --schedule plateau")
+    if args.min_delta is not None and args.early_stopping is None:
+        raise ontrain.OptionError("--min-delta needs --early-stopping")
+    if args.validation_steps and not (args.validation_split or args.validation_inputs):
+        raise ontrain.OptionError("--validation-steps needs --validation-split or --validation-inputs")
+
+
+def stated(args: argparse.Namespace) -> list[str]:
+    """The flags that reach `fit` as a schedule or a callback, so that it cannot see one missing from a resumed run."""
+    given = [
+        name for name in (*_NEEDS_SCHEDULE, "early_stopping", "monitor", "min_delta") if vars(args)[name] is not None
+    ]
+    given += ["keep_best"] * args.keep_best + ["schedule"] * (args.schedule != "constant")
+    return ["--" + name.replace("_", "-") for name in given]
 
 
 def schedule(args: argparse.Namespace, rate: float, samples: int, batch_size: int) -> Any:
@@ -111,7 +124,7 @@ def _callbacks(args: argparse.Namespace) -> list[ontrain.Callback]:
         floor = args.min_learning_rate or 0.0
         callbacks.append(ontrain.ReduceLROnPlateau(args.monitor, factor=_drop(args), patience=patience, min_lr=floor))
     if args.early_stopping is not None:
-        patience, delta = args.early_stopping, args.min_delta
+        patience, delta = args.early_stopping, args.min_delta or 0.0
         callbacks.append(ontrain.EarlyStopping(args.monitor, patience=patience, min_delta=delta))
     if args.keep_best or args.early_stopping is not None:
         callbacks.append(ontrain.KeepBest(args.monitor))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import math
 import signal
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 import ontrain
 from ontrain.cli import data_options, exporting, fit_options, new_head, trainer_options
 from ontrain.cli.arguments import add_model, check_destinations, load_model
+from ontrain.cli.rescue import keeping_the_work
 from ontrain.cli.signals import Interrupted, on_signals
 from ontrain.cli.terminal import Terminal
 
@@ -53,15 +55,23 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 
 
 def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
+    from ontrain.training.reporting import Report
+
     job = read_job(args)
     trainer = make_trainer(args, job)
     if args.output:
         exporting.rehearse(args, trainer)
     result = describe(trainer, job, terminal)
-    history = fit(args, trainer, job, terminal)
+    with keeping_the_work(args, trainer):
+        history = fit(args, trainer, job, terminal)
+        if args.output:
+            options = {"calibration": job.calibration, "training_metadata": args.circle_plus}
+            trainer.export(args.output, dtype=args.dtype, **options)
+    rate = getattr(trainer.optimizer.learning_rate, "learning_rate", trainer.optimizer.learning_rate)
     result |= {
         "epochs": history.epochs,
         "steps": trainer.step,
+        "learning_rate": rate if trainer._rate.found is None else trainer._rate.found,
         "history": history.history,
         "seconds": history.seconds,
         "stopped_early": history.stopped_early,
@@ -69,12 +79,12 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
         "output": args.output,
     }
     if args.output:
-        trainer.export(args.output, dtype=args.dtype, calibration=job.calibration, training_metadata=args.circle_plus)
         terminal.say(f"wrote {args.output}")
         if job.model._is_quantized and args.dtype is None:
-            trial = exporting.Trial(args, trainer, job.data, job.validation)
-            del trainer  # so that the two never hold their memory at once
-            result["quantized"] = trial.compare(terminal)
+            with Report("the comparison of the written file").attempt():
+                trial = exporting.Trial(args, trainer, job.data, job.validation)
+                del trainer  # so that the two never hold their memory at once
+                result["quantized"] = trial.compare(terminal)
     return result
 
 
@@ -84,6 +94,11 @@ def check_call(args: argparse.Namespace) -> None:
         raise ontrain.OptionError("name the trained file with --output FILE")
     if args.keep is not None and args.new_head is None:
         raise ontrain.OptionError("--keep needs --new-head")
+    for name in ("dtype", "calibration", "circle_plus"):
+        if vars(args)[name] and not args.output:
+            raise ontrain.OptionError(f"--{name.replace('_', '-')} needs --output")
+    if args.calibration and args.dtype:
+        raise ontrain.OptionError("--calibration is for a quantized file, and --dtype float32 writes a float one")
     fit_options.check(args)
     sources = [args.inputs, args.targets, args.validation_inputs, args.validation_targets, args.calibration]
     data_files = [path for paths in sources for path in paths or ()] + [args.labels, args.sample_weight]
@@ -114,10 +129,13 @@ def read_job(args: argparse.Namespace) -> Job:
         validation = data_options.match(validation, data.classes, outputs)
     if args.calibration:
         calibration = read_sources(args.calibration, (), model.inputs, outputs, how).x
-    return Job(exporting.with_true_range(args, model, data), data, validation, calibration)
+    return Job(model, data, validation, calibration)
 
 
 def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
+    from ontrain.formats.conventions import Conventions
+    from ontrain.training.first_look import open_settled
+
     options = trainer_options.trainer_arguments(args, job.model)
     kind = ontrain.Trainer
     if args.mpi:
@@ -125,9 +143,20 @@ def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
 
         kind = CommandTrainer
     trainer = kind(job.model, **trainer_options.with_accuracy(options, job.model, job.data))
-    trainer.learning_rate = fit_options.schedule(args, trainer.learning_rate, len(job.data), trainer.batch_size)
+    trainer._stated_options = fit_options.stated(args)
+    labels = job.data.classes if args.labels else None
+    trainer._conventions = Conventions(job.data.input_range, job.data.columns, labels)
+    if args.calibration and trainer._calibration is None:
+        raise ontrain.OptionError(f"--calibration is for a quantized file, and {args.model} is float32")
+    course = functools.partial(fit_options.schedule, args, samples=len(job.data), batch_size=trainer.batch_size)
+    if trainer._rate.is_given:
+        trainer.learning_rate = course(trainer.learning_rate)
+    else:
+        course(trainer.learning_rate)  # a senseless schedule shows now
+        trainer._rate.course = course
     if args.initial_weights:
         trainer.load_checkpoint(args.initial_weights, weights_only=True)
+    open_settled(trainer, job.data.x, job.data.y, None, is_for_training=True)
     return trainer
 
 

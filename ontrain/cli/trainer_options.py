@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import ontrain
@@ -36,6 +37,7 @@ _OPTIMIZER_FIELDS = {
     "clipnorm": (float, "the largest norm of each weight's gradient"),
     "global_clipnorm": (float, "the largest norm of all gradients together"),
 }
+_NEEDS = {"nesterov": "momentum", "alpha": "apply_class_balancing"}  # where a loss or an optimizer has both
 _PLAIN = ("learning_rate", "batch_size", "metrics", "seed", "threads", "parallel", "memory_budget", "planner")
 FROM_DATA = 0  # --new-head with no number
 
@@ -85,7 +87,12 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("optimizer")
     add = group.add_argument
     add("--optimizer", metavar="NAME", help="sgd, adam, adamw, rmsprop or adadelta (default: the file's, or adam)")
-    add("--learning-rate", type=float, metavar="X", help="(default: the file's, or 0.001; 0.01 for sgd)")
+    add(
+        "--learning-rate",
+        type=float,
+        metavar="X",
+        help="(default: the file's, or the resumed run's, or found by trial)",
+    )
     _add_fields(group, _OPTIMIZER_FIELDS)
     add("--seed", type=int, default=0, metavar="N", help="for shuffling, splitting, flips and crops (default: 0)")
     add_execution(parser)
@@ -107,6 +114,8 @@ def load_without_data(args: argparse.Namespace) -> ontrain.Model:
     """The model with its new head, for a command that reads no data to count classes in."""
     if args.new_head == FROM_DATA:
         raise ontrain.OptionError("there is no data to count classes in: give their number, as in --new-head 10")
+    if args.keep is not None and args.new_head is None:
+        raise ontrain.OptionError("--keep needs --new-head")
     model = load_model(args)
     return model if args.new_head is None else model.with_new_head(args.new_head, kept_classes(args))
 
@@ -133,6 +142,8 @@ def trainer_arguments(args: argparse.Namespace, model: ontrain.Model) -> dict[st
         "optimizer": _with_fields([defaults.optimizer], _OPTIMIZER_FIELDS, given)[0],
         "trainable": _trainable(given.get("trainable")),
     }
+    if not args.loss and not _given(args, _LOSS_FIELDS):
+        del options["loss"]  # the targets have a say in it
     if args.metrics:
         options["metrics"] = [name for text in args.metrics for name in text.split(",")]
     return {name: value for name, value in options.items() if value is not None}
@@ -156,7 +167,22 @@ def _with_fields(objects: list[Any], fields: dict[str, Any], given: dict[str, An
     for name in values:
         if not any(hasattr(each, name) for each in objects):
             raise ontrain.OptionError(f"{_flag(name)} does not apply to {type(objects[0]).__name__}")
-    return [dataclasses.replace(each, **{n: v for n, v in values.items() if hasattr(each, n)}) for each in objects]
+    changed = [dataclasses.replace(each, **{n: v for n, v in values.items() if hasattr(each, n)}) for each in objects]
+    for name, needed in _NEEDS.items():
+        if values.get(name) and not any(getattr(each, needed, True) for each in changed if hasattr(each, name)):
+            raise ontrain.OptionError(f"{_flag(name)} needs {_flag(needed)}")
+    return changed
+
+
+def _given(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
+    return [_flag(name) for name in names if getattr(args, name, None) is not None]
+
+
+def given_options(args: argparse.Namespace) -> list[str]:
+    """The flags of a Trainer's options that are set."""
+    names = ("loss", "loss_weights", "optimizer", "trainable", *_PLAIN, *_LOSS_FIELDS, *_OPTIMIZER_FIELDS)
+    flags = [flag for flag in _given(args, names) if flag != "--seed" or args.seed]
+    return flags + ["--quantization-aware"] * args.quantization_aware
 
 
 def _trainable(words: list[str] | None) -> Any:
@@ -167,7 +193,7 @@ def _trainable(words: list[str] | None) -> Any:
 
 def with_accuracy(options: dict[str, Any], model: ontrain.Model, data: ontrain.Dataset) -> dict[str, Any]:
     """The options with accuracy as the metric, where the data has classes, whatever the model ends in."""
-    position, *others = options["loss"]
+    position, *others = options.get("loss", range(len(model.outputs)))
     if others or not (data.classes or has_class_numbers(data.y, model.outputs[position])):
         return options
     return {"metrics": ["accuracy"], **options}

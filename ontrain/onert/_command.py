@@ -19,8 +19,11 @@ from ontrain.onert._info import LossInfo, TrainableOps, TrainInfo, spelled
 from ontrain.onert._measure import Measure
 from ontrain.onert._runtime import Runtime
 from ontrain.onert.metrics import CategoricalAccuracy
+from ontrain.training.reporting import Outlet
 
 _FAILED = 255
+
+_say = Outlet("stdout").say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _logging():
             _run(args)
     except (ontrain.Error, OSError, MemoryError) as problem:
-        print(f"E: {str(problem) or 'there is not enough memory'}", file=sys.stderr)
+        Outlet("stderr").say(f"E: {str(problem) or 'there is not enough memory'}")
         return _FAILED
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -167,17 +170,9 @@ def _accuracy(output: np.ndarray, expected: np.ndarray) -> float:
     return metric.result()
 
 
-def _say(text: str) -> None:
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # training goes on after `| head`, so that its files are still written
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
 @contextlib.contextmanager
 def _logging() -> Iterator[None]:
-    logger, handler = logging.getLogger("ontrain"), logging.StreamHandler()
+    logger, handler = logging.getLogger("ontrain"), logging.StreamHandler(Outlet("stderr"))
     handler.setFormatter(logging.Formatter("%(levelname).1s: %(message)s"))
     level, is_enabled = logger.level, os.environ.get("ENABLE_LOG", "").lower() not in ("", "0", "off", "false", "no")
     logger.setLevel(logging.DEBUG if is_enabled else logging.WARNING)

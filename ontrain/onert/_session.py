@@ -14,10 +14,13 @@ from ontrain.onert._runtime import OutOfTurnError, Runtime, as_samples
 from ontrain.onert.losses import CategoricalCrossentropy, MeanSquaredError, _Loss
 from ontrain.onert.metrics import CategoricalAccuracy, Metric
 from ontrain.onert.optimizer import SGD, Adam, _Optimizer
+from ontrain.training.reporting import Outlet
 
 _OPTIMIZERS: dict[str, Callable[[], Any]] = {"sgd": SGD, "adam": Adam}
 _LOSSES = {"mean_squared_error": MeanSquaredError, "categorical_crossentropy": CategoricalCrossentropy}
 _METRICS = {"categorical_accuracy": CategoricalAccuracy}
+
+_say = Outlet("stdout").say
 
 
 class _WrongTypeError(OptionError, TypeError):
@@ -62,7 +65,7 @@ class TrainSession:
         )
         info = self.train_info = self.session.train_get_traininfo()
         rate = np.format_float_positional(np.float32(info.learning_rate), trim="-")
-        print(
+        lines = [
             "== training parameter ==",
             f"- learning_rate = {rate}",
             f"- batch_size = {info.batch_size}",
@@ -70,8 +73,8 @@ class TrainSession:
             f"- optimizer = {type(optimizer).__name__}",
             f"- num_of_trainable_ops = {info.num_of_trainable_ops}",
             "=" * 24,
-            sep="\n",
-        )
+        ]
+        _say("\n".join(lines))
         began = time.perf_counter()
         self.session._prepare(optimizer._settings())
         self.total_time["COMPILE"] = _milliseconds_since(began)
@@ -99,7 +102,7 @@ class TrainSession:
                 line += f" - Validation Loss: {self._pass(validation, update=False)[0]:.4f}"
                 line += "".join(f" - {name}: {value:.4f}" for name, value in self._take_metrics())
             times.append(_milliseconds_since(began))
-            print(line, flush=True)
+            _say(line)
             if checkpoint_path:
                 self.session.train_export_checkpoint(checkpoint_path)
         self.total_time |= {"EXECUTE": sum(times), "EPOCH_TIMES": times}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,12 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ontrain._files import PathLike, check_writable
-from ontrain.errors import OptionError
+from ontrain.errors import DataError, ModelError, OptionError
 from ontrain.training.history import History
 from ontrain.training.options import flag, integer, number
+from ontrain.training.reporting import Report
 
 if TYPE_CHECKING:
     from ontrain.training.trainer import Trainer
+
+_log = logging.getLogger("ontrain")
 
 Logs = dict[str, float]
 
@@ -145,6 +149,7 @@ class KeepBest(_BestWeights):
 
     def on_train_begin(self, logs: Logs) -> None:
         super().on_train_begin(logs)
+        self._is_written = True
         if self._path is not None:
             check_writable(self._path)
 
@@ -152,7 +157,17 @@ class KeepBest(_BestWeights):
         if self._improved(logs):
             self._keep(epoch)
             if self._path is not None:
-                self.trainer.export(self._path)
+                try:
+                    self.trainer.export(self._path)
+                    self._is_written = True
+                except (ModelError, DataError) as problem:  # a later epoch may well pass, so the run goes on
+                    _log.warning("epoch %d is the best so far, and is not written yet: %s", epoch + 1, problem)
+                    self._is_written = False
+
+    def on_train_end(self, logs: Logs) -> None:
+        super().on_train_end(logs)
+        if self._path is not None and not self._is_written and not self.history.interrupted:
+            self.trainer.export(self._path)
 
 
 class EarlyStopping(_BestWeights):
@@ -227,6 +242,7 @@ class HistoryLogger(Callback):
 
     def on_train_begin(self, logs: Logs) -> None:
         check_writable(self._path)
+        self._report = Report(repr(str(self._path)))
         if self._path.suffix.lower() in _PICTURES:
             History().plot()  # a missing extra shows now, not after the first epoch
 
@@ -239,7 +255,9 @@ class HistoryLogger(Callback):
 
     def _write(self) -> None:
         suffix, history = self._path.suffix.lower(), self.history
-        (history.plot if suffix in _PICTURES else history.to_json if suffix == ".json" else history.to_csv)(self._path)
+        write = history.plot if suffix in _PICTURES else history.to_json if suffix == ".json" else history.to_csv
+        with self._report.attempt():
+            write(self._path)
 
 
 _PICTURES = (".png", ".svg", ".pdf")

@@ -13,7 +13,7 @@ import numpy as np
 from ontrain._files import PathLike, atomic_write
 from ontrain.errors import CheckpointError, OptionError
 
-FORMAT = 1
+FORMAT = 2  # format 1 has the same layout
 _MAGIC = b"ONTRAIN\x1a"
 _PREFIX = struct.Struct("<8sIIQ")  # magic, format, the header's size, the file's size
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -86,8 +86,8 @@ def _verified(path: PathLike) -> tuple[memoryview, int]:
             if len(prefix) < _PREFIX.size:
                 raise damaged(path, "it is cut short")
             _, version, header_size, size = _PREFIX.unpack(prefix)
-            if version != FORMAT:
-                raise CheckpointError(f"{name} has checkpoint format {version}; this ontrain reads format {FORMAT}")
+            if not 1 <= version <= FORMAT:
+                raise CheckpointError(f"{name} has checkpoint format {version}; this ontrain reads 1 to {FORMAT}")
             if size != (actual := os.fstat(file.fileno()).st_size):
                 raise damaged(path, f"it has {actual} bytes, and should have {size}")
             if header_size > min(_LARGEST_HEADER, size - _PREFIX.size - _DIGEST_SIZE):

@@ -11,16 +11,22 @@ import numpy as np
 
 from ontrain._files import PathLike
 from ontrain.errors import CheckpointError, OptionError
-from ontrain.training import checkpoint_file
+from ontrain.formats import conventions
+from ontrain.formats.conventions import Conventions
+from ontrain.formats.model import Model
+from ontrain.training import checkpoint_file, optimizer_text
+from ontrain.training.default_losses import FAMILIES, family_of
+from ontrain.training.first_look import use_losses
 from ontrain.training.optimizers import Optimizer
+from ontrain.training.options import number
+from ontrain.training.resuming import changed_error, check_conventions
 from ontrain.training.run import Run
-from ontrain.training.schedules import Schedule
 from ontrain.training.state import count, flatten, paired
 
 if TYPE_CHECKING:
     from ontrain.training.trainer import Trainer
 
-_POSITION = ("passes", "offset", "first_pass", "batch")
+_POSITION = ("passes", "offset", "batch")
 
 
 def save(trainer: Trainer, path: PathLike) -> None:
@@ -40,6 +46,9 @@ def save(trainer: Trainer, path: PathLike) -> None:
         "model": trainer.model._fingerprint,
         "optimizer": type(trainer.optimizer).__name__,
         "optimizer_settings": describe(trainer.optimizer),
+        "rate": {"is_open": trainer._rate.is_open, "found": trainer._rate.found},
+        "labels": trainer.model.labels,
+        "conventions": trainer._conventions.known(),
         "trainable": trainer.trainable,
         "step": trainer.step,
         "seed": trainer._seed,
@@ -53,9 +62,12 @@ def save(trainer: Trainer, path: PathLike) -> None:
             "callbacks": callbacks,
         },
     }
+    if "loss" in trainer._settings.left_out and trainer._are_losses_settled:
+        header["losses"] = list(map(family_of, trainer._settings.losses.values()))
     if trainer._calibration is not None:
         header["calibration"], groups["calibration"] = trainer._calibration.saved()
     checkpoint_file.write(path, header, flatten(groups))
+    trainer._own_checkpoints.add(os.path.realpath(path))
 
 
 def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
@@ -65,6 +77,8 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
     session, calibration = trainer._session, trainer._calibration
     try:
         _check_owner(trainer, header, arrays, repr(os.fspath(path)), weights_only)
+        used = conventions.parse(header.get("conventions", {}))
+        _check_classes(trainer.model, header, used, weights_only)
         copies = paired(session.weight_views, _group(arrays, "weights"))
         extra = _group(arrays, "extra")
         if not weights_only or extra.keys() == session.extra_state.keys():
@@ -74,23 +88,53 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
         if not weights_only:
             copies += paired(flatten(session.state_views), _group(arrays, "optimizer"), finite=False)
             step, seed, run = count(header["step"]), count(header["seed"], math.inf), _run(header, arrays)
+            rate, families = _rate(header, run.saved_optimizer or {}), _families(header, len(trainer.model.outputs))
+            check_conventions(used, trainer._conventions)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as problem:
         reason = f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
         raise checkpoint_file.damaged(path, reason) from None
     for view, array in copies:
         view[...] = array
     trainer._weight_edits += 1
-    trainer._calibration = calibration
+    trainer._calibration, trainer._conventions = calibration, used.updated(trainer._conventions)
+    trainer._own_checkpoints.add(os.path.realpath(path))
     if not weights_only:
         session.step, trainer._seed, trainer._run = step, seed, run
+        if rate is not None and not trainer._rate.is_given:
+            trainer._rate.inherit(session, *rate)
+        if families and "loss" in trainer._settings.left_out:
+            use_losses(trainer, families)
 
 
 def describe(optimizer: Optimizer) -> str:
-    """The optimizer's settings and schedule. A function is code, which a checkpoint never holds."""
-    settings = dict(vars(optimizer))
-    if callable(rate := settings["learning_rate"]) and not isinstance(rate, Schedule):
-        settings["learning_rate"] = "a function"
-    return ", ".join(f"{name}={value}" for name, value in settings.items() if value is not None)
+    return optimizer_text.describe(optimizer_text.settings_of(optimizer))
+
+
+def _check_classes(model: Model, header: dict[str, Any], used: Conventions, weights_only: bool) -> None:
+    """The model may be the run's source or, written over that, its result."""
+    source = conventions.parse({"labels": header.get("labels")}).labels
+    saved, now = used.labels or source, model.labels
+    if saved is None or now is None or now in (source, saved):
+        return
+    numbers = {name: number for number, name in enumerate(saved)}
+    # Weights may start a run on quite other classes, but a class that is in both must not take another's rows.
+    if not weights_only or any(numbers.get(name, number) != number for number, name in enumerate(now)):
+        raise changed_error("classes", saved, now)
+
+
+def _rate(header: dict[str, Any], settings: Mapping[str, Any]) -> tuple[Any, float | None] | None:
+    """The run's rate, and what was found if none was given; None if it has none yet. Format 1's count as given."""
+    saved = header.get("rate", {"is_open": False})
+    if saved["is_open"] and saved["found"] is None:
+        return None
+    return settings["learning_rate"], number("its rate", saved["found"], above=0) if saved["is_open"] else None
+
+
+def _families(header: dict[str, Any], count: int) -> dict[int, str]:
+    families = dict(enumerate(header.get("losses", ())))
+    if families and (len(families) != count or not set(families.values()) <= set(FAMILIES)):
+        raise ValueError("its losses are unknown")
+    return families
 
 
 def _check_owner(
@@ -123,7 +167,10 @@ def _run(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Run:
     run = Run(seconds=float(saved["seconds"]), plan=dict(saved["plan"]))
     for field in _POSITION:
         setattr(run, field, count(saved[field]))
-    run.saved_optimizer = str(header["optimizer_settings"])
+    run.saved_optimizer = optimizer_text.parse(header["optimizer_settings"])
+    stated, digests = run.plan.get("stated", []), run.plan.get("digests", {})
+    if not (isinstance(stated, list) and all(isinstance(name, str) for name in stated) and isinstance(digests, dict)):
+        raise ValueError("its plan makes no sense")
     run.sums = np.array(arrays["run/sums"], np.float64) if "run/sums" in arrays else None
     history = run.history
     history.seconds = [float(each) for each in saved["epoch_seconds"]]

@@ -12,6 +12,7 @@ from ontrain.training.options import flag, integer, number, settle
 class FitOptions:
     epochs: int
     batch_size: int
+    is_batch_size_given: bool
     validation_split: float
     shuffle: bool
     steps_per_epoch: int | None

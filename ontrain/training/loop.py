@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
+import logging
 import os
 import threading
 import time
-import zlib
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ontrain.data.arrays import read
 from ontrain.data.batches import Samples, Stream
 from ontrain.data.split import ClassWeights, split
-from ontrain.errors import CheckpointError, DataError, OptionError
-from ontrain.training import checkpoints
+from ontrain.errors import CheckpointError, DataError, DivergenceError, OptionError
+from ontrain.training import resuming
 from ontrain.training.callbacks import Callback, ReduceLROnPlateau, as_callbacks, may_add_figures
 from ontrain.training.evaluation import evaluate, name_the_sample, open_data, prefetched, summing_into
 from ontrain.training.fit_options import FitOptions
 from ontrain.training.front_cache import FrontCache, front_caches
 from ontrain.training.history import History
+from ontrain.training.optimizer_text import describe, settings_of
+from ontrain.training.pilot import Pilot, Stopped
 from ontrain.training.progress import Progress
+from ontrain.training.rates import RateChoice
+from ontrain.training.run import Run
 from ontrain.training.watch import Watch, warn
 
 if TYPE_CHECKING:
     from ontrain.training.trainer import Trainer
+
+_log = logging.getLogger("ontrain")
 
 
 def fit(
@@ -59,12 +65,12 @@ class _Loop:
         if self.progress is None and options.verbose:
             self.progress = Progress(bar=False if options.verbose == 2 else None)
             self.callbacks.append(self.progress)
+        with trainer._guard.soon():
+            self.run = self._take_up_run()
+        options = self.options
+        data.layout = trainer._layout  # a checkpoint may have settled the losses
         self.data, self.validation = data, self._open_validation(validation)
         self._check_streams()
-        with trainer._guard.soon():
-            if options.resume and options.checkpoint is not None and os.path.exists(options.checkpoint):
-                trainer.load_checkpoint(options.checkpoint)
-            self.run = trainer._run if options.resume else trainer._run.following()
         if options.validation_split:
             assert isinstance(data, Samples)
             self.data, self.validation = split(
@@ -76,10 +82,19 @@ class _Loop:
         self.steps = options.steps_per_epoch or self.data.count_batches(options.batch_size)
         with summing_into(trainer, np.ones_like(trainer._steps.sums)):
             self.figures = list(trainer._steps.take_means())
-        self.plan = self._plan()
+        stated = resuming.stated_settings(
+            trainer._settings,
+            options,
+            class_weight=class_weight,
+            sample_weight=getattr(data, "weights", None),
+            validation=self.validation,
+        )
+        self.plan = resuming.plan_of(self.data, options)
+        self.plan |= {"figures": self.figures, "stated": [*stated, *trainer._stated_options]}
         self._check_resumable()
         self.watch = Watch(trainer)
-        self.steps_taken = 0
+        self.steps_taken, self.last_loss = 0, 0.0
+        self.pilot: Pilot | None = None
         self.cache: FrontCache | None = None
         self.validation_cache: FrontCache | None = None
         if options.cache_frozen:
@@ -94,9 +109,8 @@ class _Loop:
         self._begin()
         try:
             try:
-                while history.epochs < self.options.epochs and not history.stopped_early and self._epoch():
-                    self._save()
-            except KeyboardInterrupt:
+                self._epochs()
+            except (KeyboardInterrupt, DataError):  # the weights are sound, and the steps so far are kept
                 self._save()
                 raise
             finally:
@@ -131,9 +145,10 @@ class _Loop:
                     callback.set_state(states.pop(names.index(name))[1])
                 except (KeyError, TypeError, ValueError, OverflowError) as problem:
                     raise CheckpointError(f"{name} cannot take up its saved state: {problem!r}") from problem
-        now = checkpoints.describe(trainer.optimizer)
-        if run.saved_optimizer not in (None, now) and not any(isinstance(c, ReduceLROnPlateau) for c in self.callbacks):
-            warn(f"the run was made with {run.saved_optimizer!r}, and carries on with {now!r}")
+        if run.saved_optimizer is not None and not any(isinstance(c, ReduceLROnPlateau) for c in self.callbacks):
+            now, usual = settings_of(trainer.optimizer), settings_of(type(trainer.optimizer)())
+            if usual | run.saved_optimizer != usual | now and not trainer._rate.is_open:
+                warn(f"the run was made with {describe(run.saved_optimizer)!r}, and carries on with {describe(now)!r}")
         with trainer._guard.soon():
             sums = trainer._steps.sums
             sums[...] = 0
@@ -144,6 +159,41 @@ class _Loop:
                 trainer._calibration.meet(self.data, trainer._seed)
             run.plan, run.saved_optimizer, run.callbacks, trainer._run = self.plan, None, self.callbacks, run
 
+    def _epochs(self) -> None:
+        trainer, history, options = self.trainer, self.run.history, self.options
+        if history.epochs >= options.epochs or history.stopped_early:
+            return
+        with ExitStack() as stack:
+            try:
+                if trainer._rate.is_open and trainer.trainable:
+                    say = _log.info if self.progress is None else self.progress._outlet.say
+                    self.pilot = Pilot(trainer, self.data, self.cache, options.batch_size, say)
+                    stack.callback(self.pilot.close)
+                    self.pilot.begin(self.steps and self.steps * options.epochs, options.prefetch)
+                while history.epochs < options.epochs and not history.stopped_early and self._epoch():
+                    self._save()
+            except Stopped:
+                history.interrupted = True
+
+    def _train_safely(self, pilot: Pilot) -> None:
+        """Train what is left of the epoch; and again from there, at a lower rate, while that harms the model."""
+        run, sums = self.run, self.trainer._steps.sums
+        mark = run.batch, run.passes, run.offset, sums.copy()
+        pilot.mark()
+        while True:
+            try:
+                self._train()
+                if self._stopped() or not (harm := pilot.harm(self.last_loss)):
+                    return
+            except DivergenceError as problem:
+                if not problem.rate_can_help:
+                    raise
+                harm = "values stopped being finite"
+            if self.progress is not None:
+                self.progress._close()
+            run.batch, run.passes, run.offset, sums[...] = mark
+            pilot.go_back(harm, run.history.epochs, isinstance(self.data, Samples) or not self.data.is_one_shot)
+
     def _epoch(self) -> bool:
         """Train and validate what is left of an epoch. False if it did not reach its end."""
         trainer, run, history = self.trainer, self.run, self.run.history
@@ -152,7 +202,10 @@ class _Loop:
         if not self._stopped():
             for callback in self.callbacks:
                 callback.on_epoch_begin(epoch, {})
-            self._train()
+            if self.pilot is not None and trainer._rate.is_open:  # a callback may have set the rate since
+                self._train_safely(self.pilot)
+            else:
+                self._train()
         if run.batch and self.validation is not None and not self._stopped():
             validated = evaluate(
                 trainer,
@@ -222,7 +275,7 @@ class _Loop:
                             run.batch, run.passes, run.offset = run.batch + 1, passes, offset
                             if calibration is not None:
                                 calibration.offer(batch.inputs, trainer._seed)
-                self.steps_taken += 1
+                self.steps_taken, self.last_loss = self.steps_taken + 1, loss
                 if self.steps_taken == watch.due:
                     watch.look(self.steps_taken, loss, inputs, batch, cache is not None)
                 if progress is not None:
@@ -268,6 +321,8 @@ class _Loop:
 
     def _check_streams(self) -> None:
         options = self.options
+        if options.validation_steps and self.validation is None and not options.validation_split:
+            raise OptionError("validation_steps needs validation_split or validation_data")
         if isinstance(self.data, Stream) and options.validation_split:
             raise OptionError("validation_split needs arrays; with a stream, give validation_data")
         for data, steps, name in (
@@ -290,35 +345,26 @@ class _Loop:
                     f"the number of {what} ({len(part)}) must be multiples of {unit}"
                 )
 
-    def _plan(self) -> dict[str, Any]:
-        options = self.options
-        plan: dict[str, Any] = {"figures": self.figures, "steps_per_epoch": options.steps_per_epoch}
-        if isinstance(self.data, Stream):
-            return plan | {"samples": "a stream"}
-        # A few targets tell most other data sets of the same size from this one, at no cost.
-        rows = self.data.rows[:: max(len(self.data) // 16, 1)]
-        targets = [read(array, rows) for array in self.data.targets if np.dtype(array.dtype).kind in "biuf"]
-        return plan | {
-            "samples": len(self.data),
-            "batch_size": options.batch_size,
-            "shuffle": options.shuffle,
-            "validation_split": options.validation_split,
-            "targets": f"{zlib.crc32(b''.join(array.astype('<f4').tobytes() for array in targets)):08x}",
-        }
+    def _take_up_run(self) -> Run:
+        trainer, options = self.trainer, self.options
+        if not options.resume:
+            if options.checkpoint is not None:
+                resuming.check_unused(options.checkpoint, trainer._own_checkpoints)
+            if trainer._rate.inherited is not None:  # a schedule that has run its course would leave nothing to learn
+                trainer._rate = RateChoice(is_given=False, course=trainer._rate.course)
+            return trainer._run.following()
+        if options.checkpoint is not None and os.path.exists(options.checkpoint):
+            trainer.load_checkpoint(options.checkpoint)
+        size = trainer._run.plan.get("batch_size")
+        if not options.is_batch_size_given and type(size) is int and size > 0:
+            self.options = dataclasses.replace(options, batch_size=size)
+        return trainer._run
 
     def _check_resumable(self) -> None:
-        run = self.run
-        if not (run.batch or run.offset):
-            return
-        for key, value in self.plan.items():
-            if key != "figures" and run.plan.get(key) != value:
-                change = (
-                    "other targets" if key == "targets" else f"{key}={str(run.plan.get(key))[:40]!r}, not {value!r}"
-                )
-                raise CheckpointError(
-                    f"the run stopped part of the way through its data, and it had {change}; "
-                    f"give it the same data and options, or start a new run without resume"
-                )
+        run, trainer = self.run, self.trainer
+        if (saved := run.saved_optimizer) is not None:
+            resuming.check_optimizer(saved, trainer.optimizer, trainer._rate.is_given)
+        resuming.check_plan(run, self.plan)
         if isinstance(self.data, Samples) and run.offset >= self.data.count_batches(self.options.batch_size):
             raise CheckpointError("the run's position lies beyond the end of its data")
 

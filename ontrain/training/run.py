@@ -14,14 +14,13 @@ class Run:
 
     passes: int = 0  # over the data, in this run and all before it
     offset: int = 0  # batches taken in the current pass
-    first_pass: int = 0  # `passes` when this run met its data
     batch: int = 0  # batches taken in the current epoch, which `steps_per_epoch` can make longer or shorter than a pass
     seconds: float = 0.0  # spent on the current epoch before an interruption
     history: History = field(default_factory=History)
     sums: np.ndarray | None = None  # behind the current epoch's figures
     plan: dict[str, Any] = field(default_factory=dict)  # what must stay the same for the position to mean anything
     callback_states: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
-    saved_optimizer: str | None = None  # the settings in the checkpoint that this came from
+    saved_optimizer: dict[str, Any] | None = None  # the settings in the checkpoint that this came from
 
     # These belong to this process, and are not saved.
     callbacks: list[Any] | None = None  # while `fit` runs; their states then replace `callback_states`
@@ -29,8 +28,7 @@ class Run:
 
     def following(self) -> "Run":
         """A new run, which repeats none of this one's shuffles."""
-        passes = self.passes + bool(self.offset)
-        return Run(passes=passes, first_pass=passes)
+        return Run(passes=self.passes + bool(self.offset))
 
     def current_callback_states(self) -> list[tuple[str, dict[str, Any]]]:
         if self.callbacks is None:

@@ -9,9 +9,8 @@ from ontrain.data.arrays import Layout, position_of
 from ontrain.errors import OptionError
 from ontrain.formats.model import Model, load
 from ontrain.formats.traininfo import TrainingInfo
-from ontrain.graph import Operator
-from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to
 from ontrain.training import losses
+from ontrain.training.default_losses import last_operator, loss_of, usual_loss
 from ontrain.training.losses import Loss, get_loss
 from ontrain.training.metrics import Metric, get_metric
 from ontrain.training.optimizers import SGD, Adam, Optimizer, get_optimizer
@@ -43,10 +42,17 @@ class Settings:
     memory_budget: int | None
     planner: str | None
     quantization_aware: bool
+    left_out: frozenset[str]  # those of "loss", "metrics" and "batch_size" that neither the caller nor circle+ gives
 
     @property
     def functions(self) -> dict[int, LossFunction]:
         return {position: loss for position, loss in self.losses.items() if not isinstance(loss, Loss)}
+
+    def with_losses(self, families: Mapping[int, str]) -> "Settings":
+        """With these kinds of loss in the place of the defaults."""
+        chosen = self.losses | {position: loss_of(self.model, position, each) for position, each in families.items()}
+        metrics = _metrics(self.model, chosen, None) if "metrics" in self.left_out else self.metrics
+        return dataclasses.replace(self, losses=chosen, metrics=metrics)
 
     def session_options(self) -> dict[str, Any]:
         functions = self.functions
@@ -117,6 +123,11 @@ def resolve(
     model._check_static()
     recorded = model._training_defaults
     chosen = _losses(model, loss)
+    given = {
+        "loss": recorded or loss,
+        "metrics": metrics,
+        "batch_size": (recorded and recorded.batch_size) or batch_size,
+    }
     if batch_size is None:
         per_invocation = model._samples_per_invocation
         batch_size = (recorded and recorded.batch_size) or max(32 // per_invocation, 1) * per_invocation
@@ -135,6 +146,7 @@ def resolve(
         memory_budget=None if memory_budget is None else byte_count("memory_budget", memory_budget),
         planner=planner,
         quantization_aware=flag("quantization_aware", quantization_aware),
+        left_out=frozenset(name for name, value in given.items() if value is None),
     )
 
 
@@ -181,26 +193,13 @@ def _loss(model: Model, position: int, given: Any) -> Loss | LossFunction:
     if given is not None and not isinstance(given, str):
         return get_loss(given)
     if given is None:
-        given = recorded.loss if recorded else _usual_loss(model, position)
+        if not recorded:
+            return usual_loss(model, position)
+        given = recorded.loss
     loss = get_loss(given)
     if recorded and recorded.from_logits and isinstance(loss, losses.CategoricalCrossentropy):
         loss = dataclasses.replace(loss, from_logits=True)
     return dataclasses.replace(loss, reduction=recorded.reduction) if recorded else loss
-
-
-def last_operator(model: Model, position: int) -> Operator | None:
-    graph = model._graph
-    return graph.producers.get(route_to(graph, graph.outputs[position], RESHAPES | CONVERSIONS)[0])
-
-
-def _usual_loss(model: Model, position: int) -> str:
-    last = last_operator(model, position)
-    if last is None:
-        return "mean_squared_error"
-    head = {index for weight in model._weights if weight.name in model._new_head for index, _ in weight.uses}
-    if last.kind == "LOGISTIC" or (last.index in head and model.outputs[position].shape[-1:] == (1,)):
-        return "binary_crossentropy"
-    return "categorical_crossentropy" if last.kind == "SOFTMAX" or last.index in head else "mean_squared_error"
 
 
 def _loss_weights(model: Model, chosen: list[int], given: Any, is_joint: bool) -> dict[int, float]:

@@ -1,6 +1,5 @@
 """The Trainer: the public face of training."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,9 +12,10 @@ from ontrain.data.batches import Samples
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.model import Model
-from ontrain.training import checkpoints, session
+from ontrain.training import checkpoints, first_look, session
 from ontrain.training.calibration import Calibration
-from ontrain.training.evaluation import evaluate, name_the_sample, open_data
+from ontrain.training.default_losses import to_record
+from ontrain.training.evaluation import evaluate, name_the_sample
 from ontrain.training.exporting import export_trained
 from ontrain.training.fit_options import FitOptions
 from ontrain.training.function_loss import FunctionSteps
@@ -23,8 +23,10 @@ from ontrain.training.guard import Guard
 from ontrain.training.history import History
 from ontrain.training.loop import fit
 from ontrain.training.metrics import Metric
-from ontrain.training.optimizers import LearningRate, Optimizer
+from ontrain.training.optimizers import LearningRate, Optimizer, UsualRate
 from ontrain.training.options import flag, integer
+from ontrain.training.rates import RateChoice, set_rate
+from ontrain.training.resuming import check_conventions
 from ontrain.training.run import Run
 from ontrain.training.settings import Settings, resolve
 from ontrain.training.state import assign, flatten
@@ -36,7 +38,7 @@ class Trainer:
     `model` is a `Model`, or anything that `load` takes. `loss` is a name, a loss object, a function
     `(outputs, targets) -> (value, gradients)`, or a dict of those by output name, which also chooses the outputs.
     `learning_rate` replaces the optimizer's own. What is left out comes from the file's circle+ metadata, or else
-    from the model's last operators. Every method may be called from any thread.
+    from the model and the data. Every method may be called from any thread.
     """
 
     def __init__(
@@ -74,9 +76,13 @@ class Trainer:
             quantization_aware=quantization_aware,
         )
         settings = self._settings
-        self._session = session.Session(settings.model, **settings.session_options())
-        self._steps = FunctionSteps(self._session, settings) if settings.functions else self._session
-        self._layout = settings.layout()
+        self._session_options = settings.session_options()
+        self._session = session.Session(settings.model, **self._session_options)
+        self._connect()
+        self._are_losses_settled = "loss" not in settings.left_out
+        self._rate = RateChoice(is_given=not isinstance(settings.optimizer.learning_rate, UsualRate))
+        self._own_checkpoints: set[str] = set()  # the real paths of those that it has written or loaded
+        self._stated_options: list[str] = []  # the caller's own, which a resumed run must have too
         self._guard = Guard()
         self._seed = settings.seed
         self._calibration: Calibration | None = None
@@ -86,6 +92,12 @@ class Trainer:
         self._run = Run()
         self._stop_requested = False
         self._weight_edits = 0  # counts changes from outside training, which outdate cached outputs
+
+    def _connect(self) -> None:
+        """Make all that depends on the losses, for a new session."""
+        settings = self._settings
+        self._steps: Any = FunctionSteps(self._session, settings) if settings.functions else self._session
+        self._layout = settings.layout()
         self._rising_metrics = tuple(each.name for each in settings.metrics if each.kind in ("accuracy", "top_k"))
 
     @property
@@ -134,7 +146,8 @@ class Trainer:
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
         with self._guard.soon():
-            self._session.optimizer = dataclasses.replace(self.optimizer, learning_rate=rate)
+            set_rate(self._session, rate)
+            self._rate = RateChoice(is_given=True)
 
     def fit(
         self,
@@ -168,6 +181,7 @@ class Trainer:
         options = FitOptions(
             epochs=epochs,
             batch_size=self.batch_size if batch_size is None else batch_size,
+            is_batch_size_given=batch_size is not None or "batch_size" not in self._settings.left_out,
             validation_split=validation_split,
             shuffle=shuffle,
             steps_per_epoch=steps_per_epoch,
@@ -179,16 +193,14 @@ class Trainer:
             prefetch=prefetch,
             cache_frozen=cache_frozen,
         )
-        data = open_data(self._layout, x, y, sample_weight)
+        if options.resume:
+            check_conventions(self._conventions, first_look.conventions_of(x, y))
         self._note_conventions(x, y)
+        data = first_look.open_settled(self, x, y, sample_weight, is_for_training=True)
         return fit(self, data, validation_data, class_weight, callbacks, options)
 
-    def _note_conventions(self, *sides: Any) -> None:
-        for side in sides:
-            arrays = side.values() if isinstance(side, Mapping) else side if type(side) in (list, tuple) else [side]
-            for array in arrays:
-                if isinstance(found := getattr(array, "conventions", None), Conventions):
-                    self._conventions = self._conventions.updated(found)
+    def _note_conventions(self, x: Any, y: Any) -> None:
+        self._conventions = self._conventions.updated(first_look.conventions_of(x, y))
 
     def stop(self) -> None:
         """Make `fit` write its checkpoint and return after the current step, with `history.interrupted` set.
@@ -201,7 +213,7 @@ class Trainer:
         self, x: Any, y: Any = None, *, sample_weight: Any = None, steps: int | None = None
     ) -> dict[str, float]:
         """The loss and the metrics over all the samples, or over `steps` batches."""
-        data = open_data(self._layout, x, y, sample_weight)
+        data = first_look.open_settled(self, x, y, sample_weight, is_for_training=False)
         return evaluate(self, data, self.batch_size, None if steps is None else integer("steps", steps))
 
     def predict(self, x: Any) -> Any:
@@ -232,7 +244,8 @@ class Trainer:
                 raise name_the_sample(self, (*self._layout.batch(x, y), None), problem) from None
             if loss is not None:
                 return loss
-        inputs, targets, weights = self._layout.batch(x, y, sample_weight)
+        inputs, targets, weights = self._training_batch(x, y, sample_weight)
+        session = self._session
         try:
             with guard.lock:
                 loss = self._train_batch(inputs, targets, weights, False)
@@ -244,9 +257,16 @@ class Trainer:
             raise name_the_sample(self, (inputs, targets, weights, None), problem) from None
         return loss
 
+    def _training_batch(self, x: Any, y: Any, sample_weight: Any) -> tuple[Arrays, Arrays, Weights]:
+        if not self._are_losses_settled and y is not None:
+            first_look.open_settled(self, x, y, sample_weight, is_for_training=True)
+        if type(x) is not np.ndarray or type(y) is not np.ndarray:
+            self._note_conventions(x, y)
+        return self._layout.batch(x, y, sample_weight)
+
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, np.ndarray]:
         """The loss's gradient for each weight that trains, before any clipping. Nothing is updated."""
-        inputs, targets, weights = self._layout.batch(x, y, sample_weight)
+        inputs, targets, weights = self._training_batch(x, y, sample_weight)
         try:
             with self._guard.soon():
                 sums = self._steps.sums.copy()
@@ -308,9 +328,14 @@ class Trainer:
                 self._calibration,
                 samples,
                 dtype=dtype,
-                used=self._conventions,
+                used=self._conventions_to_write(),
                 training=self._settings.as_metadata(self.optimizer, self.learning_rate) if wanted else None,
             )
+
+    def _conventions_to_write(self) -> Conventions:
+        settings = self._settings
+        losses = to_record(self.model, settings.losses, "loss" in settings.left_out and self.step > 0)
+        return self._conventions.updated(Conventions(losses=losses))
 
     def save_checkpoint(self, path: PathLike) -> None:
         """Write everything that a later process needs in order to carry on with the same bits."""

@@ -62,7 +62,8 @@ def test_evaluate_one_logit_and_a_regression(command, folder):
     np.save("first", np.load("y.npy") == 0)
     line = "evaluate one.tflite --inputs x.npy --targets first.npy --json"
     assert command(line, "--loss", "binary_crossentropy").json["confusion_matrix"] == [[40, 0], [0, 20]]
-    assert command(line).json.keys() == {"samples", "loss"}
+    assert command(line).json["accuracy"] == 1
+    assert command(line, "--loss", "mse").json.keys() == {"samples", "loss"}
 
 
 def test_codes_are_refused_as_values_and_taken_when_declared(command):

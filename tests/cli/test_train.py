@@ -66,10 +66,10 @@ def test_options_mean_what_they_mean_in_python(command, line, options, fit):
 
 def test_a_european_table_with_class_names_trains_as_arrays_do(command):
     command(ARRAYS)
-    expected = written()
+    expected = litert.run("out.tflite", np.load("x.npy"))
     ending = command("train model.tflite --inputs table.csv --target-column kind --output out.tflite")
     assert "a -> 0, b -> 1, c -> 2" in ending.out
-    assert written() == expected
+    assert (litert.run("out.tflite", np.load("x.npy")) == expected).all()
 
 
 def test_a_validation_table_is_read_by_column_name(command, folder):

@@ -150,3 +150,19 @@ def test_a_closed_pipe_does_not_end_the_run():
             raise BrokenPipeError
 
     assert run(2, ontrain.Progress(Closed()))[1].epochs == 2
+
+
+@pytest.mark.parametrize("name", ["h.csv", "h.png"])
+def test_a_history_that_cannot_be_written_does_not_end_the_run(tmp_path, caplog, name):
+    (folder := tmp_path / "logs").mkdir()
+    _, history = run(3, lambda epoch, logs: epoch == 0 and folder.rmdir(), ontrain.HistoryLogger(folder / name))
+    assert history.epochs == 3 and sum(name in message for message in caplog.messages) == 1
+
+
+def test_a_best_epoch_that_cannot_be_written_is_tried_again_at_the_end(tmp_path, monkeypatch):
+    def refuse(trainer, path):
+        raise ontrain.ModelError(f"not at step {trainer.step}")
+
+    monkeypatch.setattr(ontrain.Trainer, "export", refuse)
+    with pytest.raises(ontrain.ModelError, match="not at step 9"):
+        run(3, ontrain.KeepBest(path=tmp_path / "best.tflite"))

@@ -209,7 +209,7 @@ def test_files_that_are_not_whole_checkpoints(tmp_path):
         (good[:12], "cut short"),
         (good[:-1], "should have"),
         (good[:-40] + bytes([good[-40] ^ 1]) + good[-39:], "checksum"),
-        (good[:8] + b"\2" + good[9:], "format 2"),
+        (good[:8] + b"\3" + good[9:], "format 3"),
     ]:
         (tmp_path / "run").write_bytes(data)
         with pytest.raises(ontrain.CheckpointError, match=message):

@@ -74,7 +74,9 @@ def test_a_step_releases_the_gil():
 
 def test_processes_that_compile_at_once_and_one_with_nowhere_to_write(tmp_path):
     script = """
+import logging
 from tests.support.training_models import ModelBuilder, blobs, dense, trainer_for
+logging.basicConfig(level="INFO")
 builder = ModelBuilder()
 trainer = trainer_for(builder.build(dense(builder, builder.input((1, 4)), 4, 3, "only", 0)), optimizer="sgd")
 print([trainer.train_step(*blobs()) for _ in range(2)])
@@ -95,7 +97,7 @@ print([trainer.train_step(*blobs()) for _ in range(2)])
     later = run(shared)
     assert first.stdout == second.stdout == third.stdout == later.stdout != ""
     assert "compile on every run" in third.stderr
-    assert "compiling" not in later.stderr
+    assert "compiling" in third.stderr and "compiling" not in later.stderr
 
 
 def test_fit_cannot_be_entered_twice():

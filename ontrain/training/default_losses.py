@@ -1,0 +1,109 @@
+"""The loss of an output that was given none: first by the model's last operators, then by the first targets."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from ontrain.errors import DataError
+from ontrain.formats.model import Model
+from ontrain.graph import Operator, Port
+from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to
+from ontrain.training import losses
+from ontrain.training.losses import Loss
+
+CLASSES, BINARY, VALUES = "categorical_crossentropy", "binary_crossentropy", "mean_squared_error"
+FAMILIES = (CLASSES, BINARY, VALUES)
+_SQUASHES = {"SOFTMAX": CLASSES, "LOGISTIC": BINARY}
+_KEEP_PROBABILITIES = frozenset({"AVERAGE_POOL_2D", "MEAN", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"})
+_LEAST_CORRELATION = 0.3  # of scores with targets of 0 and 1, for the scores to be a trained classifier's
+
+
+def last_operator(model: Model, position: int, through: frozenset[str] = frozenset()) -> Operator | None:
+    graph = model._graph
+    return graph.producers.get(route_to(graph, graph.outputs[position], RESHAPES | CONVERSIONS | through)[0])
+
+
+def usual_loss(model: Model, position: int) -> Loss:
+    """What suits this output before any target has been seen."""
+    if model._new_head and not _squash(model, position):
+        return loss_of(model, position, BINARY if model.outputs[position].shape[-1:] == (1,) else CLASSES)
+    return loss_of(model, position, _recorded(model, position) or _squash(model, position) or VALUES)
+
+
+def loss_of(model: Model, position: int, family: str) -> Loss:
+    kind = losses.LOSSES[family]
+    last = last_operator(model, position)
+    # Probabilities that have been pooled or resized have no logits to go back to.
+    if issubclass(kind, losses.Crossentropy) and _squash(model, position) and last and last.kind not in _SQUASHES:
+        return kind(from_logits=False)
+    return kind()
+
+
+def family_of(loss: object) -> str:
+    if isinstance(loss, losses.Crossentropy):
+        return BINARY if isinstance(loss, losses.BINARY) else CLASSES
+    return VALUES
+
+
+def family_for(model: Model, position: int, targets: np.ndarray, answers: Callable[[], list[np.ndarray]]) -> str:
+    """The kind of loss that suits these targets; `answers` gives the model's outputs for the same samples."""
+    port, usual = model.outputs[position], family_of(usual_loss(model, position))
+    are_class_numbers = targets.shape[1:] != port.shape
+    if _squash(model, position) or _recorded(model, position):
+        if usual == CLASSES and not are_class_numbers and (targets.min() < 0 or targets.max() > 1):
+            raise DataError(
+                f"{port.name!r} is a classifier's output, and its targets, from {targets.min():g} to "
+                f"{targets.max():g}, are neither class numbers nor probabilities; for other values, name a loss="
+            )
+        return usual
+    if are_class_numbers:
+        return CLASSES
+    rows = targets.reshape(-1, _width(port)).astype(np.float64)
+    if not (rows.min() >= 0 and rows.max() <= 1):
+        return VALUES
+    are_distributions = _width(port) > 1 and np.allclose(rows.sum(1), 1, atol=1e-3)
+    are_flags = bool(np.isin(rows, (0, 1)).all())
+    if model._new_head:
+        return CLASSES if are_distributions else BINARY if are_flags or _width(port) == 1 else VALUES
+    if not are_flags or not rows.var():
+        return VALUES
+    scores = answers()[position].reshape(rows.shape).astype(np.float64)
+    if np.mean(np.square(scores - rows)) < rows.var():  # it has been trained to give these very values
+        return VALUES
+    if are_distributions:
+        return CLASSES
+    agreement = np.mean((scores - scores.mean()) * (rows - rows.mean()))
+    return BINARY if agreement > _LEAST_CORRELATION * math.sqrt(scores.var() * rows.var()) else VALUES
+
+
+def to_record(model: Model, chosen: Mapping[int, object], are_default: bool) -> tuple[str | None, ...] | None:
+    """What the written file must say of its outputs, so that it is trained and measured in the same way again."""
+    if _is_cut(model) or not (are_default or model._new_head):
+        return None
+    families = [
+        family_of(chosen[position]) if isinstance(chosen.get(position), Loss) else None
+        for position in range(len(model.outputs))
+    ]
+    unsaid = [None if each == (_squash(model, at) or VALUES) else each for at, each in enumerate(families)]
+    return tuple(unsaid) if any(unsaid) or model._conventions.losses else None
+
+
+def _squash(model: Model, position: int) -> str | None:
+    last = last_operator(model, position, _KEEP_PROBABILITIES)
+    return _SQUASHES.get(last.kind) if last else None
+
+
+def _recorded(model: Model, position: int) -> str | None:
+    recorded = model._conventions.losses or ()
+    if model._new_head or _is_cut(model) or len(recorded) != len(model.outputs):
+        return None
+    return recorded[position] if recorded[position] in FAMILIES else None
+
+
+def _is_cut(model: Model) -> bool:
+    return model._graph.outputs != model._whole.outputs
+
+
+def _width(port: Port) -> int:
+    return port.shape[-1] if port.shape else 1

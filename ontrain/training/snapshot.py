@@ -1,0 +1,36 @@
+"""A copy of all that steps change, to go back to. A large one waits on disk."""
+
+import tempfile
+
+import numpy as np
+
+from ontrain._files import writing_temporary
+from ontrain.training.session import Session
+from ontrain.training.state import flatten
+
+_MOST_IN_MEMORY = 4 << 20
+
+
+class Snapshot:
+    def __init__(self, session: Session) -> None:
+        self._session, self._step = session, session.step
+        trained = [session.weight_views[name] for name in session.gradient_views]
+        self._views = [*trained, *flatten(session.state_views).values(), *session.extra_state.values()]
+        self._file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY)  # noqa: SIM115
+
+    def take(self) -> None:
+        self._step = self._session.step
+        with writing_temporary("a copy of the weights"):
+            self._file.seek(0)
+            for view in self._views:
+                self._file.write(view.tobytes())
+            self._file.flush()
+
+    def restore(self) -> None:
+        self._session.step = self._step
+        self._file.seek(0)
+        for view in self._views:
+            view[...] = np.frombuffer(self._file.read(view.nbytes), view.dtype).reshape(view.shape)
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,163 @@
+"""With no rate given, fit finds one that keeps a good model good, and leaves new weights the usual one."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import ontrain
+from ontrain.formats.builder import ModelBuilder
+from ontrain.training.freshness import are_fresh
+from ontrain.training.rate_search import best_rate
+from tests.support.training_models import StopAt, bits, blobs, drawn, mlp
+
+PROTOTYPES = 2 * np.random.default_rng(1).standard_normal((3, 300))
+
+
+def readings(count, seed=0):
+    """Large raw values, on which a step of the usual size is a great one."""
+    y = np.arange(count) % 3
+    return np.float32(200 + PROTOTYPES[y] + 12 * np.random.default_rng(seed).standard_normal((count, 300))), y
+
+
+def trained_classifier():
+    kernel = (PROTOTYPES - PROTOTYPES.mean(0)) / 144
+    bias = -200 * kernel.sum(1) - (PROTOTYPES**2).sum(1) / 288
+    builder = ModelBuilder()
+    scores = builder.op("FULLY_CONNECTED", [builder.input((1, 300)), kernel, bias], (1, 3))
+    return builder.build(builder.op("SOFTMAX", [scores], (1, 3)))
+
+
+def trainer_of(model=None, **options):
+    return ontrain.Trainer(model or trained_classifier(), threads=1, **options)
+
+
+def accuracy(trainer):
+    return trainer.evaluate(*readings(900, seed=5))["accuracy"]
+
+
+def batches_of(x, y):
+    return [(x[start : start + 32], y[start : start + 32]) for start in range(0, len(x), 32)]
+
+
+def test_the_usual_rate_would_wreck_it():
+    trainer = trainer_of(learning_rate=0.001)
+    with pytest.warns(ontrain.TrainingWarning, match="worse"):
+        trainer.fit(*readings(160), verbose=False)
+    assert accuracy(trainer_of()) > 0.95 and accuracy(trainer) < 0.75
+
+
+@pytest.mark.parametrize("optimizer", [None, "sgd", "rmsprop", ontrain.AdamW(), ontrain.SGD(momentum=0.9)], ids=str)
+@pytest.mark.parametrize("epochs", [1, 8])
+def test_a_trained_model_stays_good(optimizer, epochs, capsys):
+    trainer = trainer_of(optimizer=optimizer)
+    trainer.fit(*readings(160), epochs=epochs)
+    assert trainer.step == 5 * epochs
+    assert accuracy(trainer) > accuracy(trainer_of()) - 0.02
+    assert f"Learning rate {trainer.learning_rate:g}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", [list, iter])
+def test_a_stream_loses_no_batch_to_the_probe(kind):
+    batches = batches_of(*readings(640))
+    trainer = trainer_of()
+    trainer.fit(kind(batches), verbose=False)
+    assert trainer.learning_rate < 2e-4
+    given = trainer_of(learning_rate=trainer.learning_rate)
+    given.fit(batches, verbose=False)
+    assert bits(trainer) == bits(given)
+
+
+def test_the_probe_leaves_no_trace():
+    trainer = trainer_of()
+    history = trainer.fit(*readings(160), epochs=2, validation_split=0.2, verbose=False)
+    given = trainer_of(learning_rate=trainer.learning_rate)
+    assert given.fit(*readings(160), epochs=2, validation_split=0.2, verbose=False) == history
+    assert bits(trainer) == bits(given)
+
+
+def test_a_trained_model_still_learns_what_is_new():
+    x, y = readings(600)
+    shifted = np.float32(x + 0.6 * PROTOTYPES[0])
+    trainer = trainer_of()
+    before = trainer.evaluate(shifted, y)["loss"]
+    trainer.fit(shifted, y, epochs=10, verbose=False)
+    assert trainer.evaluate(shifted, y)["loss"] < 0.5 * before
+
+
+@pytest.mark.parametrize("model", [mlp(hidden=32), ontrain.load(mlp()).with_new_head(3)], ids=["fresh", "new head"])
+def test_new_weights_train_as_at_the_usual_rate(model):
+    x, y = blobs(90)
+    y = np.random.default_rng(0).permutation(y)
+    found, given = trainer_of(model), trainer_of(model, learning_rate=0.001)
+    for trainer in (found, given):
+        trainer.fit(x, y, epochs=3, verbose=False)
+    assert bits(found) == bits(given)
+
+
+def test_an_epoch_that_diverges_is_taken_again_at_a_lower_rate(capsys):
+    x = 30 * drawn(3, 200, 4)
+    y = x @ np.float32([[1], [-2], [3], [0.5]])
+    with pytest.raises(ontrain.DivergenceError):
+        trainer_of(mlp(1, None), optimizer=ontrain.SGD(0.01)).fit(x, y, epochs=5, verbose=False)
+    trainer = trainer_of(mlp(1, None), optimizer="sgd")
+    history = trainer.fit(x, y, epochs=20)
+    assert (history.epochs, trainer.step) == (20, 140)
+    assert history["loss"][-1] < 0.05 * y.var()
+    assert "epoch 1 again" in capsys.readouterr().out
+
+
+def test_harm_in_a_later_fit_is_undone():
+    x, y = readings(160)
+    trainer = trainer_of()
+    trainer._rate.use(trainer._session, 0.001)  # as if found on gentler data
+    trainer.fit(x, y, epochs=2, verbose=False)
+    assert (trainer.step, trainer.learning_rate < 0.001) == (10, True)
+    assert accuracy(trainer) > 0.9
+    trainer._rate.use(trainer._session, 0.01)
+    before = bits(trainer)
+    with pytest.raises(ontrain.DivergenceError, match=r"loss rose.*iterator"):
+        trainer.fit(iter(batches_of(x, y)), verbose=False)
+    assert bits(trainer) == before
+
+
+@pytest.mark.parametrize("stop", [None, 2, 5])
+def test_a_resumed_run_keeps_the_rate_that_was_found(stop, tmp_path):
+    whole, first, resumed = (trainer_of() for _ in range(3))
+    whole.fit(*readings(160), epochs=3, verbose=False)
+    options = {"epochs": 3, "verbose": False, "checkpoint": tmp_path / "run", "resume": True}
+    if stop is None:
+        first.stop()  # before any rate is found
+    assert first.fit(*readings(160), callbacks=[StopAt(stop)], **options).interrupted
+    resumed.fit(*readings(160), **options)
+    assert bits(resumed) == bits(whole)
+
+
+def test_an_endless_stream_gives_no_more_than_the_run_uses():
+    taken = itertools.count()
+    stream = (batch for batch, _ in zip(itertools.cycle(batches_of(*readings(160))), taken))
+    trainer_of().fit(stream, steps_per_epoch=3, verbose=False)
+    assert next(taken) == 3
+
+
+@pytest.mark.parametrize(
+    ("start", "losses", "expected"),
+    [
+        (0.5, {1e-3: 0.3, 1e-4: 0.45}, 1e-3),
+        (0.5, {1e-3: 0.34, 1e-4: 0.3, 1e-5: 0.47}, 1e-3),  # nearly as good, and quicker in the long run
+        (0.5, {1e-3: math.inf, 3e-4: 2, 1e-4: 0.9, 3e-5: 0.51, 1e-5: 0.49}, 3e-5),
+        (2.3, {1e-3: 2.3, 3e-4: 2.3, 1e-4: 2.3, 3e-5: 2.2, 1e-5: 1.5, 1e-6: 2.1}, 1e-5),  # collapsed to guessing
+        (2.3, {1e-3: 2.3, 1e-4: 2.3, 1e-5: 2.3}, 1e-3),  # nothing to learn
+    ],
+)
+def test_the_choice_among_trials(start, losses, expected):
+    assert best_rate(1e-3, start, math.log(10), losses.__getitem__) == expected
+
+
+def test_drawn_weights_are_told_from_trained_ones():
+    random = np.random.default_rng(0)
+    shapes = [(32, 3, 3, 16), (1, 3, 3, 64), (10, 500), (10,)]
+    for draw in (random.standard_normal, random.random, np.zeros):
+        assert are_fresh(draw(shape) for shape in shapes)
+    assert not are_fresh(random.standard_normal(shape) * random.uniform(0, 2, shape[-1]) for shape in shapes)

@@ -1,0 +1,122 @@
+"""A resumed run is the same run: what it leaves out is the run's or is asked for, and other data is refused."""
+
+import numpy as np
+import pytest
+
+import ontrain
+from tests.support.training_models import Lazy, bits, blobs, mlp, trainer_for
+
+X, Y = blobs(200)
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(trainer, x=X, y=Y, **options):
+        trainer.fit(x, y, **{"checkpoint": tmp_path / "run", "resume": True, "verbose": False, **options})
+        return trainer
+
+    return run
+
+
+def bare(model=None, **options):
+    return ontrain.Trainer(model or mlp(), threads=1, **options)
+
+
+@pytest.mark.parametrize(
+    "rate", [2e-5, ontrain.CosineDecay(0.02, 60, 0.1, warmup_steps=3), ontrain.StepDecay(0.02, 30)], ids=str
+)
+def test_the_rate_and_the_batch_size_are_the_runs(rate, run):
+    whole = run(trainer_for(learning_rate=rate), epochs=3, checkpoint=None)
+    run(trainer_for(learning_rate=rate))
+    resumed = run(bare(), epochs=3)
+    assert (resumed.step, resumed.optimizer) == (75, whole.optimizer)
+    for name, array in whole.get_weights().items():
+        np.testing.assert_allclose(resumed.get_weights()[name], array, atol=1e-6)
+
+
+def test_a_new_run_does_not_inherit_a_spent_schedule(run, tmp_path):
+    run(trainer_for(learning_rate=ontrain.CosineDecay(0.02, 25)))
+    trainer = bare()
+    trainer.load_checkpoint(tmp_path / "run")
+    assert trainer.learning_rate == 0
+    trainer.fit(X, Y, verbose=False)
+    assert trainer.learning_rate > 0
+
+
+@pytest.mark.parametrize(
+    ("trainer_options", "fit_options", "name"),
+    [
+        ({"learning_rate": lambda step: 0.01}, {}, "a function"),
+        ({"optimizer": ontrain.Adam(beta_1=0.5)}, {}, "beta_1"),
+        ({"optimizer": ontrain.Adam(global_clipnorm=1)}, {}, "global_clipnorm"),
+        ({"loss": "mse"}, {}, "loss"),
+        ({"loss": ontrain.CategoricalCrossentropy(label_smoothing=0.1)}, {}, "label_smoothing"),
+        ({}, {"class_weight": "balanced"}, "class_weight"),
+        ({}, {"sample_weight": Y + 1}, "sample_weight"),
+        ({}, {"validation_split": 0.2}, "validation"),
+        ({}, {"shuffle": False}, "shuffle"),
+        ({}, {"steps_per_epoch": 25}, "steps_per_epoch"),
+    ],
+)
+def test_a_setting_that_is_left_out_is_asked_for(trainer_options, fit_options, name, run, tmp_path):
+    run(trainer_for(**trainer_options), **fit_options)
+    saved = (tmp_path / "run").read_bytes()
+    with pytest.raises(ontrain.CheckpointError, match=f"made with {name}"):
+        run(bare(), epochs=2)
+    assert (tmp_path / "run").read_bytes() == saved
+    assert run(trainer_for(**trainer_options), epochs=2, **fit_options).step > 25
+
+
+def with_one_change(array):
+    changed = array.copy()
+    changed[101] = changed[100]
+    return changed
+
+
+@pytest.mark.parametrize("epochs", [1, 2], ids=["finished", "unfinished"])
+@pytest.mark.parametrize("wrap", [np.asarray, Lazy])
+def test_a_checkpoint_does_not_stand_in_for_other_data(epochs, wrap, run):
+    run(trainer_for(), wrap(X), wrap(Y))
+    for x, y, change in (
+        (with_one_change(X), Y, "other inputs"),
+        (X, with_one_change(Y), "other targets"),
+        (X[:-1], Y[:-1], "samples"),
+    ):
+        with pytest.raises(ontrain.CheckpointError, match=f"has changed.*{change}"):
+            run(trainer_for(), wrap(x), wrap(y), epochs=epochs)
+    assert run(trainer_for(), np.asfortranarray(X, np.float64), Y.astype(np.uint8), epochs=epochs).step == 25 * epochs
+
+
+def test_other_class_names_are_refused(run, tmp_path):
+    def named(*names):
+        return trainer_for(ontrain.load(mlp()).with_new_head(names))
+
+    first = run(named("oak", "pine", "yew"))
+    with pytest.raises(ontrain.CheckpointError, match=r"classes 'oak', 'pine', 'yew'.*'ash', 'oak', 'pine'"):
+        run(named("ash", "oak", "pine"))
+    with pytest.raises(ontrain.CheckpointError, match="classes"):
+        named("ash", "oak", "pine").load_checkpoint(tmp_path / "run", weights_only=True)
+    other = named("oak", "elm", "fir")
+    other.load_checkpoint(tmp_path / "run", weights_only=True)
+    assert bits(other)[1][0] == bits(first)[1][0]
+
+
+def test_a_new_run_overwrites_only_its_trainers_own_checkpoint(run, tmp_path):
+    trainer = run(trainer_for(), resume=False)
+    saved = (tmp_path / "run").read_bytes()
+    with pytest.raises(ontrain.CheckpointError, match=r"exists.*resume"):
+        run(trainer_for(), resume=False)
+    assert (tmp_path / "run").read_bytes() == saved
+    assert run(trainer, resume=False).step == 50
+
+
+def test_a_bad_sample_late_in_a_run_costs_no_step(run, tmp_path):
+    def batches():
+        yield from [(X[:8], Y[:8])] * 3
+        yield X[:8], Y[:8] + 9
+
+    with pytest.raises(ontrain.DataError):
+        run(trainer_for(), batches, None)
+    later = trainer_for()
+    later.load_checkpoint(tmp_path / "run")
+    assert later.step == 3
