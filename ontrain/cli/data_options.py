@@ -59,8 +59,9 @@ def reading(args: argparse.Namespace, model: ontrain.Model, parts: tuple[str, ..
 
 def after(how: Reading, data: ontrain.Dataset) -> Reading:
     """How to read further samples, so that their columns and classes are those of `data`."""
-    order = data.columns or how.table.order
-    return dataclasses.replace(how, table=dataclasses.replace(how.table, order=order, labels=data.classes or ()))
+    order, labels = data.columns or how.table.order, data.classes or ()
+    table = dataclasses.replace(how.table, order=order, target_order=data.target_columns, labels=labels)
+    return dataclasses.replace(how, table=table)
 
 
 def _refuse_idle_options(args: argparse.Namespace, model: ontrain.Model) -> None:

@@ -15,6 +15,7 @@ class Dataset:
     input_range: tuple[Any, Any] | None = None  # what pixel values 0 and 255 became, for images
     columns: tuple[str, ...] | None = None  # the names of the input columns in lower case, for a table with a header
     names: Sequence[str] | None = None  # of each sample, where the files name them: an image's path within its folder
+    target_columns: tuple[str, ...] | None = None  # the names of a table's target columns
     sample_weight: Any = None  # where a file of them was read with the samples
 
     def __len__(self) -> int:

@@ -1,9 +1,11 @@
 """Arrays that know what their columns or class numbers mean, for as long as that stays true."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ontrain.errors import DataError
 from ontrain.formats.conventions import Conventions
 
 
@@ -62,6 +64,28 @@ def described(array: np.ndarray, conventions: Conventions) -> np.ndarray:
     view = array.view(_DescribedMap if isinstance(array, np.memmap) else Described)
     view.conventions = conventions
     return view
+
+
+def check_agreement(trained: Conventions, *sides: Any) -> None:
+    """Refuse arrays, or lists or dicts of them, whose columns or classes are not those of the training data."""
+    for side in sides:
+        for array in side.values() if isinstance(side, Mapping) else side if type(side) in (list, tuple) else [side]:
+            found = getattr(array, "conventions", None)
+            for field, what, option in (("columns", "columns", "input_columns"), ("labels", "classes", "classes")):
+                given, wanted = getattr(found, field, None), getattr(trained, field)
+                if given and wanted and given != wanted:
+                    raise DataError(
+                        f"these samples have the {what} {_start(given, wanted)}, where training had "
+                        f"{_start(wanted, given)}: read them with {option}= set to the training data's {what}"
+                    )
+
+
+def _start(names: tuple[str, ...], others: tuple[str, ...]) -> str:
+    """A few of the names, from the first that differs."""
+    first = next((n for n, (name, other) in enumerate(zip(names, others, strict=False)) if name != other), 0)
+    return ", ".join(
+        ["..."] * bool(first) + [*map(repr, names[first : first + 4])] + ["..."] * bool(names[first + 4 :])
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -24,6 +24,7 @@ from ontrain.data.pictures import PictureOptions, RangeSource
 from ontrain.data.raw import read_raw
 from ontrain.data.source_files import INPUTS, TARGETS, Source, assigned, members, source
 from ontrain.data.table import Table, TableOptions, with_column_names
+from ontrain.data.table_columns import column_names
 from ontrain.errors import DataError, OptionError
 from ontrain.graph import Port
 
@@ -81,17 +82,16 @@ class _Reader:
 
     def _target_columns(self) -> dict[Source, list[int]]:
         """In the tables of targets if there are any, else in those of the inputs that have them."""
-        wanted = self._how.table.target_column
-        if wanted is None:
-            return {}
         if answers := [each for each in self._answers if each in self._tables]:
-            found = {each: self._tables[each].layout.find(wanted) for each in answers}
-            same = ((each, other) for each in self._inputs for other in answers if _is_one_file(each, other))
+            found = {each: columns for each in answers if (columns := self._tables[each].target_columns())}
+            same = ((each, other) for each in self._inputs for other in found if _is_one_file(each, other))
             return found | {each: found[other] for each, other in same}
+        if self._how.table.target_column is None:
+            return {}
         found, problems = {}, []
         for each in filter(self._tables.__contains__, self._inputs):
             try:
-                found[each] = self._tables[each].layout.find(wanted)
+                found[each] = self._tables[each].target_columns()
             except DataError as problem:
                 problems.append(problem)
         if problems and not found:
@@ -195,9 +195,16 @@ class _Reader:
             input_range=next((part.input_range for part in inputs if part.input_range is not None), None),
             columns=tuple(name for names in named for name in names or ()) if named and all(named) else None,
             names=next((part.names for part in inputs if part.names is not None), None),
+            target_columns=self._target_names(),
             sample_weight=parts[self._weights[0]].x if self._weights else None,
         )
         return with_column_names(data)
+
+    def _target_names(self) -> tuple[str, ...] | None:
+        if len(self._answers) > 1 or not self._targets:
+            return None
+        each, columns = next(iter(self._targets.items()))
+        return column_names(self._tables[each].layout, columns)
 
 
 def _is_one_file(first: Source, second: Source) -> bool:

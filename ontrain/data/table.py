@@ -4,9 +4,10 @@ import dataclasses
 import itertools
 import logging
 import math
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,18 +43,19 @@ class TableOptions:
     decimal: str | None = None
     encoding: str | None = None
     order: tuple[str, ...] | None = None  # the names of the input columns that the model was trained with
+    target_order: tuple[str, ...] | None = None  # those of the target columns in the training table
     labels: tuple[str, ...] = ()  # the names of the model's classes
 
 
 def table_dataset(path: FilePath, ports: Sequence[Port], options: TableOptions) -> Dataset:
     """One table that holds the inputs, and any targets."""
     table = Table(path, options)
-    targets = [] if options.target_column is None else table.layout.find(options.target_column)
+    targets = table.target_columns()
     data = table.inputs(ports, options.order, targets)
     if targets:
         y, classes = table.targets(targets)
         table.check_no_answer(y, table.titles(targets))
-        data = dataclasses.replace(data, y=y, classes=classes)
+        data = dataclasses.replace(data, y=y, classes=classes, target_columns=column_names(table.layout, targets))
     return with_column_names(data)
 
 
@@ -62,7 +64,10 @@ def with_column_names(data: Dataset) -> Dataset:
     if data.columns is None:
         return data
     names = Conventions(columns=data.columns)
-    x = [described(array, names) if isinstance(array, np.ndarray) else array for array in as_list(data.x)]
+    x: list[Any] = [described(array, names) if isinstance(array, np.ndarray) else array for array in as_list(data.x)]
+    for array in x:
+        if not hasattr(array, "conventions"):
+            array.conventions = names
     return dataclasses.replace(data, x=x[0] if len(x) == 1 else x)
 
 
@@ -82,6 +87,13 @@ class Table:
         self._was_read = False
         if self.layout.above:
             _log.info(f"{path}: the data starts in row {self.layout.first_row}")
+
+    def target_columns(self) -> list[int]:
+        """Those that are called as the training table's were, or else those that were chosen, if any."""
+        found = list(map(self.layout.called, self._options.target_order or ()))
+        if found and all(len(columns) == 1 for columns in found):
+            return [column for (column,) in found]
+        return [] if self._options.target_column is None else self.layout.find(self._options.target_column)
 
     def inputs(
         self, ports: Sequence[Port], order: Sequence[str] | None, targets: Sequence[int], shared: Collection[str] = ()
@@ -115,15 +127,10 @@ class Table:
         if not inputs and not targets:
             last = self.other_columns(())[-1:]  # something has to be left as the targets
             free = [column for column in free if column not in last]
-        called = [column for column in free if layout.is_index(column)]
-        likely = [
-            column
-            for column in free
-            if (column not in inputs and (column == 0 or not layout.is_numeric(column)) and layout.is_distinct(column))
-            or (
-                name_key(layout.title(column) or "") in shared and (column not in inputs or self._options.target_column)
-            )
-        ]
+        common = {column for column in free if name_key(layout.title(column) or "") in shared}
+        called = [column for column in free if layout.is_index(column) and (column not in inputs or column in common)]
+        likely = [n for n in free if n not in inputs and (n == 0 or not layout.is_numeric(n)) and layout.is_distinct(n)]
+        likely += sorted(common if self._options.target_column is not None else common - inputs)
         columns = list(dict.fromkeys(called + likely))[:_MOST_KEYS]
         cells = (
             zip(*([row.cells[column] for column in columns] for row in self._rows()), strict=True) if columns else ()
@@ -233,16 +240,20 @@ class Table:
 
     def targets(self, columns: list[int]) -> tuple[np.ndarray, tuple[str, ...] | None]:
         """Their values, or else class numbers and the names of the classes."""
-        labels = self._options.labels
         if len(columns) != 1:
             return self._numbers(self._as_labelled(columns), np.float32), None
         (column,) = columns
-        rows, cells = zip(*[(row.number, row.cells[column].strip()) for row in self._rows()] or [(0, "")], strict=True)
-        if _are_names(Counter(cells), set(labels)) or _are_labels(set(cells), labels):
-            return named_classes(cells, labels, lambda sample: self._place(rows[sample], column))
+        if _are_names((row.cells[column].strip() for row in self._rows()), self._options.labels):
+            return self._classes(column)
         values = self._numbers(columns, np.float64)[:, 0]
         whole = (values == np.rint(values)).all() and np.abs(values).max() < 2**53
         return values.astype(np.int64 if whole else np.float32), None
+
+    def _classes(self, column: int) -> tuple[np.ndarray, tuple[str, ...]]:
+        def place(sample: int) -> str:
+            return self._place(next(itertools.islice(self._rows(), sample, None)).number, column)
+
+        return named_classes([sys.intern(row.cells[column]) for row in self._rows()], self._options.labels, place)
 
     def _as_labelled(self, columns: list[int]) -> list[int]:
         """A column for each class, in the model's order if they are called after its classes."""
@@ -255,16 +266,20 @@ class Table:
         return [column for _, column in sorted(zip(found, columns, strict=True))]
 
 
-def _are_names(cells: Counter[str], labels: Collection[str]) -> bool:
-    """Classes such as 0 to 9 and A to Z make a column of names; a few words among numbers are mistakes."""
-    numbers = sum(times for cell, times in cells.items() if is_number(cell))
-    words = {cell: times for cell, times in cells.items() if not is_number(cell)}
-    if not numbers or any(word in labels for word in words):
-        return True
-    names = sum(times for word, times in words.items() if not is_missing_number(word))
-    return names > 1 and 10 * names > numbers
+def _are_names(cells: Iterable[str], labels: Sequence[str]) -> bool:
+    """Classes such as 0 to 9 and A to Z make a column of names; a few words among numbers are mistakes.
 
-
-def _are_labels(cells: set[str], labels: Sequence[str]) -> bool:
-    """Whether numbers are the names of classes that have other numbers, as where the labels are 1, 2 and 3."""
-    return cells <= set(labels) and any(label in cells and label != str(n) for n, label in enumerate(labels))
+    Numbers are names too where they are the labels of other classes than their own, as in 1, 2 and 3.
+    """
+    known = {label: str(number) for number, label in enumerate(labels)}
+    numbers = words = 0
+    are_labels, differ = True, False
+    for cell in cells:
+        if is_number(cell):
+            numbers += 1
+            are_labels, differ = are_labels and cell in known, differ or known.get(cell) != cell
+        elif cell in known:
+            return True
+        else:
+            words += not is_missing_number(cell)
+    return not numbers or (words > 1 and 10 * words > numbers) or (are_labels and differ)

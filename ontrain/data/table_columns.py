@@ -34,7 +34,7 @@ def input_columns(
         columns = layout.find(chosen)
         if len(columns) != needed:
             raise DataError(f"{len(columns)} input columns are chosen, but the model takes {needed} values a sample")
-        columns = _in_order(layout, columns, order) if order else columns
+        columns = _in_order(layout, columns, order, _are_numbers(chosen)) if order else columns
     elif order:
         columns = _by_names(layout, order)
     else:
@@ -74,14 +74,20 @@ def _by_names(layout: Layout, order: Sequence[str]) -> list[int]:
     return [columns[0] for columns in found]
 
 
-def _in_order(layout: Layout, columns: list[int], order: Sequence[str]) -> list[int]:
+def _are_numbers(chosen: Columns) -> bool:
+    if isinstance(chosen, list | tuple | range):
+        return all(map(_are_numbers, chosen))
+    return bool(re.fullmatch(r"[-0-9, ]+", str(chosen)))
+
+
+def _in_order(layout: Layout, columns: list[int], order: Sequence[str], by_number: bool) -> list[int]:
     """Chosen columns may have new names, but one that has kept its name must keep its place."""
     chosen = set(columns)
     found = [[column for column in layout.called(name) if column in chosen] for name in order]
     if all(len(each) == 1 for each in found):
         return [each[0] for each in found]
     for place, (name, column, each) in enumerate(zip(order, columns, found, strict=True)):
-        if each and column not in each:
+        if column not in each and (each or (by_number and layout.called(name))):
             raise DataError(
                 f"the model takes the column {name!r} as its value {place}, where {layout.describe(column)} of "
                 f"{layout.path} is chosen: its input columns are {listed(order)}"
