@@ -21,7 +21,7 @@ _DAMAGE = (
 )
 
 
-def packed_files(data: bytes) -> dict[str, bytes]:
+def packed_files(data: bytes, skip_damaged: bool = False) -> dict[str, bytes]:
     """The archive's files by name; none if the model has no archive."""
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
@@ -30,10 +30,14 @@ def packed_files(data: bytes) -> dict[str, bytes]:
     entries = [entry for entry in archive.infolist() if entry.filename and not entry.is_dir()]
     total = sum(max(entry.file_size, entry.compress_size) for entry in entries)
     limits.check(total, limits.PACKED_FILE_BYTES, "the size in bytes of the files packed in the model")
-    try:
-        return {entry.filename: _read(archive, entry) for entry in entries}
-    except _DAMAGE as problem:
-        raise ModelError(f"the zip archive at the end of the model is damaged: {problem}") from problem
+    files = {}
+    for entry in entries:
+        try:
+            files[entry.filename] = _read(archive, entry)
+        except _DAMAGE as problem:
+            if not skip_damaged:
+                raise ModelError(f"the zip archive at the end of the model is damaged: {problem}") from problem
+    return files
 
 
 def _read(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:

@@ -7,24 +7,52 @@ from typing import Any
 import numpy as np
 
 from ontrain.errors import ModelError, UnsupportedModelError
-from ontrain.formats import metadata, schema
+from ontrain.formats import metadata, schema, sharing
 from ontrain.formats.editor import Editor
 from ontrain.formats.reader import describe
-from ontrain.graph import Graph, Operator, Weight
+from ontrain.formats.subgraph_editor import SubgraphEditor
+from ontrain.graph import Graph, Operator, Tensor, Weight
 from ontrain.passes.quantization import is_quantized, real_range
 from ontrain.passes.real import to_real
 from ontrain.passes.weights import weight_values
 
 _FLOAT32 = schema.TYPE_CODES["float32"]
+_NARROW_TYPES = ("int2", "uint4", "bfloat16", "float8", "ggml", "mx")  # by the start of their names
+_REDUCED_PRECISION = "reduced_precision_support"  # lets a runtime compute in float16
 
 
 def is_float32(graph: Graph) -> bool:
-    return not any(tensor.dtype == "float16" or tensor.quantization is not None for tensor in graph.tensors)
+    return not any(t.dtype == "float16" or t.quantization is not None or _obstacle(t) for t in graph.tensors)
 
 
 def make_float32(editor: Editor, graph: Graph, weights: Sequence[Weight], values: Mapping[str, np.ndarray]) -> None:
     """`values` holds the weights that changed."""
-    _check(editor, graph)
+    indices = range(1, len(editor.model.subgraphs))
+    others = list(sharing.find(editor.source, indices, sharing_only=False)) if indices else []
+    if called := [other.graph for other in others if other.is_called]:
+        computed = (each.tensors[n] for each in (graph, *called) for n in (*each.inputs, *each.producers))
+        if any(map(is_quantized, computed)):
+            raise UnsupportedModelError("a quantized model whose operators run subgraphs cannot be made float32")
+    _convert(editor, graph, weights, values)
+    for other in others:
+        own_weights, own_values = other.trained(values, weights)
+        if own_values or not any(map(_obstacle, other.graph.tensors)):
+            _convert(editor.other(other.index), other.graph, own_weights, own_values)
+    editor.set_entry(_REDUCED_PRECISION, None)
+    _record_byte_range(editor, graph)
+
+
+def _obstacle(tensor: Tensor) -> str:
+    """What keeps a tensor from being made float32."""
+    if tensor.dtype.startswith(_NARROW_TYPES):
+        return tensor.dtype
+    return "" if tensor.dtype == "float32" else tensor.encoding
+
+
+def _convert(editor: SubgraphEditor, graph: Graph, weights: Sequence[Weight], values: Mapping[str, np.ndarray]) -> None:
+    for number, tensor in enumerate(graph.tensors):
+        if obstacle := _obstacle(tensor):
+            raise UnsupportedModelError(f"{describe(number, tensor.name)} is {obstacle}, and cannot be made float32")
     real = to_real(graph, weights)
     by_name = {weight.name: weight for weight in weights}
     for number, tensor in enumerate(real.tensors):
@@ -41,22 +69,12 @@ def make_float32(editor: Editor, graph: Graph, weights: Sequence[Weight], values
         elif tensor.data is not None and (is_new or converted):
             editor.set_values(number, tensor.data)
     _rewrite_operators(editor, graph, real)
-    _record_byte_range(editor, graph)
 
 
-def _check(editor: Editor, graph: Graph) -> None:
-    for number, tensor in enumerate(graph.tensors):
-        if tensor.sparse and (tensor.dtype == "float16" or is_quantized(tensor)):
-            raise UnsupportedModelError(f"{describe(number, tensor.name)} is sparse, and cannot be made float32")
-    computed = (graph.tensors[number] for number in (*graph.inputs, *graph.producers))
-    if len(editor.model.subgraphs) > 1 and any(map(is_quantized, computed)):
-        raise UnsupportedModelError("a quantized model with several subgraphs cannot be made float32")
-
-
-def _rewrite_operators(editor: Editor, graph: Graph, real: Graph) -> None:
+def _rewrite_operators(editor: SubgraphEditor, graph: Graph, real: Graph) -> None:
     kinds = {operator.index: operator.kind for operator in graph.operators}
     same: dict[int, int] = {}  # the result of each QUANTIZE and DEQUANTIZE is now its operand
-    editor.main.operators = []
+    editor.subgraph.operators = []
     for operator in real.operators:
         inputs = [same.get(number, number) for number in operator.inputs]
         if operator.kind == "IDENTITY":
@@ -64,7 +82,7 @@ def _rewrite_operators(editor: Editor, graph: Graph, real: Graph) -> None:
             continue
         if operator.kind == kinds[operator.index]:
             made = _copy_of(editor.operators[operator.index], operator, inputs)
-            editor.main.operators.append(made)
+            editor.subgraph.operators.append(made)
         else:
             made = editor.add_operator(operator.kind, inputs, operator.outputs[0], **operator.options)
         editor.origins[made] = operator.index

@@ -5,18 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from ontrain.errors import OptionError, UnsupportedModelError
-from ontrain.graph import ABSENT, Graph, Operator, Weight
-from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to, shape_at_layer, weight_values
+from ontrain.graph import ABSENT, Graph, Operator, Weight, needed_for
+from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to, shape_at_layer, values_at_layer, weight_values
 
 SQUASHES = frozenset({"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC"})
 _SPATIAL = frozenset({"AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"})
 _AFTER_HEAD = CONVERSIONS | RESHAPES | SQUASHES | _SPATIAL
+ARITHMETIC = frozenset({"MUL", "DIV", "ADD", "SUB"})  # a scale, a temperature or a margin, which stays
+CLAMPS = frozenset({"MINIMUM", "MAXIMUM", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})  # these go with the head
 
 
 @dataclass(frozen=True)
 class Site:
+    graph: Graph
+    real: Graph
+    weights: tuple[Weight, ...]
     layer: Operator | None  # the layer to replace; None to append one
-    tail: tuple[Operator, ...]  # the operators that follow the head and stay, in running order
+    tail: tuple[Operator, ...]  # the operators that follow the head, in running order
     source: int  # the tensor that the head reads
     bias_add: Operator | None = None  # an ADD in the tail that serves as the old layer's bias
 
@@ -29,26 +34,52 @@ def find_site(graph: Graph, real: Graph, weights: tuple[Weight, ...]) -> Site:
         )
     biases = {use[0]: use[1] for weight in weights if weight.is_bias for use in weight.uses}
     tail: list[Operator] = []
+    squashes: list[Operator] = []
     bias_add, number = None, graph.outputs[0]
     while (operator := graph.producers.get(number)) and len(operator.outputs) == 1 and operator.inputs:
+        if operator.kind in SQUASHES and not squashes and any(step.kind in ("MUL", "DIV") for step in tail):
+            break  # a scaled sigmoid gives no probabilities
         if operator.kind == "ADD" and operator.index in biases and bias_add is None:
             bias_add, number = operator, operator.inputs[1 - biases[operator.index]]
-        elif operator.kind in _AFTER_HEAD:
+        elif operator.kind in _AFTER_HEAD or (
+            squashes and operator.kind in CLAMPS | {"TANH"} and len(operator.inputs) == 1
+        ):
             number = operator.inputs[0]
+        elif (slot := _slot_of_scores(graph, real, operator, bool(squashes))) is not None:
+            number = operator.inputs[slot]
         else:
             break
         tail.insert(0, operator)
-    squashes = [step for step in tail if step.kind in SQUASHES]
+        squashes += [operator] * (operator.kind in SQUASHES)
     kernels = {use[0] for weight in weights for use in weight.uses if use[1] == 1}
     if operator and operator.index in kernels and _is_head(graph, real, operator, tail, bool(squashes)):
-        return Site(operator, tuple(tail), operator.inputs[0], bias_add)
+        return Site(graph, real, weights, operator, tuple(tail), operator.inputs[0], bias_add)
     if squashes:
         raise UnsupportedModelError(
-            f"{squashes[0]} does not take its classes from a dense layer or a convolution, so there is no head to "
+            f"{squashes[-1]} does not take its classes from a dense layer or a convolution, so there is no head to "
             "replace; cut the model at its features with load(..., outputs=), and one is appended"
         )
     source, conversions = route_to(graph, graph.outputs[0], CONVERSIONS)
-    return Site(None, tuple(conversions), source)
+    return Site(graph, real, weights, None, tuple(conversions), source)
+
+
+def _slot_of_scores(graph: Graph, real: Graph, operator: Operator, squashed: bool) -> int | None:
+    """Where a step that scales, shifts or clips scores takes them. With no softmax to tell, only one factor counts."""
+    if operator.kind not in (ARITHMETIC | CLAMPS if squashed else ("MUL", "DIV")):
+        return None
+    if len(operator.inputs) != 2 or ABSENT in operator.inputs:
+        return None
+    result = real.tensors[operator.outputs[0]].shape
+    for slot in (0,) if operator.kind == "DIV" else (0, 1):
+        scores, other = (real.tensors[operator.inputs[n]] for n in (slot, 1 - slot))
+        if scores.shape != result or graph.tensors[route_to(graph, operator.inputs[slot])[0]].data is not None:
+            continue
+        constant = graph.tensors[route_to(graph, operator.inputs[1 - slot])[0]].data is not None
+        if constant and (other.size == 1 or (squashed and (other.size,) == other.shape[-1:] == result[-1:])):
+            return slot
+        if squashed and other.shape[-1:] in ((), (1,)) and result[-1:] != (1,):  # such as the length of the features
+            return slot
+    return None
 
 
 def _is_head(graph: Graph, real: Graph, layer: Operator, tail: list[Operator], squashed: bool) -> bool:
@@ -67,19 +98,18 @@ def _is_head(graph: Graph, real: Graph, layer: Operator, tail: list[Operator], s
     )
     if not squashed and (activated or any(step.options.get("fused_activation_function") for step in tail)):
         return False
+    scores = {step.outputs[0] for step in (layer, *tail)}
+    operands = {number for step in tail if step.kind in ARITHMETIC for number in step.inputs} - scores
+    if layer in needed_for(graph.operators, operands):  # what is computed from the old scores has their shape
+        return False
     return all(real.tensors[step.outputs[0]].shape[-1:] == kernel[:1] for step in (layer, *tail))
 
 
-def old_head(graph: Graph, weights: tuple[Weight, ...], site: Site) -> tuple[np.ndarray, np.ndarray]:
+def old_head(site: Site) -> tuple[np.ndarray, np.ndarray]:
     """The kernel, laid out as its layer reads it, and the whole bias of the layer to be replaced."""
     assert site.layer is not None
-    index = site.layer.index
-    kernel = next(weight_values(graph, weight) for weight in weights if (index, 1) in weight.uses)
-    for step in route_to(graph, site.layer.inputs[1])[1]:
-        if step.kind == "TRANSPOSE" and step.inputs[1:2] != (ABSENT,):
-            kernel = kernel.transpose(graph.tensors[step.inputs[1]].data)
-        else:
-            kernel = kernel.reshape(shape_at_layer(graph, step.outputs[0]))
+    graph, weights, index = site.graph, site.weights, site.layer.index
+    kernel = values_at_layer(graph, site.layer.inputs[1])
     owners = {index, site.bias_add.index if site.bias_add else index}
     parts = [weight for weight in weights if weight.is_bias and not owners.isdisjoint(use[0] for use in weight.uses)]
     bias = np.zeros(len(kernel), np.float32)

@@ -2,7 +2,6 @@
 
 import hashlib
 import html
-import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +23,6 @@ from ontrain.passes.quantization import is_quantized
 from ontrain.passes.real import to_real
 from ontrain.passes.weights import find_weights
 
-_log = logging.getLogger("ontrain")
 _MOST_ROWS_SHOWN = 200
 
 
@@ -54,6 +52,7 @@ class Model:
         self._data, self._path, self._format = data, path, schema.format_of(data)
         self._outputs_option, self._input_shapes_option = outputs, input_shapes
         self._new_head: tuple[str, ...] = ()
+        self._metadata_damage: str | None = None
         stored = schema.unpack(data)
         self._whole = graph = graph_of(stored, self._format)  # as the file has it, which is what export writes
         self._whole_weights = find_weights(graph)
@@ -138,8 +137,13 @@ class Model:
         try:
             return Metadata(self._entry(METADATA_NAME), packed_files(self._data))
         except ModelError as problem:
-            _log.warning("%s; its labels and normalization are ignored", problem)
+            self._metadata_damage = str(problem)
             return None
+
+    def _check_metadata(self, remedy: str) -> None:
+        """For whoever is about to do without labels or a normalization that the file may once have had."""
+        if self._metadata_damage:
+            raise ModelError(f"{self._metadata_damage}. Its labels and normalization cannot be read: {remedy}")
 
     @property
     def _source_range(self) -> InputRange | None:
@@ -201,6 +205,7 @@ def load(source: Any, outputs: Any = None, input_shapes: Any = None) -> Model:
         source._input_shapes_option if input_shapes is None else input_shapes,
     )
     model._new_head = tuple(weight.name for weight in model._weights if weight.name in source._new_head)
+    model._metadata_damage = source._metadata_damage
     return model
 
 

@@ -1,66 +1,142 @@
 """What a file would lose or misstate if it were packed again, in its own format or the other."""
 
+import functools
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from circle_schema.v0_10 import circle
+from flatbuffers.table import Table
 
 from ontrain.errors import ModelError
-from ontrain.formats import schema
-from ontrain.formats.tables import has_fields_from
+from ontrain.formats import schema, tflite
+from ontrain.formats.tables import field_offset, has_fields_from
 
 _SHUFFLED_FLOAT32 = 127  # a weights format of circle's FULLY_CONNECTED
-_LAST_SHARED_DETAILS = 2  # BlockwiseQuantization
+_FIRST_CIRCLE_OPTIONS = 240  # circle numbers its own options down from 254
+_TYPE_FIELDS = ("type", "inDataType", "outDataType")
+_CIRCLE_DETAILS = schema.enum("QuantizationDetails")
+
+
+def _by_tag(union: str) -> dict[int, str]:
+    return {tag: name for name, tag in schema.enum(union).items() if tag}
 
 
 def check_repackable(data: bytes) -> None:
+    """Refuse a file that is newer than the schemas known here."""
+    format = schema.format_of(data)
     with schema.decoding("the file"):
-        lost = next(_newer_fields(circle.Model.Model.GetRootAs(data, 0), schema.format_of(data)), None)
-    if lost:
-        raise ModelError(
-            f"the file uses {lost}, which rewriting it would lose; "
-            "only float32 weights can be changed in it, and only in its own format"
-        )
+        for owner, name, table in _tables(circle.Model.Model.GetRootAs(data, 0), format):
+            if name is None or (table and has_fields_from(table, _slot_count(name, format))):
+                raise ModelError(
+                    f"{owner} has a field that is newer than the .{format} schema that ontrain knows, and rewriting "
+                    "the file would lose it; only float32 weights can be changed in it, and only in its own format"
+                )
 
 
-def _newer_fields(root: Any, format: str) -> Iterator[str]:
-    if has_fields_from(root._tab, 8):
-        yield "external buffers or another newer part of the schema"
-    for subgraph in map(root.Subgraphs, range(root.SubgraphsLength())):
-        for tensor in map(subgraph.Tensors, range(subgraph.TensorsLength())):
-            if has_fields_from(tensor._tab, 10 if format == "tflite" else 11):
-                yield "external buffers or another newer field of a tensor"
-            quantization = tensor.Quantization()
-            details = quantization.DetailsType() if quantization else 0
-            if details > _LAST_SHARED_DETAILS:
-                yield "multi-axis quantization"
-            if details == _LAST_SHARED_DETAILS and (table := quantization.Details()) and has_fields_from(table, 3):
-                yield "block quantization with a block shape"
-        for index, operator in enumerate(map(subgraph.Operators, range(subgraph.OperatorsLength()))):
-            tag = operator.BuiltinOptionsType()
-            unknown = tag not in schema.OPTION_TABLES.values() or operator.BuiltinOptions2Type() > schema.LAST_OPTIONS_2
-            if unknown or has_fields_from(operator._tab, 14):
-                yield f"a newer kind of options on operator {index}"
-            dense = tag == schema.OPTION_TABLES["FullyConnectedOptions"]
-            if dense and (table := operator.BuiltinOptions()) and has_fields_from(table, 5):
-                yield f"quant_spec on operator {index} (FULLY_CONNECTED)"
+@functools.cache
+def _slot_count(name: str, format: str) -> int:
+    if format == "tflite" and name in tflite.LAYOUTS:
+        return len(tflite.LAYOUTS[name])
+    counts: list[int] = []
+    getattr(circle, name).Start(SimpleNamespace(StartObject=counts.append))  # generated code tells it no other way
+    return counts[0]
 
 
-def check_fits(model: Any, format: str) -> None:
-    """Refuse what only the other format can hold."""
-    foreign: dict[str, None] = {}
+def _tables(root: Any, format: str) -> Iterator[tuple[str, str | None, Table | None]]:
+    """Every table, with its owner and the schema's name for it. A member of a union that is unknown has no name."""
+    options, options_2 = _by_tag("BuiltinOptions"), _by_tag("BuiltinOptions2")
+    details = tflite.DETAILS if format == "tflite" else _by_tag("QuantizationDetails")
+    if format == "tflite":
+        options = {tag: name for tag, name in options.items() if tag < _FIRST_CIRCLE_OPTIONS}
+
+    def each(owner: Any, *vectors: str) -> list[Any]:
+        return [getattr(owner, name)(n) for name in vectors for n in range(getattr(owner, f"{name}Length")())]
+
+    def plain(owner: str, *tables: Any) -> Iterator[tuple[str, str, Table]]:
+        return ((owner, type(table).__name__, table._tab) for table in tables if table)
+
+    yield from plain("the model", root, *each(root, "OperatorCodes", "Buffers", "Metadata", "Subgraphs"))
+    for slot, kind in enumerate(tflite.LAYOUTS["Model"].values()):
+        if format == "tflite" and kind.startswith("[External") and (offset := field_offset(root._tab, slot)):
+            for n in range(root._tab.VectorLen(offset)):
+                position = root._tab.Indirect(root._tab.Vector(offset) + 4 * n)
+                yield "an external buffer", kind[1:-1], Table(root._tab.Bytes, position)
+    for signature in each(root, "SignatureDefs"):
+        yield from plain("a signature", signature, *each(signature, "Inputs", "Outputs"))
+    for subgraph in each(root, "Subgraphs"):
+        for number, tensor in enumerate(each(subgraph, "Tensors")):
+            owner, quantization, sparsity = f"tensor {number}", tensor.Quantization(), tensor.Sparsity()
+            dimensions = each(sparsity, "DimMetadata") if sparsity else []
+            yield from plain(owner, tensor, quantization, sparsity, *dimensions, *each(tensor, "VariantTensors"))
+            if quantization and (tag := quantization.DetailsType()):
+                yield owner, details.get(tag), quantization.Details()
+        for index, operator in enumerate(each(subgraph, "Operators")):
+            yield from plain(owner := f"operator {index}", operator)
+            if tag := operator.BuiltinOptionsType():
+                yield owner, options.get(tag), operator.BuiltinOptions()
+            if tag := operator.BuiltinOptions2Type():
+                yield owner, options_2.get(tag), operator.BuiltinOptions2()
+
+
+def convert(model: Any, format: str) -> None:
+    """Renumber what the two formats number differently, and refuse what only the other one can hold."""
+    foreign = list(_only_in_circle(model) if format == "tflite" else _only_in_tflite(model))
+    codes = schema.type_codes(format)
     for subgraph in model.subgraphs:
-        for operator in subgraph.operators:
-            code = model.operatorCodes[operator.opcodeIndex]
-            if format == "tflite" and schema.builtin_code(code) < 0:
-                foreign[schema.operator_kind(code)] = None
-            if format == "tflite" and getattr(operator.builtinOptions, "weightsFormat", 0) == _SHUFFLED_FLOAT32:
-                foreign["shuffled float32 weights"] = None
-        for tensor in subgraph.tensors:
-            if tensor.type < 0 if format == "tflite" else tensor.type not in schema.TYPE_NAMES:
-                foreign[f"tensors of type {schema.TYPE_NAMES.get(tensor.type, tensor.type)}"] = None
-            if format == "tflite" and tensor.compressionType:
-                foreign["compressed tensors"] = None
+        typed = [*subgraph.tensors, *(part for tensor in subgraph.tensors for part in tensor.variantTensors or [])]
+        typed += [op.builtinOptions for op in subgraph.operators if tflite.name_of(op.builtinOptions) == "CastOptions"]
+        for table, field in ((table, field) for table in typed for field in _TYPE_FIELDS if hasattr(table, field)):
+            if (name := schema.type_name(getattr(table, field))) in codes:
+                setattr(table, field, codes[name])
+            else:
+                foreign.append(f"tensors of type {name}")
     if foreign:
         other = "circle" if format == "tflite" else "tflite"
-        raise ModelError(f"a .{format} file cannot hold {', '.join(foreign)}; export to .{other} instead")
+        raise ModelError(
+            f"a .{format} file cannot hold {', '.join(dict.fromkeys(foreign))}; export to .{other} instead"
+        )
+    for code in model.operatorCodes:
+        full = schema.builtin_code(code)
+        code.builtinCode, code.deprecatedBuiltinCode = full, max(min(full, schema.GREATER_CODES), -128)
+    if format == "tflite":
+        model.version = schema.TFLITE_VERSION
+        return
+    for quantization in (tensor.quantization for subgraph in model.subgraphs for tensor in subgraph.tensors):
+        if quantization and (details := quantization.details):
+            quantization.details = schema.new(tflite.name_of(details), **vars(details))
+            quantization.detailsType = _CIRCLE_DETAILS[tflite.name_of(details)]
+
+
+def _details(tensor: Any) -> Any:
+    return tensor.quantization and tensor.quantization.details
+
+
+def _only_in_circle(model: Any) -> Iterator[str]:
+    # A runtime resolves every listed code, also one that no operator uses.
+    yield from (schema.operator_kind(code) for code in model.operatorCodes if schema.builtin_code(code) < 0)
+    for subgraph in model.subgraphs:
+        for operator in subgraph.operators:
+            if getattr(operator.builtinOptions, "weightsFormat", 0) == _SHUFFLED_FLOAT32:
+                yield "shuffled float32 weights"
+        for tensor in subgraph.tensors:
+            if tensor.compressionType:
+                yield "compressed tensors"
+            if tflite.name_of(_details(tensor)) == "MXQuantization":
+                yield "MX quantization"
+
+
+def _only_in_tflite(model: Any) -> Iterator[str]:
+    if model.externalBuffers or model.externalBufferGroups:
+        yield "external buffers"
+    for subgraph in model.subgraphs:
+        for operator in subgraph.operators:
+            if schema.numbers(getattr(operator.builtinOptions, "quantSpec", None)):
+                yield "quant_spec"
+        for tensor in subgraph.tensors:
+            if getattr(tensor, "externalBuffer", 0):
+                yield "external buffers"
+            if tflite.name_of(_details(tensor)) == "MultiAxisQuantization":
+                yield "multi-axis quantization"
+            if schema.numbers(getattr(_details(tensor), "blockShape", None)):
+                yield "block quantization with a block shape"

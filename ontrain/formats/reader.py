@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ontrain.errors import ModelError
-from ontrain.formats import limits, schema
+from ontrain.formats import limits, schema, tflite
+from ontrain.formats.options import table_name
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Shape, Tensor, topological_order
 from ontrain.passes.quantization import BIAS_TYPES, CODE_RANGES
 
@@ -15,36 +16,47 @@ _NUMPY_TYPES = frozenset(
     {"bool", "float16", "float32", "float64", "complex64", "complex128"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
+_DETAILS = {
+    "CustomQuantization": "",  # runtimes go by the scales beside it
+    "BlockwiseQuantization": "quantized in blocks",
+    "MultiAxisQuantization": "quantized along several axes",
+    "MXQuantization": "quantized in blocks",
+}
 _HYBRID_LAYERS = ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
 def read_graph(data: bytes) -> Graph:
     """The main subgraph of a .tflite or .circle file. Constants are read-only views of `data`.
 
-    A constant that NumPy cannot show (strings, sparse or compressed values) has no `data`; int4 is widened to int8.
+    A constant that NumPy cannot show (strings, or values with an `encoding`) has no `data`; int4 is widened to int8.
     """
     return graph_of(schema.unpack(data), schema.format_of(data))
 
 
-def graph_of(model: Any, format: str) -> Graph:
+def graph_of(model: Any, format: str, index: int = 0) -> Graph:
     if not model.subgraphs:
         raise ModelError("the file holds no graph")
-    _check_references(model)
-    main = model.subgraphs[0]
+    if index == 0:
+        _check_references(model, format)
+    main = model.subgraphs[index]
     operands = sum(len(v) for op in main.operators for v in (op.inputs, op.outputs) if v is not None)
     limits.check(operands, limits.OPERANDS, "the number of operands")
     count = len(main.tensors)
     kinds = [schema.operator_kind(code) for code in model.operatorCodes]
-    operators = [_operator(index, operator, kinds, count) for index, operator in enumerate(main.operators)]
+    operators = [_operator(position, operator, kinds, count) for position, operator in enumerate(main.operators)]
     inputs, outputs = _ends(main.inputs, "input", count), _ends(main.outputs, "output", count)
-    if not outputs:
-        raise ModelError("the model has no output")
+    if index == 0 and not outputs:
+        cause = (
+            ": it holds tensors and no operator, as a file of adapter weights does" if count and not operators else ""
+        )
+        raise ModelError(f"the model has no output{cause}")
     if len(set(inputs)) < len(inputs):
         raise ModelError("the model lists one tensor as an input twice")
     computed = {*inputs, *(number for operator in operators for number in operator.outputs)}
     tensors = tuple(_tensor(n, tensor, model.buffers, n in computed) for n, tensor in enumerate(main.tensors))
+    tensors = _with_quant_specs(tensors, main.operators)
     graph = Graph(_with_signed_hybrids(tensors, operators), topological_order(operators), inputs, outputs)
-    stored = {number for number, tensor in enumerate(main.tensors) if _is_stored(tensor, model.buffers, format)}
+    stored = {number for number, tensor in enumerate(main.tensors) if _is_stored(tensor, model.buffers)}
     _check_flow(graph, stored)
     return graph
 
@@ -53,8 +65,11 @@ def describe(number: int, name: str) -> str:
     return f"tensor {number} ({name[:200]!r})"
 
 
-def _check_references(model: Any) -> None:
+def _check_references(model: Any, format: str) -> None:
     """The indices outside the main subgraph, which export follows too."""
+    for code in model.operatorCodes:
+        if format == "tflite" and schema.builtin_code(code) < 0:
+            raise ModelError(f"the file is a .tflite, but lists {schema.operator_kind(code)}, which only circle has")
     for entry in model.metadata:
         _check_index(entry.buffer, len(model.buffers), f"metadata {schema.text(entry.name)!r}", "buffer")
     for subgraph in model.subgraphs:
@@ -87,25 +102,46 @@ def _stored_bytes(tensor: Any, buffers: list[Any]) -> np.ndarray | None:
     return data if data is not None and len(data) else None
 
 
-def _is_stored(tensor: Any, buffers: list[Any], format: str) -> bool:
-    external = format == "tflite" and tensor.compressionType != 0  # tflite keeps external_buffer in that slot
-    return external or _stored_bytes(tensor, buffers) is not None
+def _is_stored(tensor: Any, buffers: list[Any]) -> bool:
+    return bool(getattr(tensor, "externalBuffer", 0)) or _stored_bytes(tensor, buffers) is not None
+
+
+def _encoding(tensor: Any) -> str:
+    if tensor.sparsity is not None:
+        return "sparse"
+    if tensor.compressionType:
+        return "compressed"
+    if getattr(tensor, "externalBuffer", 0):
+        return "stored in an external buffer"
+    if tensor.quantization is None or not tensor.quantization.detailsType:
+        return ""
+    return _DETAILS.get(tflite.name_of(tensor.quantization.details), "quantized in an unknown way")
 
 
 def _tensor(number: int, tensor: Any, buffers: list[Any], computed: bool) -> Tensor:
     name = schema.text(tensor.name)
     label = describe(number, name)
     shape, dynamic_axes = _shape(tensor, label)
-    dtype = schema.TYPE_NAMES.get(tensor.type, f"type_{tensor.type}")
-    raw, sparse = _stored_bytes(tensor, buffers), tensor.sparsity is not None
+    dtype, raw, encoding = schema.type_name(tensor.type), _stored_bytes(tensor, buffers), _encoding(tensor)
     data = None
-    if not (sparse or tensor.compressionType or tensor.isVariable):
+    if not (encoding or tensor.isVariable):
         if raw is not None:
             data = _values(raw, shape, dtype, label)
         elif 0 in shape and not computed and dtype in _NUMPY_TYPES:
             data = np.zeros(shape, dtype)  # such as the shape of a scalar
     quantization = _quantization(tensor.quantization, shape, dtype, data, label)
-    return Tensor(name, shape, dtype, data, quantization, dynamic_axes, bool(tensor.isVariable), sparse)
+    return Tensor(name, shape, dtype, data, quantization, dynamic_axes, bool(tensor.isVariable), encoding)
+
+
+def _with_quant_specs(tensors: tuple[Tensor, ...], operators: list[Any]) -> tuple[Tensor, ...]:
+    """A dense layer's `quant_spec` gives the codes of its kernel another meaning."""
+    marked = list(tensors)
+    for operator in operators:
+        if schema.numbers(getattr(operator.builtinOptions, "quantSpec", None)):
+            for number in schema.numbers(operator.inputs)[1:2]:
+                if tensors[number].dtype != "float32":
+                    marked[number] = replace(tensors[number], data=None, encoding="quantized by a quant_spec")
+    return tuple(marked)
 
 
 def _shape(tensor: Any, label: str) -> tuple[Shape, tuple[int, ...]]:
@@ -177,13 +213,14 @@ def _with_signed_hybrids(tensors: tuple[Tensor, ...], operators: list[Operator])
 
 def _operator(index: int, stored: Any, kinds: list[str], tensor_count: int) -> Operator:
     options: dict[str, Any] = {}
-    table = stored.builtinOptions or stored.builtinOptions2
+    kind = kinds[stored.opcodeIndex]
+    # Runtimes ignore the options of another kind of operator.
+    table = stored.builtinOptions if tflite.name_of(stored.builtinOptions) == table_name(kind) else None
     for field, value in (vars(table) if table else {}).items():
         if isinstance(value, np.ndarray):
             limits.check(len(value), limits.OPTION_VALUES, f"the length of an option of operator {index}")
             value = tuple(value.tolist())
         options[schema.snake_case(field)] = () if value is None else value
-    kind = kinds[stored.opcodeIndex]
     if kind not in schema.OPERATOR_CODES:
         options["custom"] = b"" if stored.customOptions is None else stored.customOptions.tobytes()
     inputs, outputs = tuple(schema.numbers(stored.inputs)), tuple(schema.numbers(stored.outputs))

@@ -1,4 +1,4 @@
-"""Between bytes and the object API of circle's schema, which reads tflite too."""
+"""Between bytes and the object API of circle's schema, which with a few additions holds tflite too."""
 
 import contextlib
 import functools
@@ -11,8 +11,9 @@ import flatbuffers
 import numpy as np
 from circle_schema.v0_10 import circle
 
+from ontrain._text import decoded
 from ontrain.errors import ModelError
-from ontrain.formats import limits
+from ontrain.formats import limits, tflite
 
 IDENTIFIERS = {"tflite": b"TFL3", "circle": b"CIR0"}
 TFLITE_VERSION = 3
@@ -28,9 +29,18 @@ def enum(name: str) -> dict[str, int]:
 OPERATOR_CODES = enum("BuiltinOperator")
 OPERATOR_NAMES = {code: name for name, code in OPERATOR_CODES.items()}
 OPTION_TABLES = enum("BuiltinOptions")
-LAST_OPTIONS_2 = max(enum("BuiltinOptions2").values())
-TYPE_CODES = {name.lower(): code for name, code in enum("TensorType").items()}
-TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
+_CIRCLE_TYPES = {name.lower(): code for name, code in enum("TensorType").items()}
+TYPE_CODES = _CIRCLE_TYPES | tflite.TYPES
+_TYPE_NAMES = {code: name for name, code in (*_CIRCLE_TYPES.items(), *tflite.TYPES.items())}
+
+
+def type_name(code: int) -> str:
+    return _TYPE_NAMES.get(code, f"type_{code}")
+
+
+def type_codes(format: str) -> dict[str, int]:
+    """The types that a format has. Circle's own are negative."""
+    return _CIRCLE_TYPES if format == "circle" else {name: code for name, code in TYPE_CODES.items() if code >= 0}
 
 
 def new(table: str, **fields: Any) -> Any:
@@ -73,7 +83,7 @@ def snake_case(field: str) -> str:
 
 
 def text(value: bytes | str | None) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value or ""
+    return decoded(value).text if isinstance(value, bytes) else value or ""
 
 
 def numbers(vector: Any) -> list[Any]:
@@ -97,6 +107,7 @@ def format_of(data: bytes) -> str:
         b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
         b"PK\x03\x04": "a zip archive; unpack it and load the model inside",
         b"\0\0PK\x03\x04": "a MediaPipe task bundle; unzip it and load a model inside",
+        b"LITERTLM": "a LiteRT-LM bundle; unpack it and load a .tflite model inside",
         b"\x89HDF": "a Keras HDF5 file; convert it to .tflite first",
         b"<": "a web page; download the raw file",
     }
@@ -135,11 +146,11 @@ def metered(data: bytes | np.ndarray) -> np.ndarray:
 
 def unpack(data: bytes) -> Any:
     """The file as a `ModelT`, whose arrays are read-only views of `data`."""
-    format_of(data)
+    format = format_of(data)
     limits.check(len(data), limits.FILE_BYTES, "the file's size in bytes")
     with decoding("the file"):
         root = circle.Model.Model.GetRootAs(metered(data), 0)
-        _count_tables(root)
+        _count_tables(root, format)
         model = circle.Model.ModelT.InitFromObj(root)
         for field in ("operatorCodes", "subgraphs", "buffers", "metadata", "signatureDefs"):
             setattr(model, field, getattr(model, field) or [])
@@ -153,6 +164,8 @@ def unpack(data: bytes) -> Any:
                 if (offset := operator.largeCustomOptionsOffset) > 1:
                     operator.customOptions = np.frombuffer(data, np.uint8, operator.largeCustomOptionsSize, offset)
                 operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
+        if format == "tflite":
+            tflite.complete(model, root)
     allowed = limits.REUSE * len(data) + limits.REUSE_ALLOWANCE
     limits.check(_named_bytes(model), allowed, "the size in bytes of the file's contents, with each use counted")
     return model
@@ -165,11 +178,12 @@ def _named_bytes(model: Any) -> int:
         tables += [subgraph, *subgraph.tensors, *subgraph.operators]
         tables += [model.buffers[tensor.buffer] for tensor in subgraph.tensors if tensor.buffer < len(model.buffers)]
         tables += [tensor.quantization for tensor in subgraph.tensors]
+        tables += [tensor.quantization.details for tensor in subgraph.tensors if tensor.quantization]
         tables += [operator.builtinOptions or operator.builtinOptions2 for operator in subgraph.operators]
     return sum(field.nbytes for table in tables if table for field in vars(table).values() if type(field) is np.ndarray)
 
 
-def _count_tables(root: Any) -> None:
+def _count_tables(root: Any, format: str) -> None:
     """Refuse a file that would unpack to too many objects, before any is made."""
     total = 0
 
@@ -182,6 +196,7 @@ def _count_tables(root: Any) -> None:
         return range(count)
 
     counted(root.OperatorCodesLength() + root.BuffersLength() + root.MetadataLength())
+    counted(tflite.external_count(root) if format == "tflite" else 0)
     for signature in map(root.SignatureDefs, counted(root.SignatureDefsLength())):
         counted(signature.InputsLength() + signature.OutputsLength())
     for subgraph in map(root.Subgraphs, counted(root.SubgraphsLength())):
@@ -205,5 +220,6 @@ def pack(model: Any, format: str) -> bytes:
     room = payload + 512 * sum(len(subgraph.tensors) for subgraph in model.subgraphs) + 4096
     limits.check(room, limits.FILE_BYTES, "the size in bytes of the file to write")
     builder = _AligningBuilder(room)
-    builder.Finish(model.Pack(builder), file_identifier=IDENTIFIERS[format])
+    root = tflite.write(builder, "Model", model) if format == "tflite" else model.Pack(builder)
+    builder.Finish(root, file_identifier=IDENTIFIERS[format])
     return bytes(memoryview(builder.Bytes)[builder.Head() :])

@@ -30,7 +30,7 @@ class Tensor:
     quantization: Quantization | None = None
     dynamic_axes: tuple[int, ...] = ()
     variable: bool = False  # state that the runtime keeps between invocations
-    sparse: bool = False
+    encoding: str = ""  # such as "sparse", where the stored values cannot be read; it then has no `data`
     weight: str | None = None  # the name of the weight that this tensor stands for; it then has no `data`
 
     @property

@@ -51,8 +51,8 @@ def prepare(graph: Graph, outputs: Sequence[int]) -> Graph:
     if refused := refusals(graph):
         raise UnsupportedModelError(_explain(graph, refused))
     for tensor in (graph.tensors[number] for number in graph.inputs + graph.outputs):
-        if tensor.dtype not in TYPES or tensor.sparse:
-            raise UnsupportedModelError(f"tensor {tensor.name!r} is {'sparse' if tensor.sparse else tensor.dtype}")
+        if tensor.dtype not in TYPES or tensor.encoding:
+            raise UnsupportedModelError(f"tensor {tensor.name!r} is {tensor.encoding or tensor.dtype}")
         if tensor.size == 0:
             raise ModelError(f"tensor {tensor.name!r} is empty: its shape is {list(tensor.shape)}")
     return cut(fuse_padding(fuse_clamps(expand(graph))), outputs)

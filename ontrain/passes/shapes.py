@@ -81,8 +81,8 @@ def _op_for(node: Node) -> Op:
     for slot in range(fewest):
         node.input(slot)
     for tensor in (*map(node.input, node.slots), *map(node.output, range(len(operator.outputs)))):
-        if tensor.sparse or tensor.dtype not in TYPES:
-            raise node.unsupported(f"its tensor {tensor.name!r} is {'sparse' if tensor.sparse else tensor.dtype}")
+        if tensor.encoding or tensor.dtype not in TYPES:
+            raise node.unsupported(f"its tensor {tensor.name!r} is {tensor.encoding or tensor.dtype}")
         if tensor.variable and not op.takes_state:
             raise node.unsupported(f"its tensor {tensor.name!r} is a variable")
     if not 0 <= (activation := node.option("fused_activation_function")) < len(FUSED_ACTIVATIONS):

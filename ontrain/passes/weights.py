@@ -39,8 +39,8 @@ LAYER_ROLES: dict[str, dict[int, str]] = {
 _ARITHMETIC_ROLES = {"ADD": "offset", "SUB": "offset", "MUL": "scale", "DIV": "scale"}
 CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
 RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
-_CARRIERS = CONVERSIONS | RESHAPES | {"TRANSPOSE"}  # what may lie between a weight and its layer
-_MOVEMENTS = _CARRIERS | {"BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SLICE", "STRIDED_SLICE"}
+CARRIERS = CONVERSIONS | RESHAPES | {"TRANSPOSE"}  # what may lie between a weight and its layer
+_MOVEMENTS = CARRIERS | {"BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SLICE", "STRIDED_SLICE"}
 _LONGEST_ROUTE = 16  # converters write three operators at most; the bound keeps the search linear
 
 
@@ -58,7 +58,7 @@ def find_weights(graph: Graph) -> tuple[Weight, ...]:
     uses = list(_layer_uses(graph))
     uses += _added_biases(graph, uses)
     uses += _arithmetic_uses(graph, uses)
-    uniform = {tensor: _is_uniform(graph, tensor) for tensor in {use.tensor for use in uses}}
+    uniform = {tensor: is_uniform(graph, tensor) for tensor in {use.tensor for use in uses}}
     tied: dict[object, list[_Use]] = {}
     for use in sorted(uses, key=lambda use: (use.operator, use.slot)):
         # Converters merge equal constants, such as the zero biases of a new model: that is chance, not tying.
@@ -81,7 +81,7 @@ def weight_values(graph: Graph, weight: Weight) -> np.ndarray:
     return real_values(graph.tensors[weight.tensor])
 
 
-def route_to(graph: Graph, tensor: int, through: frozenset[str] = _CARRIERS) -> tuple[int, list[Operator]]:
+def route_to(graph: Graph, tensor: int, through: frozenset[str] = CARRIERS) -> tuple[int, list[Operator]]:
     """The tensor that `tensor` is made from by operators of the given kinds, and those operators in running order."""
     route: list[Operator] = []
     while len(route) < _LONGEST_ROUTE and (producer := graph.producers.get(tensor)):
@@ -104,7 +104,7 @@ def _stored(graph: Graph, number: int, is_bias: bool = False) -> int | None:
     return source if tensor.dtype in ("float32", "float16") or is_quantized(tensor) or wide_codes else None
 
 
-def _is_uniform(graph: Graph, number: int) -> bool:
+def is_uniform(graph: Graph, number: int) -> bool:
     tensor = graph.tensors[number]
     assert tensor.data is not None
     if tensor.data.flat[0] != tensor.data.flat[-1]:
@@ -176,6 +176,18 @@ def shape_at_layer(graph: Graph, number: int) -> Shape:
         elif step.kind not in CONVERSIONS:
             shape = graph.tensors[step.outputs[0]].shape
     return shape
+
+
+def values_at_layer(graph: Graph, number: int) -> np.ndarray:
+    """The real values of an operand that is made from a constant, on a route whose operators have been checked."""
+    source, route = route_to(graph, number)
+    values = real_values(graph.tensors[source])
+    for step in route:
+        if step.kind == "TRANSPOSE" and step.inputs[1:2] != (ABSENT,):
+            values = values.transpose(graph.tensors[step.inputs[1]].data)
+        else:
+            values = values.reshape(shape_at_layer(graph, step.outputs[0]))
+    return values
 
 
 def _arithmetic_uses(graph: Graph, uses: list[_Use]) -> list[_Use]:

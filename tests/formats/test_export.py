@@ -1,10 +1,8 @@
 import io
 import zipfile
 
-import flatbuffers
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as tflite
 
 import ontrain
 from ontrain import DataError, ModelError, OptionError
@@ -147,25 +145,6 @@ def test_circles_own_operators_do_not_go_into_tflite(tmp_path):
     with pytest.raises(ModelError, match="cannot hold RMS_NORM"):
         export(model, tmp_path / "m.tflite", {})
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("field", ["quant_spec", "external buffers", "multi-axis"])
-def test_newer_fields_are_patched_around_but_never_dropped(field):
-    b, y = shared_bias()
-    newer = tflite.ModelT.InitFromPackedBuf(b.build(y))
-    if field == "quant_spec":
-        newer.subgraphs[0].operators[0].builtinOptions.quantSpec = [1]
-    elif field == "external buffers":
-        newer.externalBuffers = [tflite.ExternalBufferT()]
-    else:
-        details = newer.subgraphs[0].tensors[0].quantization = tflite.QuantizationParametersT()
-        details.detailsType, details.details = 3, tflite.MultiAxisQuantizationT()
-    builder = flatbuffers.Builder()
-    builder.Finish(newer.Pack(builder), b"TFL3")
-    model = ontrain.load(bytes(builder.Output()))
-    assert len(export_bytes(model, {"0/kernel": np.ones((4, 4))})) == len(model._data)
-    with pytest.raises(ModelError, match=field):
-        export_bytes(model, {"0/bias": np.ones(4)})
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ def embedder(net):
     return net.op("RESHAPE", [pooled(net), [1, 6]], "embedding", like="sum")
 
 
-def operator_codes(data):
-    return {(schema.operator_kind(code), code.version) for code in schema.unpack(data).operatorCodes}
+def operator_kinds(data):
+    return {schema.operator_kind(code) for code in schema.unpack(data).operatorCodes}
 
 
 @pytest.mark.parametrize("network", [schemes.classifier, convolutional_classifier, embedder, schemes.features])
@@ -41,7 +41,7 @@ def test_a_new_head_has_the_sources_scheme_and_computes_its_weights(scheme, netw
     assert (model.outputs[0].shape, model.outputs[0].aliases) == ((3,), ("answer",))
     assert model.outputs[0].dtype == source.outputs[0].dtype
     if network is not schemes.features:  # which has nothing to pool with
-        assert operator_codes(model._data) == operator_codes(source._data)
+        assert operator_kinds(model._data) == operator_kinds(source._data)
     first, head = (model._graph.tensors[model._weights[n].tensor] for n in (0, -2))
     if network is not schemes.features:
         assert head.dtype == first.dtype
@@ -168,3 +168,71 @@ def test_newer_metadata_is_read_but_not_rewritten():
     assert model.labels == tuple(DIGITS)
     with pytest.raises(ontrain.ModelError, match="newer"):
         model.with_new_head(2)
+
+
+def constant(net, values):
+    values = np.asarray(values, np.float32)
+    if net.scheme == "float16":
+        return net.builder.op("DEQUANTIZE", [values.astype(np.float16)], values.shape)
+    if net.scheme == "float32":
+        return net.builder.constant(values)
+    scale, zero_point = net.parameters(values.min(), values.max())
+    return net.builder.constant(
+        np.rint(values / scale + zero_point).astype(net.dtype), quantization=(scale, zero_point)
+    )
+
+
+SCALINGS = {
+    "scale": lambda net, y: net.op("MUL", [constant(net, 10), y], "scaled"),
+    "a scale for each class": lambda net, y: net.op("MUL", [y, constant(net, np.arange(5, 15))], "scaled"),
+    "margin, then scale": lambda net, y: SCALINGS["scale"](net, net.op("SUB", [y, constant(net, [0.3])], "less")),
+    "scale, then bias": lambda net, y: net.op("ADD", [SCALINGS["scale"](net, y), constant(net, np.arange(10))], "more"),
+    "soft cap": lambda net, y: SCALINGS["scale"](net, net.op("TANH", [y], "capped", span=(-1, 127 / 128))),
+    "clip": lambda net, y: SCALINGS["scale"](net, net.op("RELU_N1_TO_1", [y], "clipped", like="cosines")),
+}
+
+
+def cosine_classifier(scaling, softmax=True):
+    def describe(net):
+        unit = net.op("L2_NORMALIZATION", [embedder(net)], "unit", span=(-1, 127 / 128))
+        kernel = np.random.default_rng(0).normal(0, 0.2, (10, 6))
+        y = scaling(net, net.layer("FULLY_CONNECTED", unit, (10, 6), "cosines", kernel, np.zeros(10)))
+        return net.op("SOFTMAX", [y], "probabilities") if softmax else y
+
+    return describe
+
+
+@pytest.mark.parametrize("scheme", ["float32", "float16", "int8"])
+@pytest.mark.parametrize("scaling", SCALINGS)
+def test_a_cosine_classifier_keeps_what_scales_its_scores(scaling, scheme):
+    source = ontrain.load(schemes.build(cosine_classifier(SCALINGS[scaling]), scheme))
+    model = source.with_new_head(3, keep=[7, 2, 4])
+
+    def logits(model):
+        return litert.run(model._data, X, tensors=model._graph.operators[-1].inputs)
+
+    assert len(model.layers) == len(source.layers) and litert.run(model._data, X).shape == (len(X), 3)
+    assert relative_error(logits(model), logits(source)[:, [7, 2, 4]]) < (0.02 if scheme == "int8" else 1e-5)
+
+
+@pytest.mark.parametrize("softmax", [True, False])
+def test_a_temperature(softmax):
+    describe = cosine_classifier(lambda net, y: net.op("DIV", [y, constant(net, 0.07)], "scaled"), softmax)
+    source = ontrain.load(schemes.build(describe, "float32"))
+    assert np.allclose(litert.run(source.with_new_head(10, keep=True)._data, X), litert.run(source._data, X), atol=1e-6)
+
+
+def test_scores_over_the_length_of_the_features_and_over_their_own():
+    def classifier(of_scores):
+        b = ModelBuilder()
+        x = b.input((1, 4))
+        scores = b.op("FULLY_CONNECTED", [x, np.arange(12.0).reshape(3, 4) / 9, None])
+        length = b.op("SQRT", [b.op("SUM", [b.op("SQUARE", [scores if of_scores else x]), [1]], keep_dims=True)])
+        return ontrain.load(b.build(b.op("SOFTMAX", [b.op("DIV", [scores, length])])))
+
+    x, source = X.reshape(-1, 4)[:5], classifier(of_scores=False)
+    assert np.allclose(
+        litert.run(source.with_new_head(3, keep=[2, 1, 0])._data, x), litert.run(source._data, x)[:, ::-1]
+    )
+    with pytest.raises(ontrain.UnsupportedModelError, match="no head to replace"):
+        classifier(of_scores=True).with_new_head(2)

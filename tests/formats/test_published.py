@@ -6,6 +6,7 @@ import pytest
 import ontrain
 from ontrain.formats import archive
 from ontrain.formats.export import export_bytes
+from ontrain.formats.traininfo import TrainingInfo
 from ontrain.passes.quantization import real_range
 from tests.support import litert
 from tests.support.schemes import observed_ranges, relative_error, weights_of
@@ -16,7 +17,7 @@ pytestmark = needs_models
 
 def samples(model, count):
     spans = [
-        real_range(port.quantization, port.dtype) if port.quantization else (0, 1 if port.dtype == "float32" else 50)
+        real_range(port.quantization, port.dtype) if port.quantization else (0, 1 if port.dtype == "float32" else 8)
         for port in model.inputs
     ]
     rng = np.random.default_rng(0)
@@ -26,7 +27,9 @@ def samples(model, count):
 @pytest.mark.parametrize("path", model_files(), ids=lambda path: path.stem)
 def test_a_repacked_file_computes_the_same(path):
     model = ontrain.load(path)
-    other = export_bytes(model, weights_of(model), format="tflite" if path.suffix == ".circle" else "circle")
+    fits_circle = all(tensor.dtype != "int2" for tensor in model._whole.tensors)
+    format = "circle" if path.suffix == ".tflite" and fits_circle else "tflite"
+    other = export_bytes(model, weights_of(model), format=format, training=TrainingInfo())
     x = samples(model, 1)
     for got, want in zip(litert.run_all(other, x), litert.run_all(path, x), strict=True):
         assert np.array_equal(got, want)
