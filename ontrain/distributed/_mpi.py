@@ -6,13 +6,15 @@ import os
 import secrets
 import tempfile
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ontrain._files import PathLike, temporary_copy
-from ontrain.distributed._ranks import Purpose, ranks_of
+from ontrain.distributed._ranks import Purpose, Ranks, ranks_of
+from ontrain.distributed._replica import Replica
 from ontrain.distributed._shards import ShardedSteps
 from ontrain.errors import CheckpointError, OptionError
 from ontrain.kernels.runtime import default_threads
@@ -39,7 +41,8 @@ class MPITrainer(Trainer):
 
     def __init__(self, model: Any, *, comm: Any = None, **options: Any) -> None:
         self._ranks = ranks = ranks_of(comm)
-        self._checkpoint_copy = contextlib.ExitStack()
+        self._replica, self._checkpoint_copy = Replica(ranks), contextlib.ExitStack()
+        self._shards: Any = None
         with ranks.together():
             whole = resolve(model, **options)
             unit, threads = whole.model._samples_per_invocation, options.get("threads")
@@ -48,13 +51,17 @@ class MPITrainer(Trainer):
                 "threads": max(default_threads() // ranks.sharing_cores, 1) if threads is None else threads,
             }
             super().__init__(whole.model, **options | own)  # memory and threads are planned for a shard
-            self._settings = dataclasses.replace(self._settings, batch_size=whole.batch_size)
+            self._settings = dataclasses.replace(self._settings, batch_size=whole.batch_size, left_out=whole.left_out)
             self._start_alike()
-        self._steps_alone = self._steps
-        are_means = all(getattr(loss, "reduction", None) != "sum" for loss in whole.losses.values())
-        self._shards = ShardedSteps(self._session, ranks, are_means, super().stop)
-        shards: Any = self._shards
-        self._steps = FunctionSteps(shards, self._settings) if whole.functions else shards
+
+    def _connect(self) -> None:
+        super()._connect()
+        settings, earlier = self._settings, self._shards
+        are_means = all(getattr(loss, "reduction", None) != "sum" for loss in settings.losses.values())
+        self._replica.session, self._steps_alone = self._session, self._steps
+        self._shards = ShardedSteps(self._session, cast(Ranks, self._replica), are_means, super().stop)
+        self._shards.wants_stop = earlier is not None and earlier.wants_stop
+        self._steps = FunctionSteps(self._shards, settings) if settings.functions else self._shards
 
     @property
     def rank(self) -> int:
@@ -87,6 +94,21 @@ class MPITrainer(Trainer):
         """As `Trainer.stop`; a call on any rank stops all of them, after the same step."""
         self._shards.wants_stop = True
 
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """As `Trainer.set_weights`. The next step is an error unless every rank has set the same values."""
+        super().set_weights(weights)
+        self._replica.note_edit(weights.values())
+
+    def set_optimizer_state(self, state: Mapping[str, Mapping[str, Any]]) -> None:
+        """As `set_weights`, for the optimizer's slots."""
+        super().set_optimizer_state(state)
+        self._replica.note_edit(array for slot in state.values() for array in slot.values())
+
+    def apply_gradients(self, gradients: Mapping[str, Any]) -> None:
+        """As `Trainer.apply_gradients`, with the same gradients on every rank, such as `gradients` gives."""
+        super().apply_gradients(gradients)
+        self._replica.note_edit(gradients.values())
+
     def export(self, path: PathLike, **options: Any) -> None:
         """As `Trainer.export` on rank 0; elsewhere it does nothing."""
         if not self.rank:
@@ -102,19 +124,22 @@ class MPITrainer(Trainer):
         if self._guard.fitting is not None:  # `fit` has already handed it round
             with self._checkpoint_copy:  # not kept through the run, which a scheduler may well end with a kill
                 super().load_checkpoint(path, weights_only=weights_only)
+            self._replica.forget_edits()
             return
         with self._ranks.together(), self._checkpoint_copy:
             own = self._seen_by_all(path, True)
             if self.rank and not os.path.exists(own):
                 return  # rank 0 is about to say why
             super().load_checkpoint(own, weights_only=weights_only)
+        self._replica.forget_edits()
 
     def _start_alike(self) -> None:
         settings = self._settings
+        losses = [repr(loss) for loss in settings.losses.values() if isinstance(loss, Loss)]
         own = {
             "model": self.model._fingerprint,
-            "loss": [repr(loss) for loss in settings.losses.values() if isinstance(loss, Loss)],
-            "optimizer": describe(self.optimizer),
+            "loss": (losses, self._are_losses_settled),
+            "optimizer": (describe(self.optimizer), self._rate.is_given),
             **{name: getattr(settings, name) for name in _SHARED_SETTINGS},
         }
         with self._ranks.meeting(Purpose.START):

@@ -23,6 +23,11 @@ from ontrain.errors import DataError, Error, MissingExtraError, OptionError
 
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
+# What a caller can change in a trainer between steps, as a number for each.
+_STATE_NAMES = ("weights or optimizer state", "step numbers", "learning rates")
+_State = tuple[float, float, float]
+_NO_STATE = (0.0, 0.0, 0.0)
+
 
 class Purpose(IntEnum):
     START = 1
@@ -74,10 +79,12 @@ class Ranks:
         atexit.register(self._leave)
 
     @contextlib.contextmanager
-    def meeting(self, purpose: Purpose, count: int = 0, mark: float = 0.0, stop: bool = False) -> Iterator[bool]:
-        """A block that all ranks enter, or none. `count` and `mark` must agree. Gives whether any would stop."""
+    def meeting(
+        self, purpose: Purpose, count: int = 0, mark: float = 0.0, stop: bool = False, state: _State = _NO_STATE
+    ) -> Iterator[bool]:
+        """A block that all ranks enter, or none. All but `stop` must agree. Gives whether any would stop."""
         with _signals_held():
-            yield self._meet(purpose, count, mark, stop)
+            yield self._meet(purpose, count, mark, stop, state)
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -118,17 +125,21 @@ class Ranks:
         count: int = 0,
         mark: float = 0,
         stop: bool = False,
+        state: _State = _NO_STATE,
         problem: BaseException | None = None,
     ) -> bool:
         if self._has_lost_one:
             raise Error("a rank has exited, so this job cannot go on")
         # The largest of each value and of its negative show whether all are equal.
-        words = np.array([problem is not None, stop, purpose, -purpose, count, -count, mark, -mark], np.float64)
+        agreed = (purpose, count, mark, *state)
+        words = np.array([problem is not None, stop, *agreed, *(-each for each in agreed)], np.float64)
         self.keep_largest(words)
-        failed, any_stop, last, first, most, fewest, high, low = words.tolist()
+        failed, any_stop, *extremes = words.tolist()
+        (last, first), (most, fewest), *marks = zip(extremes[: len(agreed)], extremes[len(agreed) :], strict=True)
+        is_same_batch, *are_alike = (math.isclose(high, -low, rel_tol=1e-5) for high, low in marks)
+        is_same_data = is_same_batch and most == -fewest
         self._has_lost_one = last == Purpose.EXIT
-        is_same_data = most == -fewest and math.isclose(high, -low, rel_tol=1e-5)
-        self._all_know = bool(failed) or last != -first or not is_same_data
+        self._all_know = bool(failed) or last != -first or not is_same_data or not all(are_alike)
         if not self._all_know:
             return bool(any_stop)
         purposes, failures = zip(*self.from_each((purpose, problem and _Failure.of(problem))), strict=True)
@@ -144,7 +155,12 @@ class Ranks:
                     f"the ranks are out of step: rank {self.rank} is at {doings[0]!r} and rank {rank} at "
                     f"{doings[1]!r}. Every rank must make the same calls to its trainer"
                 )
-        raise DataError("the ranks have different batches: give each one all the data, and the same options")
+        if not is_same_data:
+            raise DataError("the ranks have different batches: give each one all the data, and the same options")
+        raise Error(
+            f"the ranks have different {_STATE_NAMES[are_alike.index(False)]}: every rank must make the same changes "
+            "to its trainer, with the same values"
+        )
 
     def _leave(self) -> None:
         if not self._has_lost_one and not self._mpi.Is_finalized():

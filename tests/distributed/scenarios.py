@@ -34,12 +34,19 @@ def quantized_model():
     return b.build(x)
 
 
+def logits_model():
+    """Class targets give it another loss than it starts with, and so a new session."""
+    b, kernel = ModelBuilder(), np.random.default_rng(0).normal(0, 0.1, (4, 128)).astype(np.float32)
+    return b.build(b.op("FULLY_CONNECTED", [b.input((1, 8, 8, 2)), kernel, None], (1, 4)))
+
+
 # Trainer options, then those of fit. In batches of 7 the last holds one sample, so most ranks get none.
 ALIKE = {
     "adam": ({}, {"validation_split": 0.25}),
     "weighted": ({"optimizer": ontrain.SGD(0.1, 0.9, global_clipnorm=0.3)}, {"class_weight": [1, 2, 3, 4]}),
     "summed": ({"loss": ontrain.MeanSquaredError(reduction="sum")}, {"validation_data": (X[:9], Y[:9])}),
     "frozen": ({"trainable": 1}, {"validation_split": 0.25}),
+    "settled loss": ({"model": logits_model()}, {}),
     "function": ({"loss": squared_mean, "metrics": ["accuracy"]}, {}),
     "quantized": ({"model": quantized_model(), "quantization_aware": True, "optimizer": "sgd"}, {}),
 }
@@ -99,6 +106,27 @@ def in_pieces(mpi):
     return second.get_weights()
 
 
+def halve_kernels(trainer, factor=0.5):
+    trainer.set_weights({name: factor * array for name, array in trainer.get_weights().items() if "kernel" in name})
+
+
+# What each rank does to its trainer before a step, and the difference that is then named.
+CHANGES = {
+    "weights on one": (lambda trainer: trainer.rank or halve_kernels(trainer, 0), "weights"),
+    "other weights": (lambda trainer: halve_kernels(trainer, 0.5 + trainer.rank / 100), "weights"),
+    "own gradients": (
+        lambda trainer: trainer.apply_gradients(ontrain.Trainer(MODEL).gradients(X[trainer.rank :], Y[trainer.rank :])),
+        "weights",
+    ),
+    "state on one": (
+        lambda trainer: trainer.rank or trainer.set_optimizer_state(trainer.get_optimizer_state()),
+        "weights",
+    ),
+    "rate on one": (lambda trainer: trainer.rank or setattr(trainer, "learning_rate", 0.5), "learning rates"),
+    "step on one": (lambda trainer: trainer.rank or setattr(trainer, "step", 9), "step numbers"),
+}
+
+
 def main():
     from mpi4py import MPI
 
@@ -143,6 +171,14 @@ def main():
     results["other call"] = outcome(lambda: (trainer.evaluate if rank else trainer.train_step)(X[:6], Y[:6]))
     results["other seed"] = outcome(lambda: fresh(seed=rank))
     results["diverged"] = outcome(lambda: fresh(optimizer=ontrain.SGD(1e30)).fit(X, Y, verbose=False))
+    for name, (change, _) in CHANGES.items():
+        change(changed := fresh())
+        results[name] = outcome(lambda: changed.train_step(X[:6], Y[:6]))
+    halve_kernels(changed := fresh())
+    results["same change"] = changed.train_step(X[:6], Y[:6])
+    early = MPITrainer(logits_model(), batch_size=7)
+    early.stop()
+    results["stopped beforehand"] = early.fit(X, Y, verbose=False).interrupted, type(*early.loss.values()).__name__
     results["own communicator"] = MPITrainer(MODEL, comm=MPI.COMM_SELF).ranks, trainer.ranks
     results["after failures"] = trainer.train_step(X[:6], Y[:6])
     if rank != 1:

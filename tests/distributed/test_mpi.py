@@ -61,6 +61,11 @@ def test_one_rank_stops_all_and_the_run_resumes(ranks):
         assert results["loaded"] == 10
 
 
+def test_a_stop_outlasts_the_settling_of_the_loss(ranks):
+    for interrupted, loss in (results["stopped beforehand"] for results in ranks):
+        assert interrupted and loss.endswith("Crossentropy")
+
+
 def test_only_the_first_rank_prints_and_writes(job):
     folder, printed, _ = job
     assert [line[:9] for line in printed.splitlines()] == ["Epoch 1/2", "Epoch 2/2"]
@@ -88,6 +93,15 @@ def test_every_rank_is_told_of_a_mistake_and_can_carry_on(ranks):
         assert results["diverged"].startswith("DivergenceError")
         assert results["missing"].startswith("CheckpointError") and "missing.ckpt" in results["missing"]
         assert results["after failures"] == pytest.approx(ontrain.Trainer(MODEL).train_step(X[:6], Y[:6]))
+
+
+def test_a_change_must_be_made_on_every_rank(ranks):
+    scenarios.halve_kernels(trainer := ontrain.Trainer(MODEL))
+    wanted = trainer.train_step(X[:6], Y[:6])
+    for results in ranks:
+        assert results["same change"] == pytest.approx(wanted)
+        for name, (_, difference) in scenarios.CHANGES.items():
+            assert results[name].startswith(f"Error: the ranks have different {difference}"), name
 
 
 def test_nobody_waits_for_a_rank_that_has_exited(ranks):
