@@ -57,6 +57,8 @@ def check_writable(path: PathLike) -> None:
     """Raise the error that `atomic_write` would, before there is work to lose."""
     target = _target(path)
     if not _is_stream(path):
+        if target.exists() and (reason := _why_irreplaceable(target)):
+            raise _refusal(path, reason)
         with _failures_named(repr(os.fspath(path))), _scratch_beside(target, path) as (_, file):
             file.write(b"\0")  # a disk that is full still takes an empty file
             file.flush()
@@ -206,6 +208,24 @@ def _target(path: PathLike) -> Path:
     except (OSError, ValueError) as problem:
         raise _refusal(path, getattr(problem, "strerror", None) or str(problem)) from problem
     return target
+
+
+def _why_irreplaceable(target: Path) -> str | None:
+    """What would stop only the last step of a write, the renaming."""
+    folder = target.parent.stat()
+    if folder.st_mode & stat.S_ISVTX and os.geteuid() not in (0, folder.st_uid, target.stat().st_uid):
+        return "it is another user's, in a folder where only its owner may replace it"
+    if _mount_of(target) != _mount_of(target.parent):
+        return "it is mounted by itself, so it cannot be replaced whole; mount its folder instead"
+    return None
+
+
+def _mount_of(path: Path) -> list[str]:
+    """Empty where the system does not tell. A device number would miss a bind mount, and is no guide on overlayfs."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(path, getattr(os, "O_PATH", os.O_RDONLY)))
+        return re.findall(r"mnt_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{descriptor}").read_text())
+    return []
 
 
 def _refusal(path: PathLike, reason: str) -> OptionError:

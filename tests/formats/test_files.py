@@ -125,6 +125,21 @@ def test_a_bad_path_is_reported_beforehand(tmp_path, name, cause):
         check_writable(f"{tmp_path}/{name}")
 
 
+@pytest.mark.skipif(os.name != "posix", reason="owners")
+def test_a_file_that_could_not_be_replaced_at_the_end_is_reported_beforehand(tmp_path, monkeypatch):
+    (path := tmp_path / "model").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+        check_writable(path)
+        tmp_path.chmod(0o1777)
+        with pytest.raises(OptionError, match="another user's"):
+            check_writable(path)
+    check_writable(path)
+    monkeypatch.setattr("ontrain._files._mount_of", lambda each: [each == path])
+    with pytest.raises(OptionError, match="mount its folder"):
+        check_writable(path)
+
+
 def test_checking_creates_nothing(tmp_path):
     check_writable(tmp_path / ("x" * 250))
     assert not os.listdir(tmp_path)
