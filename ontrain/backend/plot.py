@@ -1,24 +1,18 @@
 """A picture of an arena."""
 
-import io
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ontrain._extras import require
-from ontrain._files import atomic_write
-from ontrain.errors import OptionError
+from ontrain._files import PathLike
+from ontrain.backend.figures import save_figure
 from ontrain.ops.views import Kind
 
 _COLOURS = {Kind.ACTIVATION: "#4477aa", Kind.BACK_PROP: "#ee6677", Kind.LAYER_SCOPE: "#228833"}
 
 
-def draw_arena(tensors: Sequence[Any], lower_bound: int, title: str, path: str | os.PathLike[str]) -> None:
+def draw_arena(tensors: Sequence[Any], lower_bound: int, title: str, path: PathLike) -> None:
     figure = require("matplotlib.figure", "plot", "drawing a memory plan").Figure((11, 5.5), layout="constrained")
-    image_format = Path(path).suffix.lstrip(".").lower() or "png"
-    if image_format not in figure.canvas.get_supported_filetypes():
-        raise OptionError(f"cannot draw into a .{image_format} file; use .png, .svg or .pdf")
     unit, name = (2**20, "MiB") if lower_bound >= 2**20 else (2**10, "KiB")
     axes = figure.subplots()
     for kind, colour in _COLOURS.items():
@@ -39,7 +33,4 @@ def draw_arena(tensors: Sequence[Any], lower_bound: int, title: str, path: str |
     axes.set_ylim(0, 1.05 * max(lower_bound, *(tensor.offset + tensor.bytes for tensor in tensors)) / unit)
     axes.margins(x=0)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
-    picture = io.BytesIO()  # Matplotlib's writers can hide a failed write behind an error of their own
-    figure.savefig(picture, format=image_format, dpi=120)
-    with atomic_write(path) as file:
-        file.write(picture.getvalue())
+    save_figure(figure, path)

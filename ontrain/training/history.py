@@ -6,13 +6,12 @@ import io
 import json
 import math
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from ontrain._extras import require
 from ontrain._files import PathLike, atomic_write
 from ontrain._text import printable
-from ontrain.errors import OptionError
+from ontrain.backend.figures import save_figure
 
 
 class History(Mapping[str, list[float]]):
@@ -78,12 +77,7 @@ class History(Mapping[str, list[float]]):
             axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
             axes.grid(alpha=0.3)
         if path is not None:
-            kind = Path(path).suffix[1:].lower() or "png"
-            if kind not in figure.canvas.get_supported_filetypes():
-                raise OptionError(f"cannot draw a .{kind} file; use .png, .svg or .pdf")
-            picture = io.BytesIO()
-            figure.savefig(picture, format=kind, dpi=120)
-            _write(path, picture.getvalue())
+            save_figure(figure, path)
         return figure
 
     def __repr__(self) -> str:
@@ -123,10 +117,6 @@ def _rounded(value: float) -> str:
 
 def _written(text: str, path: PathLike | None) -> str:
     if path is not None:
-        _write(path, text.encode(errors="backslashreplace"))
+        with atomic_write(path) as file:
+            file.write(text.encode(errors="backslashreplace"))
     return text
-
-
-def _write(path: PathLike, data: bytes) -> None:
-    with atomic_write(path) as file:
-        file.write(data)
