@@ -10,10 +10,11 @@ from typing import Any
 
 import numba
 from numba import types
-from numba.core import event
+from numba.core import config, event
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
+from ontrain.errors import OptionError
 from ontrain.kernels import cache
 from ontrain.kernels.arguments import Arguments, Row, Work
 
@@ -58,6 +59,8 @@ class _Announcer(event.Listener):
 
 def compile_function(function: Callable[..., Any], *parameters: Any) -> Any:
     """`function` as a C function that returns nothing, from the cache if it is there."""
+    if config.DISABLE_JIT:
+        raise OptionError("NUMBA_DISABLE_JIT is set, but ontrain's kernels exist only as compiled code: unset it")
     with _lock, global_compiler_lock, event.install_listener("numba:run_pass", _Announcer()):
         compiled: Any = CFunc(function, (parameters, types.void), locals={}, options=dict(_FLAGS))
         compiled._cache = cache.Entry(function, parameters)

@@ -12,6 +12,7 @@ import numba
 from numba import types
 from numba.core import config
 
+from ontrain.errors import OptionError
 from ontrain.kernels import runner
 from ontrain.kernels.cache import cache_folder
 from ontrain.kernels.compiler import compile_function
@@ -62,8 +63,16 @@ def thread_address() -> int:
     return _compiled(runner.run_thread, _WORDS).address
 
 
+def _start_pool() -> None:
+    try:
+        numba.get_num_threads()
+    except ValueError as problem:
+        reason = " ".join(str(problem).split())
+        raise OptionError(f"check NUMBA_THREADING_LAYER and NUMBA_NUM_THREADS: {reason}") from problem
+
+
 def launcher_address() -> int:
-    numba.get_num_threads()  # starts the pool, without which a cached launcher cannot find its symbols
+    _start_pool()  # without it, a cached launcher cannot find its symbols
     return _compiled(runner.launch_threads, types.int64).address
 
 
@@ -102,7 +111,7 @@ def run_in_pool(chain: int, samples: int, threads: int) -> bool:
 
 def describe() -> dict[str, Any]:
     """The settings that kernels run with in this process."""
-    numba.get_num_threads()
+    _start_pool()
     folder = cache_folder()
     return {
         "lanes": LANES,

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ontrain
 from ontrain.kernels import cache, compiler
 from tests.support.small_kernels import double, negate, run
 
@@ -109,3 +110,9 @@ def test_processes_that_meet_damage_at_once_all_get_the_right_kernels(folder):
     assert [child.communicate()[0] for child in children] == ["[2, 4, 6] [-1, -2, -3]\n"] * 3
     assert set(folder.iterdir()) <= set(entries)
     assert run(double)[0] == [2, 4, 6]
+
+
+def test_numbas_switch_for_running_in_python_is_refused(monkeypatch):
+    monkeypatch.setattr(compiler.config, "DISABLE_JIT", 1)
+    with pytest.raises(ontrain.OptionError, match="NUMBA_DISABLE_JIT"):
+        run(double)
