@@ -96,7 +96,7 @@ def test_progress_comes_back_with_the_disk():
             return super().write(text)
 
     fit(ontrain.Progress(log := FullAtFirst()))
-    assert log.getvalue().startswith("Epoch 2/2")
+    assert "Epoch 1/2" not in log.getvalue() and "Epoch 2/2" in log.getvalue()
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1251", "utf-16"])
