@@ -44,6 +44,7 @@ class Terminal(logging.Handler):
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._errors.write("")  # what another library failed to write there must not change the exit status
         self._logger.removeHandler(self)
         self._logger.setLevel(self._previous_level)
         warnings.showwarning = self._previous_show

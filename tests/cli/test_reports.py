@@ -65,6 +65,12 @@ def test_an_error_that_standard_error_cannot_take_is_still_said(command):
     assert ending.status == 1 and "absent.tflite" in ending.out and "cannot write to standard error" in ending.out
 
 
+def test_another_librarys_lost_message_leaves_nothing_to_fail_on_exit(command):
+    with broken("full") as stream, contextlib.redirect_stderr(stream):
+        stream.write("building a font cache")
+        assert command("inspect model.tflite").status == 0
+
+
 def test_an_errors_notes_are_shown_with_it(command, monkeypatch):
     problem = ontrain.DataError("a bad sample")
     problem.add_note("resume=True carries on")
