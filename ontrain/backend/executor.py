@@ -117,6 +117,18 @@ class Executor:
         stage.header[runner.SAMPLE_TEAMS] = len(arenas)
         return stage
 
+    def in_first_arena(self, calls: Sequence[Call], program: Program) -> Stage:
+        """Some of a program's calls, for one team."""
+        stage = self._bind(calls, program.offsets, self.arenas[:1], self.strategy.micro_batch)
+        stage.header[runner.SAMPLE_TEAMS] = 1
+        return stage
+
+    def cells(self, buffer: Buffer, program: Program) -> np.ndarray:
+        """What the first team has in one of a program's tensors, live."""
+        if buffer.kind in IN_ARENA:
+            return self.arenas[0, program.offsets[buffer] :][: buffer.bytes].view(np.float32)
+        return self._bytes(buffer)[0].view(np.float32)
+
     def once(self, calls: Sequence[Call]) -> Stage:
         """Calls that follow the teams' work, and that all threads share."""
         stage = self._bind(calls, {}, self.arenas[:1], 0)

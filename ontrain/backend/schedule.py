@@ -4,6 +4,7 @@ The first writer of a gradient overwrites it, and later ones add to it. The last
 tensor's fused clamp, so that a ReLU's gradient costs no pass of its own.
 """
 
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,12 +17,14 @@ from ontrain.backend.recorder import Recorder
 from ontrain.errors import UnsupportedModelError
 from ontrain.graph import Operator
 from ontrain.kernels.runner import FIRST_ONLY
+from ontrain.kernels.transfer import Integers, check_exact
 from ontrain.ops import OPS, Node
 from ontrain.ops.layer import Emitter, Layer
 from ontrain.ops.loops import copy, fill
 from ontrain.ops.views import Buffer, Destination, Kind, Range, View
 
 Feeder = Callable[[Emitter, int, View], None]  # emits the call that fills the graph's n-th input
+_GROWING = ("ADD", "SUB", "MUL", "SQUARE", "SQUARED_DIFFERENCE", "POW", "SUM")  # a result can pass its operands
 
 
 class Schedule:
@@ -65,7 +68,14 @@ class Schedule:
             if not OPS[operator.kind].is_view:
                 self._values.update({tensor: self._new(tensor, Kind.ACTIVATION) for tensor in operator.outputs})
                 self._layers[operator] = _Layer(self, operator)
-                self._run(operator, phase, OPS[operator.kind].forward)
+                self._run(operator, phase, self._forward)
+
+    def _forward(self, layer: "_Layer") -> None:
+        operator = layer.node.operator
+        OPS[operator.kind].forward(layer)
+        if operator.kind in _GROWING and layer.node.output().dtype.endswith(("int32", "int64")):
+            y = layer.output()
+            layer.call(check_exact, Integers(x=y, size=y.size, operator=operator.index, control=layer.control))
 
     def backward(self, segments: Sequence[Sequence[Operator]]) -> None:
         """All segments but the last run forward again first, so what they computed need not be kept until now."""
@@ -154,7 +164,8 @@ class _Layer(Layer):
     """One operator's window on the schedule."""
 
     def __init__(self, schedule: Schedule, operator: Operator) -> None:
-        self._schedule, self._recorder, self._operator = schedule, schedule.recorder, operator
+        self._schedule: Schedule = weakref.proxy(schedule)  # a cycle would keep the model's bytes until a collection
+        self._recorder, self._operator = schedule.recorder, operator
         self.node, self.saved = Node(operator, schedule.graph.tensors), {}
         self.samples, self.batch, self.threads = self._recorder.samples, self._recorder.batch, self._recorder.threads
 

@@ -15,20 +15,28 @@ class Store:
 
     The weights that train lie side by side in one block, and each copy of the gradient and each slot of optimizer
     state mirrors it, so that one pass can update them all. Frozen weights follow, and have no mirrors.
+    Those that train and are `pruned` come first of all.
     """
 
-    def __init__(self, shapes: Mapping[str, Shape], trainable: Collection[str], slots: Sequence[str]) -> None:
+    def __init__(
+        self,
+        shapes: Mapping[str, Shape],
+        trainable: Collection[str],
+        slots: Sequence[str],
+        pruned: Collection[str] = (),
+    ) -> None:
         self.slots = tuple(slots)
         self.weights: dict[str, View] = {}
         self.gradients: dict[str, View] = {}
         self.offsets: dict[Buffer, int] = {}  # in the block of weights, or in a copy of the gradient
-        self.weight_bytes = self.trainable_bytes = 0
-        for name in sorted(shapes, key=lambda name: name not in trainable):
+        self.weight_bytes = self.trainable_bytes = self.pruned_bytes = 0
+        for name in sorted(shapes, key=lambda name: (name not in trainable, name not in pruned)):
             size = 4 * int(np.prod(shapes[name]))
             self.weights[name] = self._add(name, Kind.TRAINABLE if name in trainable else Kind.CONSTANT, size, shapes)
             if name in trainable:
                 self.gradients[name] = self._add(name, Kind.GRADIENT, size, shapes)
                 self.trainable_bytes += aligned(size)
+                self.pruned_bytes += aligned(size) * (name in pruned)
             self.weight_bytes += aligned(size)
         flat = (self.trainable_bytes // 4,)
         self.all_weights = View.of(Buffer("all", Kind.TRAINABLE, self.trainable_bytes), flat)

@@ -18,7 +18,7 @@ from ontrain.cli.data_options import has_class_numbers
 from ontrain.data.classes import class_count
 from ontrain.data.sources import as_list
 from ontrain.graph import Port
-from ontrain.training.settings import last_operator
+from ontrain.training import voids
 
 _MOST_WITH_COUNTS = 25
 _MOST_WITH_NAMES = 100
@@ -93,26 +93,20 @@ def _is_binary(output: Port) -> bool:
 def count(trainer: ontrain.Trainer, data: ontrain.Dataset, output: Port) -> Confusion:
     width = class_count(output)
     pairs: Counter[int] = Counter()
-    threshold = _threshold(trainer, output)
+    (head,) = trainer._session.objective.heads
     for start in range(0, len(data), trainer.batch_size):
         rows = np.arange(start, min(start + trainer.batch_size, len(data)))
         scores, targets = trainer.predict([x[rows] for x in as_list(data.x)]), np.asarray(data.y[rows])
         if _is_binary(output):
-            actual, predicted = targets > 0.5, scores > threshold
+            labels, actual, predicted = targets, targets > 0.5, scores > head.threshold
         else:
-            actual = targets if has_class_numbers(targets, output) else targets.reshape(scores.shape).argmax(-1)
-            predicted = scores.argmax(-1)
-        codes, sizes = np.unique(actual.ravel().astype(np.int64) * width + predicted.ravel(), return_counts=True)
+            labels = targets if has_class_numbers(targets, output) else targets.reshape(scores.shape).argmax(-1)
+            actual, predicted = labels, scores.argmax(-1)
+        known = np.isin(labels.ravel(), voids.labels_of(head.loss), invert=True)
+        codes = actual.ravel()[known].astype(np.int64) * width + predicted.ravel()[known]
+        codes, sizes = np.unique(codes, return_counts=True)
         pairs.update(dict(zip(codes.tolist(), sizes.tolist(), strict=True)))
-    classes, cells = np.unique(np.divmod(list(pairs), width), return_inverse=True)
+    classes, cells = np.unique(np.divmod(np.array(list(pairs), np.int64), width), return_inverse=True)
     matrix = np.zeros((len(classes), len(classes)), np.int64)
     matrix[tuple(cells.reshape(2, -1))] = list(pairs.values())
     return Confusion(classes.tolist(), [data.classes[n] if data.classes else str(n) for n in classes], matrix)
-
-
-def _threshold(trainer: ontrain.Trainer, output: Port) -> float:
-    """Where a single output turns from class 0 to class 1: at 0 for logits."""
-    (loss,) = trainer.loss.values()
-    last = last_operator(trainer.model, trainer.model.outputs.index(output))
-    is_probability = getattr(loss, "from_logits", False) is False or (last is not None and last.kind == "LOGISTIC")
-    return 0.5 if is_probability else 0.0

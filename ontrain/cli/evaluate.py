@@ -32,18 +32,20 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     if args.confusion_matrix:
         confusion.check_picture(args.confusion_matrix)
     model = load_model(args)
+    if args.no_rounding and not model._is_quantized:
+        raise ontrain.OptionError("--no-rounding needs a quantized model, and this one computes in float")
     how = data_options.reading(args, model, ("test", "val", "valid", "validation"))
     outputs = trainer_options.chosen_outputs(args, model)
     data = data_options.read(args.inputs, args.targets, model, outputs, how)
-    data = data_options.match(data, data_options.labels(args, model), outputs)
+    data = data_options.match(data, data_options.labels(args, model), outputs, model)
     options = trainer_options.with_accuracy(trainer_options.trainer_arguments(args, model), model, data)
     rounds = model._is_quantized and not args.no_rounding
     trainer = ontrain.Trainer(model, **options, trainable="none", quantization_aware=rounds)
+    figures = trainer.evaluate(data.x, data.y)  # first, since the targets may settle the loss
     has_classes = len(outputs) == 1 and confusion.applies(trainer, data, outputs[0])
     if args.confusion_matrix and not has_classes:
         raise ontrain.OptionError("a confusion matrix needs one output that picks one class")
 
-    figures = trainer.evaluate(data.x, data.y)
     terminal.say(f"{len(data):,} samples - {describe(figures)}")
     result: dict[str, Any] = {"samples": len(data), **figures}
     if has_classes:

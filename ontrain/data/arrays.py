@@ -1,5 +1,6 @@
 """Fitting the caller's arrays to a model's inputs and outputs."""
 
+import copy
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ontrain.data import values
+from ontrain.data.described import Described
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape
 
@@ -73,6 +75,11 @@ def read(array: Any, indices: np.ndarray, seed: int | None = None) -> np.ndarray
     return chosen
 
 
+def plain(value: Any) -> Any:
+    """A table's rows as the bare array that the short ways through a step ask for."""
+    return np.asarray(value) if type(value) is Described else value
+
+
 def is_array(value: Any) -> bool:
     return isinstance(value, Quantized) or hasattr(value, "shape")
 
@@ -82,21 +89,44 @@ class Layout:
 
     An output's rule is "classes" (a loss over its last axis), "binary" (targets from 0 to 1), "values", or "free"
     (any array, for the user's own loss). With `free`, one such loss takes any number of target arrays.
+    `ignored` has, for each of these outputs, the labels that its loss leaves out.
     """
 
     def __init__(
-        self, inputs: Sequence[Port], all_outputs: Sequence[Port], rules: Mapping[int, str], free: bool = False
+        self,
+        inputs: Sequence[Port],
+        all_outputs: Sequence[Port],
+        rules: Mapping[int, str],
+        free: bool = False,
+        ignored: Sequence[tuple[int, ...]] = (),
     ) -> None:
         self.inputs, self._all_outputs, self._chosen = tuple(inputs), tuple(all_outputs), tuple(rules)
         self.outputs = tuple(all_outputs[position] for position in rules)
         self.rules, self.free = tuple(rules.values()), free
+        self.ignored = tuple(ignored) or ((),) * len(self.rules)
+        self._weightless: tuple[int, ...] = ()  # labels that `arrange` gives a weight of 0
         self.adapt: Callable[[Port, Any], Any] = lambda port, given: given  # sees each input before it is checked
         # The kernels notice every other fault by themselves.
         self._scans = "binary" in self.rules or any(port.quantization is not None for port in inputs)
         self._ready: list[tuple[type, Shape, np.dtype]] | None = None
 
+    def taking_voids_of(self, class_weight: Any) -> tuple["Layout", Any]:
+        """A layout that takes the labels beyond the classes to which `class_weight` gives 0, and the other weights."""
+        if not isinstance(class_weight, Mapping) or len(self.rules) > 1 or self.rules[0] == "free":
+            return self, class_weight
+        classes = range(max((2, *self.outputs[0].shape[-1:])))
+        labels = tuple(
+            int(key)
+            for key, weight in class_weight.items()
+            if isinstance(key, int | np.integer) and key not in classes and np.array_equal(weight, 0)
+        )
+        layout = copy.copy(self)
+        layout._weightless, layout.ignored = labels, (self.ignored[0] + labels,)
+        return layout, {key: weight for key, weight in class_weight.items() if key not in labels}
+
     def batch(self, x: Any, y: Any, sample_weight: Any = None) -> tuple[Arrays, Arrays, Weights]:
         """One step's arrays. Those with the types and shapes of the last call's go straight through."""
+        x, y = plain(x), plain(y)
         inputs = [x] if type(x) is np.ndarray else list(x) if type(x) is tuple else x
         targets = [y] if type(y) is np.ndarray else list(y) if type(y) is tuple else y
         signature = None
@@ -138,6 +168,8 @@ class Layout:
             for array in arrays:
                 if array is not None and len(array) != len(inputs[0]):
                     raise _unequal(len(inputs[0]), "inputs", len(array), what)
+        if self._weightless and (self.rules[0] == "binary" or targets[0].shape[1:] != self.outputs[0].shape):
+            weights = [_without(self._weightless, targets[0], weights and weights[0])]
         return inputs, targets, weights
 
     def arrange_inputs(self, x: Any) -> list[Any]:
@@ -158,9 +190,12 @@ class Layout:
     def check_values(self, inputs: Any, targets: Any, weights: Any, indices: np.ndarray | None = None) -> None:
         """Raise a DataError that names the first bad sample. Lazy arrays and memory maps are passed over."""
         checks = [(array, values.for_input(port)) for port, array in zip(self.inputs, inputs or (), strict=False)]
-        for port, rule, array in zip(self.outputs, self.rules, targets or (), strict=False):
-            if rule != "free":
-                checks.append((array, values.for_target(port, array.shape[1:] != port.shape, rule == "binary")))
+        for slot, (port, rule, array) in enumerate(zip(self.outputs, self.rules, targets or (), strict=False)):
+            given = weights[slot] if weights else None
+            # Weights that are read later may excuse a target, which is then checked with them.
+            if rule != "free" and (given is None or type(given) is np.ndarray or self._weightless):
+                bounds = values.for_target(port, array.shape[1:] != port.shape, rule == "binary", self.ignored[slot])
+                checks.append((array, bounds._replace(weights=given if type(given) is np.ndarray else None)))
         checks += [(array, values.FOR_WEIGHTS) for array in weights or ()]
         values.check([(array, bounds) for array, bounds in checks if type(array) is np.ndarray], indices)
 
@@ -307,6 +342,16 @@ def _weight(given: Any, port: Port, rule: str) -> Any:
         if _squeezed(array.shape[1:]) == _squeezed(shape):
             return _reshaped(array, shape)
     raise DataError(f"{what} must be shaped {' or '.join(map(_batch_shape, shapes))}, not {array.shape}")
+
+
+def _without(labels: tuple[int, ...], targets: Any, weights: Any) -> Converted:
+    """Lazy weights, which are 0 for these labels."""
+
+    def convert(chosen: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        kept = np.isin(chosen, labels, invert=True).astype(np.float32)
+        return values.weighted(kept, None if weights is None else read(weights, indices))
+
+    return Converted(targets, max(targets.shape[1:], () if weights is None else weights.shape[1:], key=len), convert)
 
 
 def _reshaped(array: Any, shape: Shape) -> Any:

@@ -9,8 +9,13 @@ from ontrain.errors import DataError
 from ontrain.graph import Port
 
 _LARGEST = float(np.finfo(np.float32).max)
+_LARGEST_INTEGER = 2**24 - 1  # integers travel as float32
 _CELLS_AT_ONCE = 1 << 20
 _FINITE = "values must be finite and fit float32"
+_VOID = (
+    ". If it marks targets to leave out, give the loss ignore_class={0} (--ignore-class {0}), "
+    "or give them a weight of 0, as class_weight={{{0}: 0}} does"
+)
 
 
 class Bounds(NamedTuple):
@@ -20,6 +25,9 @@ class Bounds(NamedTuple):
     high: float = _LARGEST
     whole: bool = False
     usual: tuple[float, float] | None = None  # a narrower range, which nine values in ten must keep to
+    may_be_void: bool = False
+    ignored: tuple[float, ...] = ()  # labels that stand for no answer
+    weights: np.ndarray | None = None  # where these are 0, any value will do
 
 
 FOR_WEIGHTS = Bounds("the sample weights", "weights must be finite and not negative", low=0)
@@ -34,6 +42,9 @@ def for_input(port: Port) -> Bounds:
     if port.dtype not in np.sctypeDict or np.dtype(port.dtype).kind not in "iu":
         return Bounds(what, _FINITE)
     codes = np.iinfo(port.dtype)
+    if port.quantization is None and codes.max > _LARGEST_INTEGER:
+        expected = f"it takes whole numbers that fit {port.dtype}, and ontrain would round those of 2^24 or more"
+        return Bounds(what, expected, max(codes.min, -_LARGEST_INTEGER), _LARGEST_INTEGER, whole=True)
     if port.quantization is None:
         return Bounds(what, f"it takes whole numbers that fit {port.dtype}", codes.min, codes.max, whole=True)
     scale, zero_point = float(port.quantization.scale[0]), int(port.quantization.zero_point[0])
@@ -42,7 +53,8 @@ def for_input(port: Port) -> Bounds:
         f"that is far outside its quantized range, {low:.4g} to {high:.4g}. Pass real values in that range, "
         f"or raw {port.dtype} codes as ontrain.Quantized(x)"
     )
-    # The range was calibrated on some data, so other data has outliers; data on another scale has little else.
+    # The range was calibrated on some data, so other data has outliers, which are clipped as the file clips them.
+    # Data on another scale has little else.
     width = high - low
     return Bounds(what, expected, low - width, high + width, usual=(low - width / 4, high + width / 4))
 
@@ -53,12 +65,40 @@ def for_codes(what: str, dtype: str) -> Bounds:
     return Bounds(what, expected, codes.min, codes.max, whole=True)
 
 
-def for_target(port: Port, class_numbers: bool, binary: bool) -> Bounds:
+def for_target(port: Port, class_numbers: bool, binary: bool, ignored: tuple[int, ...] = ()) -> Bounds:
     what = f"the target for {port.name!r}"
     if class_numbers:
         last = port.shape[-1] - 1
-        return Bounds(what, f"class numbers are whole numbers from 0 to {last}", 0, last, whole=True)
-    return Bounds(what, "binary cross-entropy takes targets from 0 to 1", 0, 1) if binary else Bounds(what, _FINITE)
+        expected = f"class numbers are whole numbers from 0 to {last}"
+        return Bounds(what, expected, 0, last, whole=True, may_be_void=True, ignored=ignored)
+    if binary:
+        return Bounds(what, "binary cross-entropy takes targets from 0 to 1", 0, 1, may_be_void=True, ignored=ignored)
+    return Bounds(what, _FINITE, ignored=ignored)
+
+
+def widened(array: np.ndarray, rank: int) -> np.ndarray:
+    """With axes of size 1 after its own, as a weight stands for all the cells under it."""
+    return array.reshape(array.shape + (1,) * (rank - array.ndim))
+
+
+def weighted(weights: np.ndarray, others: np.ndarray | None) -> np.ndarray:
+    return weights if others is None else widened(weights, others.ndim) * widened(others, weights.ndim)
+
+
+def void_cells(targets: np.ndarray, bounds: Bounds, weights: np.ndarray | None) -> np.ndarray:
+    """The targets that are ignored labels, or that are unusable and weigh nothing."""
+    void = np.isin(targets, bounds.ignored) if bounds.ignored else np.zeros(targets.shape, bool)
+    if weights is not None and not weights.all():
+        counts = np.asarray(weights.any(tuple(range(targets.ndim, weights.ndim))))
+        void |= outside(targets, bounds) & ~widened(counts, targets.ndim)
+    return void
+
+
+def outside(array: np.ndarray, bounds: Bounds) -> np.ndarray:
+    with np.errstate(over="ignore", invalid="ignore"):
+        cells = array.astype(np.float64, copy=False)
+    bad = ~((cells >= bounds.low) & (cells <= bounds.high))
+    return bad | (cells != np.floor(cells)) if bounds.whole and array.dtype.kind == "f" else bad
 
 
 def check(arrays: Sequence[tuple[np.ndarray, Bounds]], indices: np.ndarray | None = None) -> None:
@@ -68,6 +108,8 @@ def check(arrays: Sequence[tuple[np.ndarray, Bounds]], indices: np.ndarray | Non
         if (fault := _first_fault(array, bounds)) is not None:
             row, value = fault
             expected = _FINITE if bounds.usual and not np.isfinite(value) else bounds.expected
+            if bounds.may_be_void and float(value).is_integer():
+                expected += _VOID.format(int(value))
             shown = "NaN" if np.isnan(value) else f"{value:.9g}"
             sample = row if indices is None else int(indices[row])
             faults.append((sample, f"sample {sample} of {bounds.what} holds {shown}: {expected}"))
@@ -88,14 +130,13 @@ def _first_fault(array: np.ndarray, bounds: Bounds) -> tuple[int, float] | None:
             continue
         with np.errstate(over="ignore", invalid="ignore"):
             cells = part.reshape(len(part), -1).astype(np.float64)
-        bad = ~((cells >= bounds.low) & (cells <= bounds.high))
-        if fractions_matter:
-            bad |= cells != np.floor(cells)
+        weights = None if bounds.weights is None else bounds.weights[start : start + rows]
+        bad = (outside(part, bounds) & ~void_cells(part, bounds, weights)).reshape(cells.shape)
         if bad.any():
             return _first(bad, cells, start)
-        if bounds.usual and (outside := (cells < low) | (cells > high)).any():
-            unusual += int(outside.sum())
-            first_unusual = first_unusual or _first(outside, cells, start)
+        if bounds.usual and (rare := (cells < low) | (cells > high)).any():
+            unusual += int(rare.sum())
+            first_unusual = first_unusual or _first(rare, cells, start)
     return first_unusual if unusual * 10 > array.size else None
 
 

@@ -1,7 +1,9 @@
 """A Flower client made from a trainer and its data."""
 
 import inspect
+import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from ontrain.data.batches import Samples
 from ontrain.distributed._parameters import get_parameters, set_parameters
 from ontrain.errors import DataError, OptionError
 from ontrain.training.evaluation import open_data
+from ontrain.training.options import number
 from ontrain.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -27,6 +30,8 @@ _CONFIG = {
     "learning_rate": "learning_rate",
     "lr": "learning_rate",
 }
+# Flower's own mods clip too, and tell the server whether they had to. This much is left for them to find.
+_CLIPPING_MARGIN = 1.0001
 
 
 class FlowerClient(NumPyClient):
@@ -34,6 +39,7 @@ class FlowerClient(NumPyClient):
 
     `evaluate` uses `validation_data`, a pair of arrays, or else the training data. Other options go to `Trainer.fit`
     in every round. The server's configuration may set "epochs", "batch_size", "steps_per_epoch" and "learning_rate".
+    FedProx's "proximal_mu" and the "clipping_norm" of differential privacy are applied.
     """
 
     def __init__(self, trainer: Trainer, x: Any, y: Any, *, validation_data: Any = None, **fit_options: Any) -> None:
@@ -57,15 +63,21 @@ class FlowerClient(NumPyClient):
     def fit(self, parameters: Any, config: Mapping[str, Any]) -> tuple[list[np.ndarray], int, dict[str, Any]]:
         """Train from these weights. Returns the new ones, the number of samples, and the last epoch's figures."""
         trainer = self._trainer
-        options = self._options | {
-            _CONFIG[name]: value for key, value in config.items() if (name := key.replace("-", "_")) in _CONFIG
-        }
+        given = {key.replace("-", "_"): value for key, value in config.items()}
+        options = self._options | {_CONFIG[name]: value for name, value in given.items() if name in _CONFIG}
+        pull = number("proximal_mu", given.get("proximal_mu", 0), at_least=0)
+        longest = number("clipping_norm", given["clipping_norm"], above=0) if "clipping_norm" in given else None
         set_parameters(trainer, parameters)
         if "learning_rate" in options:
             trainer.learning_rate = options.pop("learning_rate")
-        history = trainer.fit(*self._training, **options)
+        start = get_parameters(trainer) if longest else []
+        with trainer._session.anchored(pull) if pull else nullcontext():
+            history = trainer.fit(*self._training, **options)
         figures = {name: values[-1] for name, values in history.items() if values}
-        return get_parameters(trainer), self._training_count, figures
+        trained = get_parameters(trainer)
+        if longest:
+            figures["norm_bit"] = int(_clip_update(trained, start, longest))
+        return trained, self._training_count, figures
 
     def evaluate(self, parameters: Any, config: Mapping[str, Any]) -> tuple[float, int, dict[str, Any]]:
         """The loss of these weights, the number of samples, and the metrics."""
@@ -86,11 +98,23 @@ class FlowerClient(NumPyClient):
         if kind == "train":
             trained, count, figures = self.fit(arrays, config)
             content[key] = app.ArrayRecord(dict(zip(arrays, map(app.Array, trained), strict=True)))
+            if "loss" in figures:
+                figures["train_loss"] = figures["loss"]  # where QFedAvg looks for it
         else:
             loss, count, figures = self.evaluate(arrays, config)
             figures = {"loss": loss, **figures}
         content["metrics"] = app.MetricRecord({**figures, "num-examples": count})
         return app.Message(content, reply_to=message)
+
+
+def _clip_update(trained: list[np.ndarray], start: list[np.ndarray], longest: float) -> bool:
+    """Move `trained` back to within that distance of `start`. False if it was already."""
+    changes = [new.astype(np.float64) - old for new, old in zip(trained, start, strict=True)]
+    length = math.hypot(*map(np.linalg.norm, changes))
+    if length > longest * _CLIPPING_MARGIN:
+        for new, old, change in zip(trained, start, changes, strict=True):
+            new[...] = old + change * (longest * _CLIPPING_MARGIN / length)
+    return length > longest
 
 
 def _count(trainer: Trainer, x: Any, y: Any) -> int:

@@ -34,4 +34,6 @@ def set_parameters(trainer: Trainer, parameters: Any) -> None:
         raise OptionError(f"parameters are a list of arrays, Parameters or an ArrayRecord, not {type(parameters)}")
     if len(parameters) != len(trainer.trainable):
         raise OptionError(f"there are {len(parameters)} arrays, but {len(trainer.trainable)} weights train; {_ADVICE}")
-    trainer.set_weights(dict(zip(trainer.trainable, parameters, strict=True)))
+    with trainer._guard.soon():
+        trainer.set_weights(dict(zip(trainer.trainable, parameters, strict=True)))
+        trainer._session.restart_average()  # that of an earlier round would draw this one's result back

@@ -1,6 +1,7 @@
 """A session's steps, with each rank taking its share of every batch."""
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from ontrain.data.arrays import Arrays, Weights, each
 from ontrain.distributed._ranks import Purpose, Ranks
 from ontrain.errors import DataError, DivergenceError
+from ontrain.training.divergence import Diagnosis
 from ontrain.training.session import Session
 
 _MARKED_VALUES = 256
@@ -21,13 +23,15 @@ class ShardedSteps:
     """
 
     def __init__(self, session: Session, ranks: Ranks, losses_are_means: bool, on_stop: Callable[[], None]) -> None:
-        self._session, self._ranks, self._losses_are_means, self._on_stop = session, ranks, losses_are_means, on_stop
+        self._session, self._ranks, self._losses_are_means = session, ranks, losses_are_means
+        self._on_stop: Any = weakref.WeakMethod(on_stop)  # it is a method of the trainer that holds this
         self.sums, self.take_means = session.sums, session.take_means
         self.wants_stop = False
 
     @property
-    def step(self) -> int:
-        return self._session.step
+    def diagnosis(self) -> Diagnosis:
+        """Every rank has the whole batch, so each can come to the same finding alone."""
+        return self._session.diagnosis
 
     def train(self, inputs: Arrays, targets: Arrays, weights: Weights = None, from_front: bool = False) -> float:
         return self._run(Purpose.TRAIN, inputs, targets, weights, from_front)
@@ -76,11 +80,13 @@ class ShardedSteps:
             if purpose != Purpose.EVALUATE:
                 self._ranks.add_up(self._session.flat_gradient)
             if purpose == Purpose.TRAIN:
-                self._update(loss, self._rows(count))
+                self._update(
+                    loss, self._rows(count), lambda: self.diagnosis.of_batch(inputs, targets, weights, from_front)
+                )
             self.sums += figures[1:]
             if stop:
                 self.wants_stop = False
-                self._on_stop()
+                self._on_stop()()
         return loss
 
     def _own_loss(self, purpose: Purpose, inputs: Arrays, targets: Arrays, weights: Weights, from_front: bool) -> float:
@@ -93,20 +99,17 @@ class ShardedSteps:
         if rows.stop == rows.start:
             session.flat_gradient[...] = 0
             return 0.0
-        shard: Any = [each(arrays, lambda array: array[rows]) for arrays in (inputs, targets, weights)]
+        whole = inputs, targets, session.weights_for(targets, weights)
+        shard: Any = [each(arrays, lambda array: array[rows]) for arrays in whole]
         if purpose == Purpose.EVALUATE:
-            return session.evaluate(shard[0], shard[1], shard[2], from_front) * (rows.stop - rows.start) / count
+            return session.evaluate(shard[0], shard[1], shard[2], from_front, total=count)
         return session.accumulate(shard[0], shard[1], shard[2], total=count, from_front=from_front)
 
-    def _update(self, loss: float, rows: slice) -> None:
+    def _update(self, loss: float, rows: slice, explain: Callable[[], DivergenceError]) -> None:
         session = self._session
         if not math.isfinite(loss):
-            raise DivergenceError(
-                f"the loss stopped being finite at step {session.step}; the weights are as they were before it. "
-                "Try a lower learning rate, and check that the inputs have the range the model expects",
-                session.step,
-            )
-        session.update()
+            raise explain()
+        session.update(explain)
         if session.extra_state:
             # A quantized range rises with the extremes that it has seen, so the widest is that of the whole batch.
             ranges = np.array(list(session.extra_state.values()))

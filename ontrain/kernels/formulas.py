@@ -63,6 +63,7 @@ def _truth(test: Callable[[Any, Any], Any]) -> tuple[Formula, None, None]:
 
 
 # None: no gradient flows to that operand. A tie in MAXIMUM or MINIMUM goes to the first operand.
+# A root has no slope at 0, and passes on none: the distance of two equal points is at its least.
 RULES: dict[str, tuple[Any, ...]] = {
     "ADD": (lambda a, b: a + b, _same, _same),
     "SUB": (lambda a, b: a - b, _same, lambda dy: -dy),
@@ -70,7 +71,7 @@ RULES: dict[str, tuple[Any, ...]] = {
     "DIV": (lambda a, b: a / b, lambda dy, b: dy / b, lambda dy, a, b: -(dy / b) * (a / b)),
     "POW": (
         lambda a, b: power(a, b),
-        lambda dy, a, b: where(b == 0, 0, dy * b * power(a, b - 1)),
+        lambda dy, a, b: where((b == 0) | ((a == 0) & (b < 1)), 0, dy * b * power(a, b - 1)),
         lambda dy, a, b: where(a > 0, dy * power(a, b) * log(a), 0),
     ),
     "SQUARED_DIFFERENCE": (
@@ -100,7 +101,7 @@ RULES: dict[str, tuple[Any, ...]] = {
     "NEG": (lambda a: -a, lambda dy: -dy),
     "ABS": (lambda a: abs(a), lambda dy, a: dy * sign(a)),
     "SQUARE": (lambda a: a * a, lambda dy, a: 2 * dy * a),
-    "SQRT": (lambda a: sqrt(a), lambda dy, y: 0.5 * dy / y),
+    "SQRT": (lambda a: sqrt(a), lambda dy, y: where(y == 0, 0, 0.5 * dy / y)),
     "RSQRT": (lambda a: 1 / sqrt(a), lambda dy, y: -0.5 * dy * y * y * y),
     "EXP": (lambda a: exp(a), lambda dy, y: dy * y),
     "LOG": (lambda a: log(a), lambda dy, a: dy / a),
@@ -160,7 +161,9 @@ def evaluate(name: str, operands: Any, alpha: Any) -> Any:
     function, values = formula_named(name), dict(zip(operands_of(name), operands, strict=False))
     if "alpha" in inspect.signature(function).parameters:
         values["alpha"] = alpha
-    return function(**values)
+    result = function(**values)
+    # A cell that the loss does not depend on may be infinite, as in the branch that a SELECT drops.
+    return where(values["dy"] == 0, 0, result) if "dy" in values and len(operands_of(name)) > 1 else result
 
 
 def passes_unchanged(name: str) -> bool:

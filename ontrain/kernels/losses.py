@@ -176,6 +176,7 @@ class Ranking(Arguments):
 
     prediction: In
     target: In
+    weights: WordsIn = None  # a port; rows that weigh 0 do not count
     rows: int
     columns: int
     k: int
@@ -186,9 +187,12 @@ class Ranking(Arguments):
 
 @kernel
 def ranking(r: Ranking, work: Work) -> None:
-    hits = 0
+    hits, weighted = 0, present(r.weights) and r.weights[WEIGHTS] != 0
     start, stop = share(r.rows * work.count, work.part, work.parts, 1)
     for row in range(start, stop):
+        cell = (work.first * r.rows + row) * r.columns
+        if weighted and floats_at(r.weights[WEIGHTS])[cell // r.weights[CELLS_PER_WEIGHT]] == 0:
+            continue
         x, y = at(r.prediction, row * r.columns), at(r.target, row * r.columns)
         truth, best, ahead = 0, y[0], 0
         for j in range(1, r.columns):

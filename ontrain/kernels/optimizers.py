@@ -1,20 +1,36 @@
 """From the teams' gradients to new weights: their sum, its norm, clipping, and Keras' update rules.
 
-Every array here is a whole number of cache lines long.
+Every array here is a whole number of cache lines long. The weights of pruned layers come first, in the first
+`pruned` cells. Among those, a zero stays and nothing else becomes one, so the weights are their own mask.
 """
 
 import math
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, InOut, Static, Work
+from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, InOut, Static, WordsIn, Work
 from ontrain.kernels.compiler import kernel, subroutine
-from ontrain.kernels.control import APPROVED, BAD_DATA, DECAY, FACTOR, LOSS, NORM, RATE
-from ontrain.kernels.lanes import sqrt, where
-from ontrain.kernels.simd import at, chosen_formula, first_lane, fma, formula, lane_sum, load, share, splat, store
+from ontrain.kernels.control import APPROVED, AVERAGING, BAD_DATA, DECAY, FACTOR, LOSS, NORM, OVERWRITE, PULL, RATE
+from ontrain.kernels.lanes import at_least, sqrt, where
+from ontrain.kernels.simd import (
+    at,
+    chosen_formula,
+    clip,
+    first_lane,
+    floats_at,
+    fma,
+    formula,
+    lane_sum,
+    load,
+    share,
+    splat,
+    store,
+)
 from ontrain.kernels.target import LANES, LINE
 
 _STRETCH = 2048  # floats summed at a time: they stay in L1, and their float32 sum stays accurate
 _root = formula(lambda x: sqrt(x))
+_masked = formula(lambda value, weight: where(weight == 0, 0, value))
+_with_same_zeros = formula(lambda new, old: where((old == 0) | (new == 0), old, new))
 
 
 @subroutine
@@ -51,6 +67,36 @@ def reduce_gradients(r: Reduction, work: Work) -> None:
                 store(r.gradients, j, load(r.gradients, j) + load(r.gradients, team * r.copy_step + j))
         total += _sum_of_squares(r.gradients, position, end)
     r.squares[work.part] = total
+
+
+class Adjustment(Arguments):
+    """Adds the pull towards the anchor, drops the gradient of pruned cells, clips each cell, and sums squares anew."""
+
+    gradients: InOut
+    weights: In
+    anchor: WordsIn  # the address of weights laid out as these are; read only if there is a pull
+    size: int
+    pruned: int
+    largest: float
+    squares: DoublesOut  # [parts]
+    control: DoublesIn
+
+
+@kernel
+def adjust_gradients(a: Adjustment, work: Work) -> None:
+    start, stop = share(a.size, work.part, work.parts, LINE)
+    pull, total = a.control[PULL], 0.0
+    for position in range(start, stop, _STRETCH):
+        end = min(position + _STRETCH, stop)
+        for j in range(position, end, LANES):
+            gradient = load(a.gradients, j)
+            if pull:
+                gradient += (load(a.weights, j) - load(floats_at(a.anchor[0]), j)) * pull
+            if j < a.pruned:
+                gradient = _masked(gradient, load(a.weights, j))
+            store(a.gradients, j, clip(gradient, -a.largest, a.largest))
+        total += _sum_of_squares(a.gradients, position, end)
+    a.squares[work.part] = total
 
 
 class Verdict(Arguments):
@@ -100,6 +146,12 @@ def _adam(g: Any, state: Any, rate: Any, forget_m: Any, forget_v: Any, epsilon: 
     return -(m * rate) / (sqrt(v) + epsilon), m, v
 
 
+def _amsgrad(g: Any, state: Any, rate: Any, forget_m: Any, forget_v: Any, epsilon: Any) -> tuple[Any, ...]:
+    _, m, v = _adam(g, state, rate, forget_m, forget_v, epsilon)
+    largest = at_least(v, state[2])
+    return -(m * rate) / (sqrt(largest) + epsilon), m, v, largest
+
+
 def _rmsprop(centered: bool, with_momentum: bool) -> Any:
     def rule(g: Any, state: Any, rate: Any, forget: Any, momentum: Any, epsilon: Any) -> tuple[Any, ...]:
         kept = [state[0] + (g * g - state[0]) * forget]
@@ -128,6 +180,7 @@ _RULES = {
     "momentum": _momentum(False),
     "nesterov": _momentum(True),
     "adam": _adam,
+    "amsgrad": _amsgrad,
     "rmsprop": _rmsprop(False, False),
     "rmsprop_centered": _rmsprop(True, False),
     "rmsprop_momentum": _rmsprop(False, True),
@@ -153,6 +206,7 @@ class Update(Arguments):
     gradients: InOut
     state: InOut  # [slots, size]
     size: int
+    pruned: int = 0
     first: float = 0.0
     second: float = 0.0
     epsilon: float = 0.0
@@ -181,10 +235,35 @@ def update(u: Update, work: Work) -> None:
             u.epsilon,
         )
         weight = load(u.weights, j)
-        store(u.weights, j, weight - weight * decay + change)
+        moved = weight - weight * decay + change
+        store(u.weights, j, _with_same_zeros(moved, weight) if j < u.pruned else moved)
         if u.slots > 0:
             store(first, j, a)
         if u.slots > 1:
             store(second, j, b)
         if u.slots > 2:
             store(third, j, c)
+
+
+class Averaging(Arguments):
+    weights: InOut
+    average: InOut
+    size: int
+    pruned: int
+    control: DoublesIn
+
+
+@kernel
+def follow_weights(a: Averaging, work: Work) -> None:
+    if not a.control[APPROVED]:
+        return
+    kept, taken, overwrites = splat(a.control[AVERAGING]), splat(1 - a.control[AVERAGING]), a.control[OVERWRITE] != 0
+    start, stop = share(a.size, work.part, work.parts, LINE)
+    for j in range(start, stop, LANES):
+        weight = load(a.weights, j)
+        average = load(a.average, j) * kept + weight * taken
+        if j < a.pruned:
+            average = _with_same_zeros(average, weight)
+        store(a.average, j, average)
+        if overwrites:
+            store(a.weights, j, average)

@@ -1,9 +1,11 @@
 """Copies between the caller's arrays and the arena, one micro-batch at a time."""
 
+import math
+
 from ontrain.kernels.arguments import Arguments, DoublesOut, In, Out, WordsIn, Work
 from ontrain.kernels.compiler import kernel
-from ontrain.kernels.control import BAD_DATA
-from ontrain.kernels.simd import at, floats_at, lane_sum, load, load_first, share, splat, store_first
+from ontrain.kernels.control import BAD_DATA, INEXACT
+from ontrain.kernels.simd import at, clip, floats_at, lane_sum, load, load_first, share, splat, store_first
 from ontrain.kernels.target import LANES, LINE
 
 # A port is two words that Python sets before each call: the address of float32 values, and what they are.
@@ -18,6 +20,8 @@ class Feed(Arguments):
     size: int  # of one invocation
     classes: int  # the size of the last axis
     whole: bool  # only integers are allowed
+    low: float = -math.inf  # values are clipped to this range
+    high: float = math.inf
     control: DoublesOut
 
 
@@ -41,7 +45,7 @@ def feed(f: Feed, work: Work) -> None:
         start, stop = share(f.size * work.count, work.part, work.parts, LINE)
         for j in range(start, stop, LANES):
             value = load_first(source, j, stop - j)
-            store_first(f.y, j, value, stop - j)
+            store_first(f.y, j, clip(value, f.low, f.high), stop - j)
             poison += value * 0
         bad = lane_sum(poison) != 0
         if f.whole:
@@ -49,6 +53,23 @@ def feed(f: Feed, work: Work) -> None:
                 bad |= not (-LARGEST_WHOLE < source[j] < LARGEST_WHOLE and int(source[j]) == source[j])
     if bad:
         f.control[BAD_DATA] = 1
+
+
+class Integers(Arguments):
+    x: In
+    size: int
+    operator: int  # that computed them
+    control: DoublesOut
+
+
+@kernel
+def check_exact(i: Integers, work: Work) -> None:
+    """Report a result that may have been rounded."""
+    largest = 0.0
+    for j in range(i.size * work.count):
+        largest = max(largest, abs(i.x[j]))
+    if largest >= LARGEST_WHOLE and not i.control[BAD_DATA]:
+        i.control[BAD_DATA] = INEXACT + i.operator
 
 
 class Fetch(Arguments):

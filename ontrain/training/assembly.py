@@ -23,12 +23,14 @@ from ontrain.ops.views import Destination, View
 from ontrain.passes.batch import for_one_sample
 from ontrain.passes.prepare import cut, prepare
 from ontrain.training import updates
+from ontrain.training.heads import find_heads
 from ontrain.training.losses import Loss
 from ontrain.training.metrics import Metric
-from ontrain.training.objective import Objective, find_heads
+from ontrain.training.objective import Objective
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.options import integer
-from ontrain.training.ports import Passage
+from ontrain.training.ports import Passage, limits_of
+from ontrain.training.pruning import pruned_weights
 from ontrain.training.quantization_aware import rounded_graph
 
 _WAYS = ("auto", "samples", "operators")
@@ -85,6 +87,7 @@ class Assembly:
         memory_budget: int | None,
         planner: str | None,
         quantization_aware: bool,
+        keep_zeros: bool = True,
     ) -> None:
         if not isinstance(parallel, str) or parallel not in _WAYS:
             raise OptionError(f"parallel must be one of {', '.join(_WAYS)}, not {parallel!r}")
@@ -101,10 +104,14 @@ class Assembly:
         self.graph, self.unit = graph, unit = runnable(real, real.outputs, model._samples_per_invocation, extremes)
         shapes = {weight.name: weight.shape for weight in model._weights}
         shapes.update({name: ends.shape for name, ends in self.ranges.items()})
-        self.store = store = Store(shapes, trainable, updates.rule_of(optimizer)[0])
+        self.pruned = pruned_weights(model, trainable) if keep_zeros else set()
+        self.store = store = Store(shapes, trainable, updates.slots_of(optimizer), self.pruned)
+        self.optimizer = optimizer
+        self.anchor = store.words("anchor", np.zeros(1, np.int64))
         self.squares = store.words("squares", np.zeros(threads))
-        heads = find_heads(graph, dict(enumerate(model.outputs)), losses, loss_weights)
-        self.task = task = Training(graph, store, unit, Objective(graph, store, heads, metrics, threads))
+        heads = find_heads(graph, model, losses, loss_weights)
+        self.task = task = Training(graph, store, unit, Objective(store, heads, metrics, threads))
+        task.limits = [limits_of(port) for port in model.inputs]
         if trainable and not Flow(graph, trainable, task.seeds).carrying:
             raise UnsupportedModelError(
                 "no gradient reaches any weight that trains: between them and the loss lie only operators that have "

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ontrain.data.arrays import Arrays, NamedArrays, Weights
-from ontrain.errors import DataError, DivergenceError, OptionError
-from ontrain.training.metrics import Metric
+from ontrain.errors import DivergenceError, OptionError
+from ontrain.training.function_metrics import FunctionMetrics
 from ontrain.training.options import integer, number
 
 if TYPE_CHECKING:
@@ -25,11 +26,12 @@ class FunctionSteps:
 
     def __init__(self, session: Session, settings: Settings) -> None:
         self._session, self._settings = session, settings
-        self._ports = [settings.model.outputs[position] for position in settings.losses]
-        self._has_built_in = len(settings.functions) < len(settings.losses)
-        prefixes = [f"{port.name}_" if len(self._ports) > 1 else "" for port in self._ports]
-        self._names = ["loss", *(prefix + metric.name for prefix in prefixes for metric in settings.metrics)]
-        self.sums = np.zeros(len(self._names) + 1)  # each figure times its samples, then the count
+        self._alone = session.diagnosis.session  # without the other ranks, if there are any
+        self._own = [slot for slot, position in enumerate(settings.losses) if position in settings.functions]
+        self._has_built_in = len(self._own) < len(settings.losses)
+        self._metrics = FunctionMetrics(self._alone.objective, settings.metrics, self._own)
+        # Each figure times its samples, their count, and for each metric the samples that it left out.
+        self.sums = np.zeros(2 + 2 * len(self._metrics.names))
 
     def train(self, inputs: Arrays, targets: Arrays, weights: Weights = None, from_front: bool = False) -> float:
         return self._run(self._session.train, inputs, targets, needs_gradients=True)
@@ -41,29 +43,51 @@ class FunctionSteps:
         return self._run(self._session.evaluate, inputs, targets, needs_gradients=False)
 
     def take_means(self) -> dict[str, float]:
-        *totals, count = self.sums.tolist()
+        names, (loss, *rest) = self._metrics.names, self.sums.tolist()
         self.sums[...] = 0
-        return {name: total / count if count else math.nan for name, total in zip(self._names, totals, strict=True)}
+        count, *left_out = rest[len(names) :]
+        figures = zip(["loss", *names], [loss, *rest], [count, *(count - each for each in left_out)], strict=False)
+        return {name: total / count if count > 1e-9 else math.nan for name, total, count in figures}
 
     def _run(self, step: Any, inputs: Arrays, targets: Arrays, needs_gradients: bool) -> float:
         outputs = self._session.predict(inputs)
-        scores = self._scores(outputs, targets)  # first, since the function may write into the outputs
+        truths = self._metrics.true_targets(targets, len(inputs[0]))  # first, since the function may write into them
+        self._metrics.learn(lambda made, aims: self._call(made, aims)[0], outputs, targets)
         value, stand_ins = self._call(outputs, targets)
-        own = [slot for slot, position in enumerate(self._settings.losses) if position in self._settings.functions]
         if not needs_gradients:
-            stand_ins = [np.zeros_like(array) if slot in own else array for slot, array in enumerate(stand_ins)]
-        elif not (math.isfinite(value) and all(np.isfinite(stand_ins[slot]).all() for slot in own)):
-            raise DivergenceError(
-                f"the loss function's {'gradient' if math.isfinite(value) else 'value'} is not finite at step "
-                f"{self._session.step}; the weights are as they were before it. Try a lower learning rate, and "
-                f"look for a logarithm of zero or a division by zero in the function",
-                self._session.step,
-            )
-        if needs_gradients or self._has_built_in:
-            built_in = step(inputs, stand_ins)
+            stand_ins = [np.zeros_like(array) if slot in self._own else array for slot, array in enumerate(stand_ins)]
+        elif not self._is_finite(value, stand_ins):
+            raise self._divergence(inputs, targets, truths, value)
+        self._session.sums[...] = 0
+        if needs_gradients or self._has_built_in or truths:
+            try:
+                built_in = step(inputs, [*stand_ins, *truths])
+            except DivergenceError as problem:
+                if problem.rate_can_help or not problem.step:
+                    raise
+                # The session tried the file's weights with the gradient of the trained ones.
+                fails = partial(self._fails, inputs, targets, truths)
+                raise self._alone.diagnosis.of_batch(inputs, [*stand_ins, *truths], fails=fails) from None
             value += built_in if self._has_built_in else 0.0
-        self.sums += len(inputs[0]) * np.array([value, *scores, 1.0])
+        totals, left_out = self._metrics.figures(self._session.sums)
+        self.sums += [len(inputs[0]) * value, *totals, len(inputs[0]), *left_out]
         return value
+
+    def _is_finite(self, value: float, stand_ins: Arrays) -> bool:
+        return math.isfinite(value) and all(np.isfinite(stand_ins[slot]).all() for slot in self._own)
+
+    def _fails(self, inputs: Arrays, targets: Arrays, truths: Arrays) -> bool:
+        value, stand_ins = self._call(self._alone.predict(inputs), targets)
+        return not self._is_finite(value, stand_ins) or self._alone.diagnosis.step_fails(inputs, [*stand_ins, *truths])
+
+    def _divergence(self, inputs: Arrays, targets: Arrays, truths: Arrays, value: float) -> DivergenceError:
+        diagnosis, fails = self._alone.diagnosis, partial(self._fails, inputs, targets, truths)
+        outputs = self._alone.predict(inputs)
+        if not all(np.isfinite(outputs[slot]).all() for slot in self._own):
+            return diagnosis.of_outputs(inputs, fails)
+        part = "gradient" if math.isfinite(value) else "value"
+        cause = f"the loss function's {part} is not finite at step {self._alone.step}, although the outputs are"
+        return diagnosis.error(cause, fails, "Look for a logarithm of zero or a division by zero in the function")
 
     def _call(self, outputs: Arrays, targets: Arrays) -> tuple[float, Arrays]:
         """The functions' value, and the targets with a function's gradient in the place of each of theirs."""
@@ -79,13 +103,6 @@ class FunctionSteps:
                 total += settings.loss_weights[position] * value
                 stand_ins[slot] = np.float32(settings.loss_weights[position]) * gradient
         return total, stand_ins
-
-    def _scores(self, outputs: Arrays, targets: Arrays) -> list[float]:
-        metrics = self._settings.metrics
-        if metrics and len(targets) != len(outputs):
-            raise DataError(f"metrics need one target array for each of the {len(outputs)} outputs")
-        pairs = zip(outputs, targets, strict=False)
-        return [_score(metric, output, target) for output, target in pairs for metric in metrics]
 
 
 def call(function: LossFunction, outputs: Arrays, targets: Any, dtype: type) -> tuple[float, Arrays]:
@@ -156,23 +173,3 @@ def check_loss(
                 )
             worst = max(worst, error)
     return worst
-
-
-def _score(metric: Metric, output: np.ndarray, target: np.ndarray) -> float:
-    classes = output.shape[-1] if output.ndim > 1 else 1
-    if target.dtype.kind not in "biuf" or target.size not in (output.size, output.size // classes):
-        raise DataError(f"{metric.name} cannot compare outputs {output.shape} with targets {target.shape}")
-    output = output.reshape(-1, classes).astype(np.float64)
-    target = target.reshape(len(output), -1)
-    if target.shape != output.shape:
-        target = target == np.arange(classes)
-    if metric.kind == "mean_absolute_error":
-        return float(np.abs(output - target).mean())
-    if metric.kind == "mean_squared_error":
-        return float(np.square(output - target).mean())
-    if classes == 1:
-        return float(np.mean((output > 0.5) == (target > 0.5)))
-    right = target.argmax(-1)
-    if metric.kind == "accuracy":
-        return float(np.mean(output.argmax(-1) == right))
-    return float(np.mean((output > np.take_along_axis(output, right[:, None], 1)).sum(-1) < metric.k))

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from ontrain.errors import OptionError
-from ontrain.training.options import flag, look_up, number, settle
+from ontrain.training.options import flag, integer, look_up, number, settle
 
 
 @dataclass(frozen=True)
@@ -46,19 +46,24 @@ class Huber(Loss):
 class Crossentropy(Loss):
     """What the cross-entropies share.
 
-    With `from_logits=None`, the loss works from the logits under a final softmax or logistic, and takes any other
-    output as logits. False on such another output means probabilities, which are clipped as Keras does.
+    With `from_logits=None`, the loss works from the logits under a final softmax or logistic, takes what is
+    made from one (a mean, say) as probabilities, and any other output as logits. False on such another output means
+    probabilities, which are clipped as Keras does.
+    Targets that equal `ignore_class` count in neither the loss nor the metrics; a mean is over the others.
     """
 
     _: KW_ONLY
     from_logits: bool | None = None
     label_smoothing: float = 0.0
+    ignore_class: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.from_logits is not None:
             settle(self, from_logits=flag("from_logits", self.from_logits))
         settle(self, label_smoothing=number("label_smoothing", self.label_smoothing, at_least=0, at_most=1))
+        if self.ignore_class is not None:
+            settle(self, ignore_class=integer("ignore_class", self.ignore_class, at_least=-(2**24)))
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,7 @@ class BinaryFocalCrossentropy(Crossentropy):
         )
 
 
+OVER_CLASSES = (CategoricalCrossentropy, CategoricalFocalCrossentropy)
 BINARY = (BinaryCrossentropy, BinaryFocalCrossentropy)
 LOSSES: dict[str, type[Loss]] = {
     "mean_squared_error": MeanSquaredError,

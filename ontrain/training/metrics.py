@@ -24,6 +24,10 @@ class Metric:
             raise OptionError(f"a metric's kind is one of {', '.join(KINDS)}, not {self.kind!r}")
         settle(self, k=integer("k", self.k))
 
+    @property
+    def may_be_binary(self) -> bool:
+        return self.kind == "accuracy" and self.name not in ("categorical_accuracy", "sparse_categorical_accuracy")
+
 
 class TopKAccuracy(Metric):
     """How often the right class is among the `k` highest outputs; reported as "top_<k>_accuracy"."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
 from ontrain.errors import OptionError
-from ontrain.training.options import flag, look_up, number, settle
+from ontrain.training.options import flag, integer, look_up, number, settle
 
 LearningRate = float | Callable[[int], float]
 
@@ -21,8 +21,9 @@ class Optimizer:
     """What all optimizers share.
 
     `learning_rate` is a number, or a function of the step, which counts from 0. `clipnorm` bounds the norm of each
-    weight's gradient, `global_clipnorm` that of all together. `weight_decay` shrinks each weight by
-    `weight_decay * learning_rate` of itself before the update.
+    weight's gradient, `global_clipnorm` that of all together, and `clipvalue` each cell. `weight_decay` shrinks each
+    weight by `weight_decay * learning_rate` of itself before the update. `use_ema` keeps a moving average of the
+    weights, which replaces them at the end of `fit`, and every `ema_overwrite_frequency` steps.
     """
 
     learning_rate: LearningRate = _USUAL_RATE
@@ -30,18 +31,30 @@ class Optimizer:
     weight_decay: float | None = None
     clipnorm: float | None = None
     global_clipnorm: float | None = None
+    clipvalue: float | None = None
+    use_ema: bool = False
+    ema_momentum: float = 0.99
+    ema_overwrite_frequency: int | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.learning_rate) and not isinstance(self.learning_rate, UsualRate):
             settle(self, learning_rate=number("learning_rate", self.learning_rate, at_least=0))
         if self.weight_decay is not None:
             settle(self, weight_decay=number("weight_decay", self.weight_decay, at_least=0))
-        if self.clipnorm is not None:
-            settle(self, clipnorm=number("clipnorm", self.clipnorm, above=0))
-        if self.global_clipnorm is not None:
-            settle(self, global_clipnorm=number("global_clipnorm", self.global_clipnorm, above=0))
-        if self.clipnorm is not None and self.global_clipnorm is not None:
-            raise OptionError("give clipnorm or global_clipnorm, not both")
+        clips = [name for name in ("clipnorm", "global_clipnorm", "clipvalue") if getattr(self, name) is not None]
+        settle(self, **{name: number(name, getattr(self, name), above=0) for name in clips})
+        if len(clips) > 1:
+            raise OptionError(f"give {clips[0]} or {clips[1]}, not both")
+        settle(
+            self,
+            use_ema=flag("use_ema", self.use_ema),
+            ema_momentum=number("ema_momentum", self.ema_momentum, at_least=0, at_most=1),
+        )
+        if self.ema_overwrite_frequency is not None:
+            settle(self, ema_overwrite_frequency=integer("ema_overwrite_frequency", self.ema_overwrite_frequency))
+        for name in ("ema_momentum", "ema_overwrite_frequency"):
+            if not self.use_ema and getattr(self, name) != getattr(Optimizer, name):
+                raise OptionError(f"{name} has no effect without use_ema")
 
     def learning_rate_at(self, step: int) -> float:
         """The rate of the update that follows `step` earlier ones."""
@@ -70,16 +83,18 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Adam; `epsilon` is added to the root before bias correction."""
+    """Adam; `epsilon` is added to the root before bias correction. `amsgrad` divides by the largest root so far."""
 
     beta_1: float = 0.9
     beta_2: float = 0.999
     epsilon: float = 1e-7
+    amsgrad: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         settle(
             self,
+            amsgrad=flag("amsgrad", self.amsgrad),
             beta_1=number("beta_1", self.beta_1, at_least=0, below=1),
             beta_2=number("beta_2", self.beta_2, at_least=0, below=1),
             epsilon=number("epsilon", self.epsilon, above=0),

@@ -1,5 +1,6 @@
 """The words through which kernels find the caller's arrays."""
 
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -8,16 +9,18 @@ from ontrain.backend.executor import Executor
 from ontrain.backend.schedule import Schedule
 from ontrain.backend.store import Store
 from ontrain.errors import DataError
-from ontrain.graph import Graph, Shape
+from ontrain.graph import Graph, Port, Shape
 from ontrain.kernels.transfer import CLASS_NUMBERS, VALUES, Feed, Fetch, feed, fetch
 from ontrain.ops.layer import Emitter
-from ontrain.ops.views import View
+from ontrain.ops.views import Range, View
+from ontrain.passes.quantization import real_range
 
 _SMALL = 4096  # cells: copying so few to where the kernels already point is quicker than asking for their address
 
 # A port's position, the shape and the type of the arrays that can be copied in unchecked, and where to. A plain tuple
 # unpacks fastest.
 Staged = tuple[int, Shape, np.dtype | None, np.ndarray]
+_UNLIMITED = (-math.inf, math.inf)
 _NOTHING = np.empty(0, np.float32)
 
 
@@ -82,7 +85,13 @@ class Ports:
         return array.ctypes.data
 
     def feed(
-        self, emitter: Emitter, position: int, target: View, whole: bool = False, report: View | None = None
+        self,
+        emitter: Emitter,
+        position: int,
+        target: View,
+        whole: bool = False,
+        report: View | None = None,
+        limits: Range = _UNLIMITED,
     ) -> None:
         """Bad values are reported in `report`, or else in the control block."""
         arguments = Feed(
@@ -91,15 +100,23 @@ class Ports:
             size=target.size,
             classes=self.classes[position],
             whole=whole,
+            low=limits[0],
+            high=limits[1],
             control=report or emitter.control,
         )
         emitter.call(feed, arguments, emitter.parts(target.size * emitter.samples / 2))
+
+
+def limits_of(port: Port) -> Range:
+    """A quantized input holds nothing beyond its range, so whoever runs the file clips to that."""
+    return real_range(port.quantization, port.dtype) if port.quantization else _UNLIMITED
 
 
 class Passage:
     """Takes samples in at a graph's inputs and hands back its first `outputs`: a task with no loss."""
 
     seeds: Collection[int] = ()
+    limits: Sequence[Range] = ()  # for each input, where the inputs are the model's
 
     def __init__(self, graph: Graph, store: Store, unit: int, outputs: int | None = None, name: str = "") -> None:
         """One invocation holds `unit` samples."""
@@ -115,7 +132,7 @@ class Passage:
 
     def feed(self, emitter: Emitter, position: int, target: View) -> None:
         whole = not self.graph.tensors[self.graph.inputs[position]].dtype.startswith("float")
-        self.inputs.feed(emitter, position, target, whole)
+        self.inputs.feed(emitter, position, target, whole, limits=self.limits[position] if self.limits else _UNLIMITED)
 
     def score(self, schedule: Schedule, training: bool) -> None:
         """There is nothing to score."""

@@ -1,16 +1,16 @@
 """A trainer's memory and compiled steps. It takes arrays that are already in order, and it is not thread-safe."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ontrain.backend.executor import Chain, Executor, Stage
+from ontrain.backend.executor import Chain, Executor
 from ontrain.backend.plan import MemoryPlan
-from ontrain.backend.program import LOSS, OUTPUT, REDUCE, UPDATE, Call
-from ontrain.backend.recorder import Recorder
+from ontrain.data.described import Described
 from ontrain.errors import DataError, DivergenceError
 from ontrain.formats import parking
 from ontrain.formats.model import Model
@@ -18,15 +18,18 @@ from ontrain.graph import Graph, Shape
 from ontrain.kernels import control
 from ontrain.kernels.control import APPROVED, BAD_DATA, DECAY, RATE, SAMPLES, TOTAL
 from ontrain.passes.weights import weight_values
-from ontrain.training import updates
-from ontrain.training.assembly import Assembly, Remainder, Training
+from ontrain.training import updates, voids
+from ontrain.training.assembly import Assembly, Remainder
+from ontrain.training.chains import Chains
+from ontrain.training.divergence import Diagnosis
+from ontrain.training.objective import Weights
 from ontrain.training.optimizers import Adam, Optimizer
 from ontrain.training.ports import Passage, Staged
 from ontrain.training.quantization_aware import follow_ranges
 from ontrain.training.side_graphs import front_and_head
 
 Arrays = Sequence[np.ndarray]
-Weights = Sequence[np.ndarray | None] | None
+_BARE = (np.ndarray, Described)
 _BAD_VALUE = "the data holds a value that is not finite, or a class number or index out of range"
 
 
@@ -34,62 +37,22 @@ def plan_memory(model: Model, **options: Any) -> MemoryPlan:
     return Assembly(model, **options).memory_plan
 
 
-class _Steps:
-    """The chains of one training task. Each compiles its kernels when it is first used."""
-
-    def __init__(self, session: "Session", task: Training, context: Any) -> None:
-        self.task, self._context, self._session, self._executor = task, context, session, session.executor
-        task.connect(self._executor)
-
-    @cached_property
-    def _backward(self) -> Stage:
-        return self._executor.over_samples(self._context.training)
-
-    def stages(self, update: bool = True) -> list[Stage]:
-        return [self._backward, self._executor.once(self._session.closing_calls(True, True, update))]
-
-    @cached_property
-    def train(self) -> Chain:
-        return Chain(self.stages())
-
-    @cached_property
-    def accumulate(self) -> Chain:
-        return Chain(self.stages(update=False))
-
-    @cached_property
-    def evaluate(self) -> Chain:
-        forward = self._executor.over_samples(self._context.inference, leave_out=OUTPUT)
-        return Chain([forward, self._executor.once(self._session.closing_calls(True, False, False))])
-
-    @cached_property
-    def predict(self) -> Chain:
-        return Chain([self._executor.over_samples(self._context.inference, leave_out=LOSS)])
-
-
-class Front:
-    """The frozen part of a model, whose outputs can be kept from one epoch to the next."""
-
-    def __init__(self, session: "Session", passage: Passage, chain: Chain) -> None:
-        self._session, self._passage, self._chain = session, passage, chain
-        self.shapes = [passage.graph.tensors[number].shape for number in passage.fetched]
-
-    def compute(self, inputs: Arrays) -> list[np.ndarray]:
-        return self._session.pass_through(self._passage, self._chain, inputs, self.shapes)
-
-
 class Session:
     def __init__(self, model: Model, **options: Any) -> None:
         """The options are `Assembly`'s."""
-        self._model, self._assembly = model, (assembly := Assembly(model, **options))
+        self.model, self._assembly = model, (assembly := Assembly(model, **options))
         self.optimizer: Optimizer = options["optimizer"]  # only its learning rate may change
         self.step, self.memory_plan, self.unit = 0, assembly.memory_plan, assembly.unit
         self.executor = executor = Executor(assembly.context)
-        store, self._objective = assembly.store, assembly.task.objective
-        self._objective.connect(executor)
-        self.sums, self.take_means = self._objective.sums, self._objective.take_means
+        store, self.objective = assembly.store, assembly.task.objective
+        self.objective.connect(executor)
+        self.sums, self.take_means = self.objective.sums, self.objective.take_means
         self._control: Any = memoryview(executor.copies(store.control)[0])
-        self.steps = _Steps(self, assembly.task, assembly.context)
-        self._head: _Steps | None = None
+        self.steps = Chains(assembly, executor, assembly.task, assembly.context)
+        self._head: Chains | None = None
+        self._last_front: tuple[Arrays, Arrays] = (), ()  # what the front took, and what it gave
+        self._safe_rate = updates.safe_rate(self.optimizer)
+        self._before_update: list[np.ndarray] | None = None  # the weights and state, if the update may overflow
         self._accumulated = 0  # the invocations behind the gradient that `update` will apply
         self.repeatable: tuple[int, int, list[Staged]] | None = None  # invocations, inputs, and all ports
 
@@ -103,34 +66,47 @@ class Session:
         self.flat_gradient = executor.array(store.all_gradients)
         self.gradient_views = self._by_name(self.flat_gradient)
         self.state_views = dict(zip(store.slots, map(self._by_name, executor.state_arrays()), strict=True))
+        self.flat_weights = executor.array(store.all_weights)  # those that train
+        self.restart_average()
 
     def _by_name(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         store = self._assembly.store
         starts = {name: store.offsets[view.buffer] // 4 for name, view in store.gradients.items()}
         return {name: flat[starts[name] :][: view.size].reshape(view.shape) for name, view in store.gradients.items()}
 
-    def closing_calls(self, summarize: bool, reduce: bool, update: bool) -> list[Call]:
-        """What follows the teams' work. An update with no summary is that of a gradient that the caller has set."""
-        assembly, chosen = self._assembly, self._assembly.context.strategy
-        recorder = Recorder(assembly.store, 1, 1, assembly.threads)
-        recorder.phase = REDUCE
-        if summarize:
-            self._objective.summarize(recorder, chosen.teams)
-        if reduce:
-            updates.reduce(recorder, assembly.squares, chosen.teams if summarize else 1)
-        if update:
-            recorder.phase = UPDATE
-            updates.apply(recorder, assembly.squares, self.optimizer)
-        return recorder.calls
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return Diagnosis(self)
 
-    @cached_property
-    def _update(self) -> Chain:
-        return Chain([self.executor.once(self.closing_calls(False, True, True))])
+    def operator_name(self, index: int) -> str:
+        return next(str(operator) for operator in self.model._graph.operators if operator.index == index)
 
-    def _run(
-        self, task: Passage, chain: Chain, inputs: Arrays, targets: Arrays | None, weights: Weights, total: int | None
+    def chains(self, from_front: bool) -> Chains:
+        return (from_front and self._head) or self.steps
+
+    def run(
+        self,
+        chains: Chains,
+        chain: Chain,
+        inputs: Arrays,
+        targets: Arrays,
+        weights: Weights = None,
+        total: int | None = None,
     ) -> float:
-        count, words, objective, self.repeatable = len(inputs[0]), self._control, self._objective, None
+        """The loss. With `total`, the samples are a share of that many, and `weights` come from `weights_for`."""
+        objective = self.objective
+        if weights is None and not objective.expects_voids:
+            return self._run(chains.task, chain, inputs, targets, total)
+        weights = weights if total else self.weights_for(targets, weights)
+        with objective.weighing(targets, weights, len(inputs[0])) as known:
+            return self._run(chains.task, chain, inputs, known, total)
+
+    def weights_for(self, targets: Arrays, weights: Weights) -> Weights:
+        objective = self.objective
+        return voids.weights_without_ignored(objective.heads, targets, weights) if objective.expects_voids else weights
+
+    def _run(self, task: Passage, chain: Chain, inputs: Arrays, targets: Arrays | None, total: int | None) -> float:
+        count, words, objective, self.repeatable = len(inputs[0]), self._control, self.objective, None
         if not count or count % task.unit:
             raise DataError(
                 f"the file has a fixed batch of {task.unit} whose samples it may mix, so it takes a multiple of "
@@ -142,37 +118,20 @@ class Session:
             task.inputs.point_at(inputs, count)
             if targets is not None:
                 objective.targets.point_at(targets, count)
-            if weights is not None:
-                objective.weigh(weights, count)
             words[SAMPLES], words[TOTAL], words[BAD_DATA] = count, total or count, 0
             chain.run(count // task.unit)
         finally:
             if task.inputs.held or objective.targets.held:
                 task.inputs.held.clear()
                 objective.targets.held.clear()
-            if weights is not None:
-                objective.weigh(None, count)
-                objective.weights.held.clear()
         if words[BAD_DATA]:
-            raise DataError(_BAD_VALUE)
+            raise self._bad_data()
         return words[control.LOSS]
 
-    def _begin_update(self) -> None:
-        optimizer = self.optimizer
-        rate, number = optimizer.learning_rate_at(self.step), self.step + 1
-        if optimizer.weight_decay:
-            self._control[DECAY] = rate * optimizer.weight_decay
-        if isinstance(optimizer, Adam):
-            rate *= math.sqrt(1 - optimizer.beta_2**number) / (1 - optimizer.beta_1**number)
-        self._control[RATE], self._control[APPROVED] = rate, 0.0
-
-    def _divergence(self) -> DivergenceError:
-        cause = "gradient" if math.isfinite(self._control[control.LOSS]) else "loss"
-        return DivergenceError(
-            f"the {cause} stopped being finite at step {self.step}; the weights are as they were before it. "
-            "Try a lower learning rate or global_clipnorm, and check that the inputs have the range the model expects",
-            self.step,
-        )
+    def _bad_data(self) -> DataError:
+        if (index := int(self._control[BAD_DATA]) - control.INEXACT) < 0:
+            return DataError(_BAD_VALUE)
+        return DataError(f"{self.operator_name(index)} gives an integer of 2^24 or more, which ontrain would round")
 
     def train(
         self,
@@ -186,23 +145,23 @@ class Session:
         steps = (from_front and self._head) or self.steps
         self._begin_update()
         try:
-            loss = self._run(steps.task, chain or steps.train, inputs, targets, weights, None)
+            loss = self.run(steps, chain or steps.train, inputs, targets, weights)
         finally:  # Ctrl-C is raised as the compiled step returns, with the update made
             made = self._count_update(len(inputs[0]) // self.unit)
         if not made:
-            raise self._divergence()
+            raise self.diagnosis.of_batch(inputs, targets, weights, from_front)
         return loss
 
     def allow_repeats(self, count: int) -> None:
         """Call this straight after `train`, if any arrays like those that it took would need no further checks."""
-        inputs, targets = self.steps.task.inputs.staged, self._objective.targets.staged
+        inputs, targets = self.steps.task.inputs.staged, self.objective.targets.staged
         ports = [(position, *port[1:]) for position, port in enumerate(inputs + targets)]
-        if all(dtype is not None for _, _, dtype, _ in ports):
+        if all(dtype is not None for _, _, dtype, _ in ports) and not self.objective.expects_voids:
             self.repeatable = count // self.unit, len(inputs), ports
 
     def train_again(self, x: Any, y: Any) -> float | None:
         """As `train`, with half the Python, which is most of a tiny step. None if the arrays are unlike the last."""
-        inputs, targets = (x,) if type(x) is np.ndarray else x, (y,) if type(y) is np.ndarray else y
+        inputs, targets = (x,) if type(x) in _BARE else x, (y,) if type(y) in _BARE else y
         if self.repeatable is None or type(inputs) not in (list, tuple) or type(targets) not in (list, tuple):
             return None
         if callable(self.optimizer.learning_rate):  # it may call this trainer, and so point the ports elsewhere
@@ -212,7 +171,7 @@ class Session:
             return None
         for position, shape, dtype, copy in ports:
             array = arrays[position]
-            if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
+            if type(array) not in _BARE or array.dtype is not dtype or array.shape != shape:
                 return None
             copy[...] = array
         self._begin_update()
@@ -222,10 +181,35 @@ class Session:
         finally:
             made = self._count_update(invocations)
         if not made:
-            raise DataError(_BAD_VALUE) if words[BAD_DATA] else self._divergence()
+            raise self._bad_data() if words[BAD_DATA] else self.diagnosis.of_batch(inputs, targets)
         return words[control.LOSS]
 
+    def _begin_update(self) -> None:
+        optimizer, words = self.optimizer, self._control
+        rate, number = optimizer.learning_rate_at(self.step), self.step + 1
+        if rate > self._safe_rate:
+            self._before_update = [self.flat_weights.copy(), self.executor.state_arrays().copy()]
+        if optimizer.weight_decay:
+            words[DECAY] = rate * optimizer.weight_decay
+        if optimizer.use_ema:
+            every = optimizer.ema_overwrite_frequency
+            words[control.AVERAGING] = optimizer.ema_momentum if self.step else 0.0
+            words[control.OVERWRITE] = float(every is not None and number % every == 0)
+        if isinstance(optimizer, Adam):
+            rate *= math.sqrt(1 - optimizer.beta_2**number) / (1 - optimizer.beta_1**number)
+        words[RATE], words[APPROVED] = rate, 0.0
+
+    def _undo_overflow(self, weights: np.ndarray, state: np.ndarray) -> None:
+        self._before_update, live = None, self.executor.state_arrays()
+        spoiled = (np.isfinite(weights) & ~np.isfinite(self.flat_weights)) | ~np.isfinite(live).all(0)
+        if self._control[APPROVED] and spoiled.any():
+            self.flat_weights[...], live[...] = weights, state
+            name = next(name for name, cells in self._by_name(spoiled).items() if cells.any())
+            raise self.diagnosis.of_update(name, updates.loses_epsilon(self.optimizer))
+
     def _count_update(self, invocations: int) -> bool:
+        if self._before_update:
+            self._undo_overflow(*self._before_update)
         if not self._control[APPROVED]:
             return False
         self.step += 1
@@ -245,36 +229,66 @@ class Session:
         from_front: bool = False,
     ) -> float:
         """Leave the gradient in `flat_gradient`. A mean loss divides by `total`, if that is given."""
-        steps = (from_front and self._head) or self.steps
-        self._accumulated = len(inputs[0]) // self.unit
-        return self._run(steps.task, steps.accumulate, inputs, targets, weights, total)
+        steps, self._accumulated = self.chains(from_front), len(inputs[0]) // self.unit
+        return self.run(steps, steps.accumulate, inputs, targets, weights, total)
 
-    def update(self) -> None:
+    def update(self, explain: Callable[[], DivergenceError] | None = None) -> None:
+        """Apply `flat_gradient`. `explain` is for a caller that knows which samples it came from."""
         self._begin_update()
         self._control[control.LOSS] = self._control[BAD_DATA] = 0
         try:
-            self._update.run(1)
+            self.steps.update.run(1)
         finally:
-            made, self._accumulated = self._count_update(self._accumulated), 0
+            invocations, self._accumulated = self._accumulated, 0
+            made = self._count_update(invocations)
         if not made:
-            raise self._divergence()
+            raise (explain or self.diagnosis.of_given_gradient)()
 
-    def evaluate(self, inputs: Arrays, targets: Arrays, weights: Weights = None, from_front: bool = False) -> float:
-        steps = (from_front and self._head) or self.steps
-        return self._run(steps.task, steps.evaluate, inputs, targets, weights, None)
+    def restart_average(self) -> None:
+        if self.optimizer.use_ema:
+            self.executor.state_arrays()[-1] = self.flat_weights
 
-    def predict(self, inputs: Arrays) -> list[np.ndarray]:
-        shapes = [head.port.shape for head in self._objective.heads]
-        return self.pass_through(self.steps.task, self.steps.predict, inputs, shapes)
+    def adopt_average(self) -> None:
+        """Replace the weights by their moving average, if the optimizer keeps one."""
+        if self.optimizer.use_ema and self.step:
+            self.flat_weights[...] = self.executor.state_arrays()[-1]
+
+    @contextmanager
+    def anchored(self, pull: float) -> Iterator[None]:
+        """In this block, updates also descend `pull` / 2 times the squared distance from the weights of now."""
+        self.steps, self._head = self.steps.pulling(), self._head and self._head.pulling()
+        anchor = self.flat_weights.copy()
+        self.executor.copies(self._assembly.anchor)[...] = anchor.ctypes.data
+        self._control[control.PULL] = pull
+        try:
+            yield
+        finally:
+            self._control[control.PULL] = 0.0
+
+    def evaluate(
+        self,
+        inputs: Arrays,
+        targets: Arrays,
+        weights: Weights = None,
+        from_front: bool = False,
+        total: int | None = None,
+    ) -> float:
+        steps = self.chains(from_front)
+        return self.run(steps, steps.evaluate, inputs, targets, weights, total)
+
+    def predict(self, inputs: Arrays, chain: Chain | None = None) -> list[np.ndarray]:
+        shapes = [head.port.shape for head in self.objective.heads]
+        return self.pass_through(self.steps.task, chain or self.steps.predict, inputs, shapes)
 
     def pass_through(self, task: Passage, chain: Chain, inputs: Arrays, shapes: Sequence[Any]) -> list[np.ndarray]:
         results = [np.empty((len(inputs[0]), *shape), np.float32) for shape in shapes]
         task.outputs.receive_into(results)
-        self._run(task, chain, inputs, None, None, None)
+        self._run(task, chain, inputs, None, None)
         return results
 
     def _inference(self, task: Passage, **changes: int) -> tuple[Chain, bool]:
-        """A chain for a further graph, and whether it runs inside the planned arenas."""
+        """A chain for a further graph on the model's inputs, and whether it runs inside the planned arenas."""
+        task.limits = self.steps.task.limits
         context = self._assembly.context_for(task, **changes)
         context.inference.place(context.planner, enough=self.executor.arena_bytes)
         task.connect(self.executor)
@@ -288,25 +302,35 @@ class Session:
         return lambda inputs: self.pass_through(task, chain, inputs, shapes)
 
     @cached_property
-    def _front(self) -> Front | None:
+    def _front(self) -> tuple[Passage, Chain, list[Shape]] | None:
         assembly = self._assembly
         graphs = front_and_head(assembly.graph, assembly.store.gradients, assembly.task.seeds)
         if graphs is None or self.unit > 1 or self.extra_state:
             return None
-        head = Remainder(graphs[1], assembly.store, self._objective)
+        head = Remainder(graphs[1], assembly.store, self.objective)
         context = assembly.context_for(head)
         context.plan()
         passage = Passage(graphs[0], assembly.store, 1, name="front ")
         chain, fits = self._inference(passage)
         if not fits or context.arena_bytes > self.executor.arena_bytes:
             return None
-        self._head = _Steps(self, head, context)
-        return Front(self, passage, chain)
+        self._head = Chains(assembly, self.executor, head, context, self.steps.pulls)
+        return passage, chain, [passage.graph.tensors[number].shape for number in passage.fetched]
 
-    def frozen_front(self) -> Front | None:
-        return self._front
+    def front_shapes(self) -> list[Shape] | None:
+        """Those of the outputs of the model's frozen front, which can be kept from one epoch to the next."""
+        return self._front[2] if self._front else None
+
+    def through_front(self, inputs: Arrays) -> list[np.ndarray]:
+        assert self._front is not None
+        passage, chain, shapes = self._front
+        self._last_front = inputs, (results := self.pass_through(passage, chain, inputs, shapes))
+        return results
+
+    def inputs_behind(self, features: Arrays) -> Arrays | None:
+        return self._last_front[0] if features is self._last_front[1] else None
 
     def warmup(self) -> None:
         """Compile every kernel that this trainer can need."""
         everything = [self.steps, *([self._head] if self._front and self._head else [])]
-        _ = self._update, [(each.train, each.accumulate, each.evaluate, each.predict) for each in everything]
+        _ = self.steps.update, [(each.train, each.accumulate, each.evaluate, each.predict) for each in everything]

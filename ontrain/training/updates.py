@@ -5,16 +5,35 @@ from typing import Any
 
 from ontrain.backend.planners import aligned
 from ontrain.backend.recorder import Recorder
-from ontrain.kernels.optimizers import Clipping, Reduction, Update, Verdict, clip_norm, judge, reduce_gradients, update
+from ontrain.kernels import optimizers as kernels
 from ontrain.ops.views import View
 from ontrain.training.optimizers import SGD, Adadelta, Adam, Optimizer, RMSprop
 
+AVERAGE = "average"  # the slot of the weights' moving average
 
-def rule_of(optimizer: Optimizer) -> tuple[tuple[str, ...], dict[str, Any]]:
+
+def slots_of(optimizer: Optimizer) -> tuple[str, ...]:
+    return _rule_of(optimizer)[0] + (AVERAGE,) * optimizer.use_ema
+
+
+def loses_epsilon(optimizer: Optimizer) -> bool:
+    return getattr(optimizer, "epsilon", 1.0) < 1.2e-38
+
+
+def safe_rate(optimizer: Optimizer) -> float:
+    """Up to this rate no update can overflow, since a gradient whose square is finite stays below 2e19."""
+    if loses_epsilon(optimizer):
+        return -1.0
+    return min(1e3, 1e18 * getattr(optimizer, "epsilon", 1.0), 1 / (optimizer.weight_decay or 1e-3))
+
+
+def _rule_of(optimizer: Optimizer) -> tuple[tuple[str, ...], dict[str, Any]]:
     """The names of its slots of state, and its fields of `Update`."""
+    slots: tuple[str, ...]
     if isinstance(optimizer, Adam):
         rates = {"first": 1 - optimizer.beta_1, "second": 1 - optimizer.beta_2}
-        return ("m", "v"), {"formula": "adam", **rates, "epsilon": optimizer.epsilon}
+        slots, formula = (("m", "v", "v_hat"), "amsgrad") if optimizer.amsgrad else (("m", "v"), "adam")
+        return slots, {"formula": formula, **rates, "epsilon": optimizer.epsilon}
     if isinstance(optimizer, RMSprop):
         centered, with_momentum = optimizer.centered, optimizer.momentum > 0
         slots = ("velocity", *["average_gradient"] * centered, *["momentum"] * with_momentum)
@@ -36,29 +55,37 @@ def _parts(recorder: Recorder) -> int:
 
 def reduce(recorder: Recorder, squares: View, teams: int) -> None:
     gradients = recorder.store.all_gradients
-    arguments = Reduction(
+    arguments = kernels.Reduction(
         gradients=gradients, size=gradients.size, copy_step=gradients.size * (teams > 1), squares=squares
     )
-    recorder.call(reduce_gradients, arguments, _parts(recorder))
+    recorder.call(kernels.reduce_gradients, arguments, _parts(recorder))
 
 
-def apply(recorder: Recorder, squares: View, optimizer: Optimizer) -> None:
+def apply(recorder: Recorder, squares: View, optimizer: Optimizer, anchor: View | None) -> None:
     """It changes nothing unless the loss and the gradient that `reduce` saw are finite."""
     store, parts = recorder.store, _parts(recorder)
+    weights, gradients = store.all_weights, store.all_gradients
+    common: dict[str, Any] = {
+        "weights": weights,
+        "size": weights.size,
+        "pruned": store.pruned_bytes // 4,
+        "control": store.control,
+    }
+    if anchor or store.pruned_bytes or optimizer.clipvalue:
+        largest = optimizer.clipvalue or math.inf
+        adjustment = kernels.Adjustment(gradients=gradients, anchor=anchor, largest=largest, squares=squares, **common)
+        recorder.call(kernels.adjust_gradients, adjustment, parts)
     largest_norm = optimizer.global_clipnorm or math.inf
-    recorder.call(judge, Verdict(squares=squares, parts=parts, largest_norm=largest_norm, control=store.control))
+    verdict = kernels.Verdict(squares=squares, parts=parts, largest_norm=largest_norm, control=store.control)
+    recorder.call(kernels.judge, verdict)
     if optimizer.clipnorm:
         for gradient in store.gradients.values():
             size = aligned(gradient.buffer.bytes) // 4
-            recorder.call(clip_norm, Clipping(gradient=gradient, size=size, largest_norm=optimizer.clipnorm))
-    slots, rule = rule_of(optimizer)
-    arguments = Update(
-        weights=store.all_weights,
-        gradients=store.all_gradients,
-        state=store.state,
-        size=store.all_weights.size,
-        control=store.control,
-        slots=len(slots),
-        **rule,
-    )
-    recorder.call(update, arguments, parts)
+            clipping = kernels.Clipping(gradient=gradient, size=size, largest_norm=optimizer.clipnorm)
+            recorder.call(kernels.clip_norm, clipping)
+    slots, rule = _rule_of(optimizer)
+    update = kernels.Update(gradients=gradients, state=store.state, slots=len(slots), **common, **rule)
+    recorder.call(kernels.update, update, parts)
+    if optimizer.use_ema:
+        average = store.state.shifted(len(slots) * weights.size)
+        recorder.call(kernels.follow_weights, kernels.Averaging(average=average, **common), parts)

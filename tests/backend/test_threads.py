@@ -93,7 +93,7 @@ def test_the_callers_settings_are_left_as_they_were():
 @two_cores
 def test_a_warm_cache_serves_a_new_process_and_compiles_nothing():
     want = trained(1, threads=2, parallel="operators").get_weights()["0/bias"]
-    code = "from tests.backend.test_threads import trained as t\n"
+    code = "import logging; logging.basicConfig(level='INFO')\nfrom tests.backend.test_threads import trained as t\n"
     code += "print(t(1, threads=2, parallel='operators').get_weights()['0/bias'].tolist())"
     root = os.path.dirname(os.path.dirname(models.__file__))
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=root)
