@@ -8,10 +8,11 @@ from typing import NamedTuple
 # The encodings that charset_normalizer chooses among, each with a handicap that is added to the mess that it finds in
 # that reading. A few names look sound in dozens of code pages, and then the more usual one has to win.
 _HANDICAPS = {
-    **{"utf_8": 0.0, "utf_16": 0.0, "utf_32": 0.0},
+    **{"utf_8": -10.0, "utf_16": -10.0, "utf_32": -10.0},
     **{"cp1252": 1.0, "cp1251": 1.1, "cp932": 1.15, "cp949": 1.15, "gbk": 1.2},
     **{"utf_16_le": 2.5, "utf_16_be": 2.5, "latin_1": 5.0},
 }
+_NO_TEXT = 3.5  # UTF-16, read a byte at a time, has a mess of 4
 _NARROW = [name for name in _HANDICAPS if not name.startswith(("utf_16", "utf_32"))]  # in which a line ends in one byte
 
 
@@ -22,7 +23,7 @@ class Decoded(NamedTuple):
 
 def decoded(data: bytes, among: Iterable[str] = _HANDICAPS) -> Decoded:
     """The text in bytes whose encoding nobody has stated."""
-    from charset_normalizer import from_bytes  # slow to import, and `import ontrain` needs none of it
+    from charset_normalizer import CharsetMatch, from_bytes  # slow to import, and `import ontrain` needs none of it
 
     readings = from_bytes(
         data,
@@ -32,7 +33,11 @@ def decoded(data: bytes, among: Iterable[str] = _HANDICAPS) -> Decoded:
         preemptive_behaviour=False,
         language_threshold=float("inf"),
     )
-    best = min(readings, key=lambda each: each.chaos + min(_HANDICAPS[name] for name in each.could_be_from_charset))
+
+    def doubt(reading: CharsetMatch) -> tuple[bool, float]:
+        return reading.chaos > _NO_TEXT, reading.chaos + min(_HANDICAPS[name] for name in reading.could_be_from_charset)
+
+    best = min(readings, key=doubt)
     return Decoded(str(best), best.encoding)
 
 

@@ -114,11 +114,15 @@ class _Reader:
             raise DataError(f"{', '.join(each.path for each in parts)} have unequal numbers of samples: {counts}")
         parts = {each: _in_order(each, part, pairings[each].rows) for each, part in parts.items()}
         data = self._joined(parts)
-        titles = [title for each in self._targets for title in self._tables[each].titles(self._targets[each])]
         for each in filter(self._tables.__contains__, self._inputs):
             for y in as_list(data.y):
-                self._tables[each].check_no_answer(y, titles, pairings[each].rows)
+                self._tables[each].check_no_answer(y, self._target_titles(), pairings[each].rows)
         return data
+
+    def _target_titles(self) -> list[str]:
+        return [
+            title for each, columns in self._targets.items() for title in self._tables[each].titles(columns) if title
+        ]
 
     def _column_orders(self) -> dict[Source, tuple[str, ...]]:
         """Each table's share of the column names that the model was trained with."""
@@ -136,7 +140,8 @@ class _Reader:
         if each.kind == "images":
             return image_dataset(each.path, port, how.pictures, how.range_source)
         if each.kind == "table":
-            return self._tables[each].inputs(each.ports, order, self._targets.get(each, []), self._shared)
+            spare = self._target_titles(), self._shared
+            return self._tables[each].inputs(each.ports, order, self._targets.get(each, []), spare)
         if each.kind == "raw":
             return Dataset(list(map(dequantized, read_raw(each.path, each.ports), each.ports)))
         array = read_array(each.path, each.member)

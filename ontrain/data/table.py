@@ -96,10 +96,14 @@ class Table:
         return [] if self._options.target_column is None else self.layout.find(self._options.target_column)
 
     def inputs(
-        self, ports: Sequence[Port], order: Sequence[str] | None, targets: Sequence[int], shared: Collection[str] = ()
+        self,
+        ports: Sequence[Port],
+        order: Sequence[str] | None,
+        targets: Sequence[int],
+        spare: Sequence[Collection[str]] = (),
     ) -> Dataset:
         """The input columns, dealt out to the ports in order."""
-        columns = input_columns(self.layout, ports, self._options.input_columns, order, targets, shared)
+        columns = input_columns(self.layout, ports, self._options.input_columns, order, targets, spare)
         if names := column_names(self.layout, columns):
             shown = names if len(names) <= 12 else (*names[:8], "...", names[-1])
             _log.info(f"{self.layout.path}: the inputs are, in order, {', '.join(shown)}")
@@ -215,7 +219,10 @@ class Table:
         if value is not None:
             raise self._error(row, column, f"{quoted(cell)} is too large for float32")
         problem = f"does not go with the table's decimal mark {mark!r}" if is_number(cell) else "is not a number"
-        raise self._error(row, column, f"{quoted(cell)} {problem}")
+        advice = (
+            "; if this row is a header, give --header" if row == self.layout.first_row and not self.layout.names else ""
+        )
+        raise self._error(row, column, f"{quoted(cell)} {problem}{advice}")
 
     def _numbers(self, columns: list[int], dtype: type[np.floating]) -> np.ndarray:
         spool, rows = Spool(), self._rows()

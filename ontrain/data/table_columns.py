@@ -25,9 +25,9 @@ def input_columns(
     chosen: Columns | None,
     order: Sequence[str] | None,
     targets: Sequence[int],
-    shared: Collection[str] = (),
+    spare: Sequence[Collection[str]] = (),
 ) -> list[int]:
-    """`order` has the names that the model was trained with; `shared` those that another table has too."""
+    """`order` has the names that the model was trained with. Each set of `spare` names goes if the rest then fits."""
     needed = sum(math.prod(port.shape) for port in ports)
     order = order if order and len(order) == needed and layout.has_names else None
     if chosen is not None:
@@ -38,7 +38,7 @@ def input_columns(
     elif order:
         columns = _by_names(layout, order)
     else:
-        columns = _by_ports(layout, ports) or _by_content(layout, ports, needed, set(targets), shared)
+        columns = _by_ports(layout, ports) or _by_content(layout, ports, needed, set(targets), spare)
     both = set(columns).intersection(targets)
     if both and not (len(both) > 1 and set(columns) == set(targets)):  # an autoencoder's targets are its inputs
         raise DataError(f"{layout.path}: {layout.describe(min(both))} is a target, so it cannot be among the inputs")
@@ -104,23 +104,23 @@ def _by_ports(layout: Layout, ports: Sequence[Port]) -> list[int] | None:
 
 
 def _by_content(
-    layout: Layout, ports: Sequence[Port], needed: int, targets: set[int], shared: Collection[str]
+    layout: Layout, ports: Sequence[Port], needed: int, targets: set[int], spare: Sequence[Collection[str]]
 ) -> list[int]:
     others = [column for column in range(layout.width) if column not in targets]
     filled = [column for column in others if not layout.is_blank(column)]
     numeric = [column for column in filled if layout.is_numeric(column)]
     called_ids = set(filter(layout.is_index, filled))
-    elsewhere = {column for column in numeric if name_key(layout.title(column) or "") in shared}
+    texts = [column for column in filled if not layout.is_numeric(column) and column not in called_ids]
     # Ids never stand in for a column that is missing or unreadable, unless the model looks them up.
     ids = set(filter(layout.is_distinct, called_ids))
-    if len(numeric) == len(filled) and any("int" in port.dtype and not port.quantization for port in ports):
+    if not texts and any("int" in port.dtype and not port.quantization for port in ports):
         ids = {column for column in ids if not layout.title(column)}
-    elif len(numeric) < len(filled):
+    elif texts:
         ids |= {column for column in numeric[:1] if _counts_up(layout, column)}
-        if any(_has_quantities(layout.first_cells(column)) for column in filled if not layout.is_numeric(column)):
+        if any(_has_quantities(layout.first_cells(column)) for column in texts):
             ids |= called_ids
     for candidates, without in (
-        (numeric, called_ids | elsewhere),
+        *((numeric, called_ids.union(*map(layout.called, names))) for names in spare),
         (numeric, called_ids),
         (numeric, ids),
         (filled, ids),  # which fails at the first cell that is no number, and so names the cause
@@ -131,10 +131,10 @@ def _by_content(
             return columns
     usable = [column for column in numeric if column not in ids]
     if len(usable) > needed:
-        advice = "choose with --input-columns" if targets or shared else "name the targets with --target-column"
+        advice = "choose with --input-columns" if targets or any(spare) else "name the targets with --target-column"
     else:
         causes = []
-        if texts := [column for column in filled if not layout.is_numeric(column)]:
+        if texts:
             causes.append(f"there is text in {_described(layout, texts)}")
         if counters := sorted(ids.intersection(numeric)):
             causes.append(f"{_described(layout, counters)} only numbers the rows, unless it is among --input-columns")

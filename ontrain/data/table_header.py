@@ -43,7 +43,8 @@ class HeaderFinder:
         return [cell for cell in in_numeric if not is_number(cell) and not is_missing_number(cell)]
 
     def _has_only_values(self, cells: list[str]) -> bool:
-        return not self._words(cells) and any(cell.strip() for n, cell in enumerate(cells) if n in self._numeric)
+        is_filled = any(cell.strip() for n, cell in enumerate(cells) if n in self._numeric)
+        return is_filled and not self._words(cells) and not _is_dashes(cells)
 
     def _is_data(self, cells: list[str], later: list[Row]) -> bool:
         """A damaged row of data must count as data, so that it is reported and not dropped as a title."""
@@ -69,7 +70,7 @@ class HeaderFinder:
         names = max(named, key=lambda n: len(set(map(str.strip, above[n].cells)) - {""}))
         for n, row in enumerate(above[names + 1 :], names + 1):
             has_number = any(is_number(cell) for column, cell in enumerate(row.cells) if column in self._numeric)
-            if not row.is_comment and (has_number or not self._words(row.cells)):
+            if not row.is_comment and not _is_dashes(row.cells) and (has_number or not self._words(row.cells)):
                 return n
         return len(above)
 
@@ -111,12 +112,17 @@ class HeaderFinder:
         is_title = any(name_key(cell) in TARGET_NAMES or names_samples(cell) for cell in cells if cell.strip())
         is_long = is_scale and len(first) >= _LONG_SCALE and not any(map(_is_in_order, later))
         signs = is_scale + is_long + _lies_apart(first, later) + has_word + 2 * (has_word and is_title)
-        if signs == 2:
+        if signs == 2 and not self._words(cells):  # such a word is reported when the row is read
             raise DataError(
                 f"{self._path}, row {rows[0].number} may be a header of numbers or a sample: "
                 "give --header or --no-header"
             )
         return signs > 2
+
+
+def _is_dashes(cells: list[str]) -> bool:
+    """Such a row underlines the names, or says that there are no units."""
+    return not "".join(cells).strip("- ")
 
 
 def _counts_columns(cells: list[str], rows: list[Row]) -> bool:

@@ -27,5 +27,5 @@ def read_table(
     """
     check_arguments(model, classes)
     order, labels = model._conventions.columns, tuple(known_labels(model, classes) or ())
-    options = TableOptions(target_column, input_columns, header, decimal, encoding, order, labels)
+    options = TableOptions(target_column, input_columns, header, decimal, encoding, order, labels=labels)
     return numbered_for(table_dataset(path, model.inputs, options), model, classes)

@@ -73,3 +73,13 @@ def test_an_input_range_makes_images_of_an_array():
 def test_sources_that_do_not_fit_are_refused(inputs, targets, message):
     with pytest.raises(ontrain.DataError, match=message):
         read_sources(inputs, targets, [IMAGE], [OUT], Reading())
+
+
+def test_arrays_of_names_are_decoded_and_have_no_missing_class():
+    names = ["кошка", "собака", "лиса"]
+    np.save("names", np.array([name.encode("cp1251") for name in names]))
+    assert read_sources(["x.npy"], ["names.npy"], [IMAGE], [OUT], Reading()).classes == tuple(sorted(names))
+    for mark in ("nan", "NA", ""):
+        np.save("names", np.array(["cat", mark, "dog"]))
+        with pytest.raises(ontrain.DataError, match=r"names\.npy, sample 1"):
+            read_sources(["x.npy"], ["names.npy"], [IMAGE], [OUT], Reading())

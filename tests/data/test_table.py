@@ -1,14 +1,18 @@
 import contextlib
 import gzip
+import logging
 import random
+import tempfile
 
 import numpy as np
 import pytest
 
 import ontrain
 from ontrain.data import spool
+from ontrain.data.classes import read_labels
 from ontrain.data.table import Table, TableOptions, table_dataset
 from ontrain.graph import Port
+from tests.support.disks import files_limited_to
 
 HEADER = "width,height,weight,kind\n"
 BODY = "1.5,2.25,1300.5,cat\n0.5,-3,12,dog\n2,4.125,7,café\n1234,0.001,9.5,cat\n3,1,2,dog\n"
@@ -48,6 +52,7 @@ SAVED = {
     "details": "Rows,5\nExported,01.02.2024\n\n" + CLEAN,
     "year above": "2024\n" + CLEAN,
     "groups and units": "size,size,,\n" + HEADER + "cm,cm,g,\n" + BODY,
+    "no units": HEADER + "-,-,-,-\n" + BODY,
     "comment header": "# " + CLEAN,
     "pandas' header": "0,1,2,label\n" + BODY,
     "repeated header": CLEAN.replace("2,4.125", "\ufeff" + HEADER + "2,4.125"),
@@ -99,6 +104,7 @@ def test_a_table_as_people_save_it_gives_what_the_clean_one_gives(read, form):
         ("1,2,3,0\n" * 30 + "1,2,3,x\n", "row 31, column 3: 'x' is not a number"),
         ("1,2,3,4,5\n", "4 columns of numbers besides the targets, but the model takes 3"),
         (",a,b,kind\n0,1,2,x\n1,3,4,y\n", "only numbers the rows"),
+        (HEADER + "err,err,err,1\n" + "1,2,3,0\n" * 5, "row 2, column 0 .* 'err'"),
         (HEADER, "no rows"),
         ("\n\n", "is empty"),
         (b"PK\x03\x04 and so on", "save it as CSV"),
@@ -108,6 +114,96 @@ def test_a_table_as_people_save_it_gives_what_the_clean_one_gives(read, form):
 def test_a_bad_table_is_refused_with_its_row_column_and_cause(read, content, message):
     with pytest.raises(ontrain.DataError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("first", ["?,?,4,1", "NA,NA,NA,1", ",,,1", "NULL,,,", "-,-,-,1", ",,3,"])
+@pytest.mark.parametrize("above", ["a,b,c,kind\n", "Title\na,b,c,kind\ncm,cm,g,\n", ""])
+def test_a_first_row_with_missing_values_is_reported(read, above, first):
+    with pytest.raises(ontrain.DataError, match=f"row {len(above.splitlines()) + 1}, column 0"):
+        read(f"{above}{first}\n" + "1.5,2,3,0\n1,2,3,1\n" * 4)
+
+
+def test_a_first_row_with_nothing_but_its_own_class_is_reported(read):
+    for above in (HEADER, ""):
+        with pytest.raises(ontrain.DataError, match=r"column 0.*: the cell is empty"):
+            read(f"{above},,,zebra\n{BODY}")
+
+
+SPECTRA = "0.5,0.2,0.3,{}\n0.1,0.4,0.2,{}\n" * 4
+
+
+@pytest.mark.parametrize("names", [["oak", "ash"], [1, 0]])
+@pytest.mark.parametrize("header", ["400,410,420,sort", "1100.5,1050,998.25,y", "3,1,2,label"])
+def test_a_header_of_numbers_is_no_sample(read, header, names):
+    data = read(f"{header}\n" + SPECTRA.format(*names * 4), target=-1)
+    assert data.y.tolist() == [1, 0] * 4 and data.columns == tuple(header.split(",")[:3])
+
+
+def test_a_header_of_nothing_but_numbers(read):
+    rows = np.random.default_rng(0).integers(0, 10, (9, 12))
+    text = "".join(",".join(map(str, row)) + "\n" for row in [range(400, 520, 10), *rows])
+    np.testing.assert_array_equal(read(text, None, [Port("x", (12,), "float32")]).x, rows)
+    np.testing.assert_array_equal(read(text + text, None, input_columns=["420", 0, 1]).x[9:], rows[:, [2, 0, 1]])
+    with pytest.raises(ontrain.DataError, match="row 1 may be a header of numbers or a sample"):
+        read("400,410,420,430\n" + SPECTRA.format(*[0.1] * 8))
+    assert len(read("900,410,420,oak\n" + SPECTRA.format(*["oak", "ash"] * 4))) == 9
+
+
+@pytest.mark.parametrize("mark", ["NA", "N/A", "NULL", "null", "?", "None", "-", ".", "\\N", "nan"])
+@pytest.mark.parametrize("others", [("0", "1"), ("cat", "dog")])
+def test_the_mark_of_a_missing_value_is_no_class(read, mark, others):
+    text = HEADER + "".join(f"1,2,3,{name}\n" for name in (*others, mark) * 4)
+    with pytest.raises(ontrain.DataError, match=r"row 4, column 3 \('kind'\)"):
+        read(text)
+    assert mark in read(text, labels=(*others, mark)).classes
+
+
+@pytest.mark.parametrize("names", [("K", "Na"), ("mild", "none"), ("+", "-")])
+def test_classes_that_only_look_missing(read, names):
+    assert read(HEADER + "".join(f"1,2,3,{name}\n" for name in names)).classes == names
+
+
+def test_case_makes_two_classes_where_the_labels_say_so(read):
+    text = HEADER + "1,2,3,AaBb\n1,2,3,aaBb\n"
+    with pytest.raises(ontrain.DataError, match="one class or several"):
+        read(text)
+    assert read(text, labels=("aaBb", "AaBb")).classes == ("AaBb", "aaBb")
+
+
+def test_no_row_is_skipped_without_a_word(read, caplog):
+    with caplog.at_level(logging.INFO, "ontrain"):
+        read(CLEAN + "# 1,2,3,cat\n,,,\n" + CLEAN)
+    assert "repeated headers: 2, the first in row 7" in caplog.text
+    assert "empty rows: 1, the first in row 8" in caplog.text
+    with pytest.raises(ontrain.DataError, match=r"row 3, .* a comment or a sample"):
+        read("nut,1,2,3\nnut,2,1,3\n# 5 bolt,1,2,3\n", target=0)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1251", ("кошка", "лиса", "собака")),
+        ("cp1251", ("да", "нет")),
+        ("cp1252", ("Käse", "Nüsse", "Äpfel")),
+        ("cp1252", ("niña", "niño", "señor")),
+        ("cp949", ("강아지", "고양이")),
+        ("utf-8", ("maçã", "€5", "猫")),
+    ],
+)
+def test_names_in_a_code_page(read, tmp_path, encoding, names):
+    rows = "".join(f"1.5,2,3,{name}\n" for name in names * 4)
+    assert read((HEADER + rows).encode(encoding)).classes == names
+    late = HEADER + "1.5,2,3,A\n" * 6553 + rows * 900  # past one block, and across the end of the next
+    assert read(late.encode(encoding)).classes == ("A", *names)
+    (tmp_path / "labels.txt").write_bytes("\r\n".join(names).encode(encoding))
+    assert tuple(read_labels(tmp_path / "labels.txt")) == names
+
+
+def test_a_full_temporary_folder_is_named(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 10)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with files_limited_to(100), pytest.raises(ontrain.Error, match=r"temporary file in .*TMPDIR"):
+        read("1,2,3,0\n" * 12)
 
 
 def test_options_settle_what_the_file_cannot(read):

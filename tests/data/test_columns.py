@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+
+import ontrain
+from ontrain.data import spool
+from ontrain.data.described import check_agreement, described
+from ontrain.data.table import TableOptions, table_dataset
+from ontrain.formats.conventions import Conventions
+from ontrain.graph import Port
+from tests.support.linear import linear
+
+Y = np.arange(12) % 3
+X = np.float32(np.eye(4)[Y] + np.random.default_rng(0).integers(0, 8, (12, 4)) / 32)
+COLUMNS = {
+    **dict(zip("abcd", X.T, strict=True)),
+    "kind": Y,
+    "animal": np.array(["cat", "dog", "fox"])[Y],
+    "e": X[::-1, 0],
+    "id": np.arange(500, 512),
+    "kg": [f"{n % 5} kg" for n in range(12)],
+    "sex": ["m", "f"] * 6,
+}
+
+
+@pytest.fixture
+def table(write):
+    def table(columns, header=None, name="t.csv"):
+        rows = zip(*(COLUMNS[column] for column in columns.split()), strict=True)
+        return write(
+            name, ",".join((columns if header is None else header).split()), *(",".join(map(str, row)) for row in rows)
+        )
+
+    return table
+
+
+@pytest.fixture
+def trained(table):
+    """A model that was trained on the columns a, b, c and d."""
+    model = ontrain.load(linear())
+    data = ontrain.read_table(table("a b c d kind"), model, target_column="kind")
+    trainer = ontrain.Trainer(model, learning_rate=1e-6, threads=1)
+    trainer.fit(data.x[:9], data.y[:9], verbose=False)
+    trainer.export("trained.tflite")
+    return ontrain.load("trained.tflite")
+
+
+def test_a_later_table_is_put_into_the_order_of_training(trained, table):
+    for columns, header, chosen in [
+        ("kind d b a c", "kind D B a c", None),
+        ("e d c b a id kind", None, None),
+        ("d c b a kind", None, "0-3"),
+        ("a b c d kind", "a b c new kind", ["a", "b", "c", "new"]),
+        ("a b c d kind", "", None),
+        ("a b c d kind", "0 1 2 3 label", None),
+    ]:
+        target = columns.split().index("kind")
+        data = ontrain.read_table(table(columns, header), trained, target_column=target, input_columns=chosen)
+        np.testing.assert_array_equal(data.x, X)
+
+
+def test_a_later_table_with_other_columns_is_refused(trained, table):
+    for columns, chosen, message in [
+        ("a b c e kind", None, "no column called 'd'"),
+        ("a b c d d kind", None, "several columns called 'd'"),
+        ("b a c e kind", "0-3", "takes the column 'a' as its value 0"),
+        ("a b c e d kind", "0-3", "takes the column 'd' as its value 3"),
+    ]:
+        with pytest.raises(ontrain.DataError, match=message):
+            ontrain.read_table(table(columns), trained, target_column="kind", input_columns=chosen)
+
+
+def test_a_validation_table_has_its_targets_found_by_name_too(table, write, command):
+    write("m.tflite", linear())
+    table("a b c d kind"), table("kind c d a b id", name="v.csv")
+    line = "train m.tflite --inputs t.csv --target-column 4 --validation-inputs v.csv -o out.tflite --epochs 1"
+    assert command(f"{line} --learning-rate 1e-6")["history"]["val_accuracy"] == [1]
+
+
+def test_inputs_that_are_called_after_columns_take_those(table):
+    ports = [Port(f"serving_default_{name}:0", (1,), "float32", aliases=(name,)) for name in "cab"]
+    np.testing.assert_array_equal(np.hstack(table_dataset(table("a b c d"), ports, TableOptions()).x), X[:, [2, 0, 1]])
+
+
+def test_a_column_for_each_class_goes_by_the_labels(table):
+    model = ontrain.load(linear()).with_new_head(["cat", "dog", "fox"])
+    data = ontrain.read_table(table("a b c d c a b", "p q r s Fox Cat Dog"), model, target_column="4-6")
+    np.testing.assert_array_equal(data.y, X[:, :3])
+
+
+@pytest.mark.parametrize(
+    ("columns", "header", "chosen", "message"),
+    [
+        ("id a b c kg kind", None, None, "'0 kg' is not a number"),
+        ("id a b c kg kind", "PassengerId a b c d kind", None, "'0 kg' is not a number"),
+        ("id a b c kg kind", "", None, "'0 kg' is not a number"),
+        ("id a b c sex kind", None, None, "'m' is not a number"),
+        ("id a b c kind", "sample_id a b c kind", None, "'sample_id'.* only numbers the rows"),
+        ("a b c d kind", None, "1-4", r"column 4 \('kind'\) is a target"),
+        ("a b c kind kind", "a b c other kind", None, "'other'.* answer among the inputs"),
+        ("a b c kind kind", "", "0-3", "column 3 repeats the target"),
+        ("a b c kind animal", None, None, "'kind'.* answer among the inputs"),
+    ],
+)
+def test_neither_ids_nor_answers_become_inputs(table, columns, header, chosen, message):
+    with pytest.raises(ontrain.DataError, match=message):
+        ontrain.read_table(table(columns, header), ontrain.load(linear()), target_column=-1, input_columns=chosen)
+
+
+def test_sound_tables_that_look_like_those(table, write):
+    model = ontrain.load(linear())
+    data = ontrain.read_table(table("id a b c d kg kind", "id NO index c d kg kind"), model, target_column=-1)
+    np.testing.assert_array_equal(data.x, X)
+    assert ontrain.read_table(table("id a b c kind"), model, target_column=-1, input_columns="0-3").x[0, 0] == 500
+    data = ontrain.read_table(table("a b c d"), model, target_column="0-3", input_columns="0-3")
+    np.testing.assert_array_equal(data.x, data.y)
+    truth = write("truth.csv", *["1,0,0,0,0", "0,1,0,0,1"] * 5)
+    assert len(ontrain.read_table(truth, model, target_column=-1)) == 10
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_names_stay_with_rows_and_go_with_any_change(table, monkeypatch, on_disk):
+    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 0 if on_disk else 1000)
+    x = ontrain.read_table(table("a b c d"), ontrain.load(linear())).x
+    for rows in (x, x[2:], x[[3, 1]], x[Y == 1], x[:5, :], x[1:][::2], x[Y, ...], x.copy(), x.astype(np.float64)):
+        assert rows.conventions.columns == ("a", "b", "c", "d")
+    swapped, scaled, shuffled = x.copy(), x.copy(), x.copy()
+    swapped[:, :2] = swapped[:, 1::-1].copy()
+    scaled @= np.eye(4, dtype=np.float32)[::-1]
+    for changed in (x[:, ::-1], x[:, [1, 0, 2, 3]], x.T, x @ np.eye(4), -x, np.roll(x, 1, 1), swapped, scaled):
+        assert getattr(changed, "conventions", None) is None
+    np.testing.assert_array_equal(scaled, X[:, ::-1])
+    assert x.max() == X.max() and type(x.sum()) is np.float32
+    shuffled[[0, 1]] = shuffled[[1, 0]]
+    assert shuffled.conventions == x.conventions
+
+
+def test_labels_go_when_class_numbers_change():
+    y = described(Y.copy(), Conventions(labels=("a", "b", "c")))
+    assert y[::2].conventions.labels == ("a", "b", "c")
+    assert not hasattr(2 - y, "conventions")
+    y[y == 2] = 0
+    assert y.conventions is None
+
+
+def test_samples_that_disagree_with_training_are_refused():
+    trained = Conventions(columns=("a", "b"), labels=("x", "y"))
+    check_agreement(trained, [described(X, Conventions(columns=("a", "b")))], Y)
+    with pytest.raises(ontrain.DataError, match="the columns 'b', 'a', where training had 'a', 'b'"):
+        check_agreement(trained, {"x": described(X, Conventions(columns=("b", "a")))})
+    with pytest.raises(ontrain.DataError, match=r"the classes .*'z', where training had .*'y'"):
+        check_agreement(trained, X, described(Y, Conventions(labels=("x", "z"))))
