@@ -10,7 +10,7 @@ from typing import NamedTuple
 _HANDICAPS = {
     **{"utf_8": -10.0, "utf_16": -10.0, "utf_32": -10.0},
     **{"cp1252": 1.0, "cp1251": 1.1, "cp932": 1.15, "cp949": 1.15, "gbk": 1.2},
-    **{"utf_16_le": 2.5, "utf_16_be": 2.5, "latin_1": 5.0},
+    **{"utf_16_le": 4.5, "utf_16_be": 4.5, "latin_1": 9.0},
 }
 _NO_TEXT = 3.5  # UTF-16, read a byte at a time, has a mess of 4
 _NARROW = [name for name in _HANDICAPS if not name.startswith(("utf_16", "utf_32"))]  # in which a line ends in one byte

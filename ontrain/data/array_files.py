@@ -6,6 +6,7 @@ import os
 import struct
 import tokenize
 import zipfile
+from collections.abc import Iterable
 from typing import IO, Literal
 
 import numpy as np
@@ -67,14 +68,24 @@ def _read_member(path: FilePath, name: str | None) -> np.ndarray:
     names = array_names(path)
     if name is None and len(names) == 1:
         name = names[0]
-    if name not in names:
-        problem = "has several arrays" if name is None else f"has no array called {name!r}"
-        raise DataError(f"{path} {problem}: name one of {names}")
+    if name is None:
+        raise DataError(f"{path} has several arrays: name one of {names}")
+    return read_members(path, [name])[name]
+
+
+def read_members(path: FilePath, wanted: Iterable[str]) -> dict[str, np.ndarray]:
+    """Some arrays of a .npz, together, since each opening reads its whole directory."""
+    names, arrays = dict.fromkeys(array_names(path)), {}
     try:
-        with reading(path), zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
-            return _read_npy(file, f"{path}:{name}", None)
+        with reading(path), zipfile.ZipFile(path) as archive:
+            for name in wanted:
+                if name not in names:
+                    raise DataError(f"{path} has no array called {name!r}: name one of {list(names)}")
+                with archive.open(f"{name}.npy") as file:
+                    arrays[name] = _read_npy(file, f"{path}:{name}", None)
     except _ZIP_ERRORS as problem:
         raise DataError(f"{path} is a damaged .npz: {problem}") from problem
+    return arrays
 
 
 def _read_npy(file: IO[bytes], name: str, mappable: FilePath | None) -> np.ndarray:

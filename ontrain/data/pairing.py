@@ -17,6 +17,7 @@ from ontrain.data.classes import listed
 from ontrain.errors import DataError
 
 _log = logging.getLogger(__name__)
+MOST_KEYS = 6  # of a file's columns or arrays, how many are tried as the names of its samples
 _ROW_TITLES = {"", "index", "idx", "row", "row number", "no", "nr", "#", "unnamed: 0"}
 _ID_TITLE = re.compile(
     r"(.* )?(ids?|uuid|key)|id .*|(sample|image|img|photo|file)s?( ?(id|name|path|number|no)s?)?|paths?"

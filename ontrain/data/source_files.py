@@ -29,10 +29,10 @@ class Source:
     def is_array(self) -> bool:
         return self.kind in ("npy", "npz", "idx")
 
-    @property
-    def part(self) -> str | None:
-        """Of a data set, as in x_test."""
-        return next((word for word in re.split("[^a-z]", (self.member or "").lower()) if word in _PARTS), None)
+
+def part_of(member: str | None) -> str | None:
+    """The part of a data set that an array's name tells, as in x_test."""
+    return next((word for word in re.split("[^a-z]", (member or "").lower()) if word in _PARTS), None)
 
 
 def is_raw(path: str) -> bool:
@@ -83,7 +83,7 @@ def assigned(sources: Sequence[Source], ports: Sequence[Port], side: int, parts:
 
 def members(archive: Source, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[Source]:
     """The arrays of a .npz that are named after the ports, or as inputs or targets usually are."""
-    names = array_names(archive.path)
+    names = dict.fromkeys(array_names(archive.path))
     by_port = [next((name for name in (port.name, *port.aliases) if name in names), None) for port in ports]
     if all(by_port):
         return [Source(archive.path, "npz", name, (port,)) for name, port in zip(by_port, ports, strict=True)]

@@ -3,15 +3,16 @@
 import dataclasses
 import math
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ontrain._text import decoded_names, name_key
-from ontrain.data.array_files import array_names, read_array
+from ontrain.data.array_files import array_names, read_array, read_members
 from ontrain.data.array_inputs import array_dataset
 from ontrain.data.arrays import varies
 from ontrain.data.classes import named_classes
@@ -19,10 +20,10 @@ from ontrain.data.dataset import Dataset
 from ontrain.data.dataset import as_list as as_list
 from ontrain.data.images import image_dataset
 from ontrain.data.lazy import dequantized, reshaped, selected
-from ontrain.data.pairing import Key, Pairing, Side, names_samples, paired
+from ontrain.data.pairing import MOST_KEYS, Key, Pairing, Side, names_samples, paired
 from ontrain.data.pictures import PictureOptions, RangeSource
 from ontrain.data.raw import read_raw
-from ontrain.data.source_files import INPUTS, TARGETS, Source, assigned, members, source
+from ontrain.data.source_files import INPUTS, TARGETS, Source, assigned, members, part_of, source
 from ontrain.data.table import Table, TableOptions, with_column_names
 from ontrain.data.table_columns import column_names
 from ontrain.errors import DataError, OptionError
@@ -55,7 +56,7 @@ def read_sources(
     """
     given = [source(text, input_ports) for text in inputs]
     sources = assigned(given, input_ports, INPUTS, how.parts)
-    parts = [part] if (part := sources[0].part) else how.parts  # x_val never goes with y_test
+    parts = [part] if (part := part_of(sources[0].member)) else how.parts  # x_val never goes with y_test
     if targets:
         answers = assigned([source(text, outputs) for text in targets], outputs, TARGETS, parts)
     else:
@@ -75,6 +76,11 @@ class _Reader:
             if each.kind == "images":
                 raise DataError(f"{each.path} is a folder, where a file is needed; its subfolders can be the classes")
         self._tables = {each: Table(each.path, how.table) for each in self._all if each.kind == "table"}
+        members_of: dict[str, set[str]] = defaultdict(set)
+        for each in self._all:
+            if each.member is not None and each.kind == "npz":
+                members_of[each.path].add(each.member)
+        self._archives = {path: read_members(path, names) for path, names in members_of.items()}
         files = {os.path.realpath(each.path): table for each, table in self._tables.items()}
         titles = Counter(key for table in files.values() for key in set(map(name_key, table.layout.names)))
         self._shared = {key for key, times in titles.items() if times > 1 and key}
@@ -144,7 +150,7 @@ class _Reader:
             return self._tables[each].inputs(each.ports, order, self._targets.get(each, []), spare)
         if each.kind == "raw":
             return Dataset(list(map(dequantized, read_raw(each.path, each.ports), each.ports)))
-        array = read_array(each.path, each.member)
+        array = self._array(each)
         if array.dtype.kind in "US":
             raise DataError(f"{each.path} holds text, but {port.name!r} takes numbers")
         return array_dataset(array, each.path, port, how.pictures, how.range_source, how.codes)
@@ -152,16 +158,27 @@ class _Reader:
     def _pairings(self, inputs: dict[Source, Dataset]) -> dict[Source, Pairing]:
         if self._how.by_position or all(_is_one_file(each, self._all[0]) for each in self._all):
             return dict.fromkeys(self._all, Pairing())
-        sides = []
+        sides, archive_keys = [], cache(self._archive_keys)
         for each in self._all:
             if each.kind == "images":
                 keys = [Key(None, inputs[each].names or (), declared=True)]
             elif each.kind == "table":
                 keys = self._tables[each].keys(self._targets.get(each, []), self._shared)
             else:
-                keys = _archive_keys(each, self._all) if each.kind == "npz" else []
+                keys = archive_keys(each.path, part_of(each.member)) if each.kind == "npz" else []
             sides.append(Side(each.path, keys, each.kind == "images"))
         return dict(zip(self._all, paired(sides), strict=True))
+
+    def _archive_keys(self, path: str, part: str | None) -> list[Key]:
+        """The arrays of that part that are called ids or file names, as `ids` and `filenames_train` are."""
+        titles = {}
+        for name in array_names(path):
+            title = name.lower().replace(part or "", "").strip("_")
+            is_unused = name not in self._archives.get(path, ()) and title not in ("", "image", "images", "samples")
+            if is_unused and names_samples(title) and part_of(name) == part:
+                titles[name] = title
+        arrays = read_members(path, list(titles)[:MOST_KEYS])
+        return [Key(titles[name], _texts(ids), True) for name, ids in arrays.items() if ids.ndim == 1]
 
     def _read_answer(self, each: Source, pairing: Pairing) -> Dataset:
         """The targets, as a part's `x`."""
@@ -170,7 +187,7 @@ class _Reader:
         if table := self._tables.get(each):
             array, classes = table.targets(self._targets.setdefault(each, table.other_columns(pairing.columns)))
         else:
-            array, classes = _array_targets(each, self._how.table.labels)
+            array, classes = _array_targets(self._array(each), each.path, self._how.table.labels)
         if classes and len(self._answers) > 1:
             raise DataError(f"{each.path} holds class names, which need a model with one output: give numbers")
         return Dataset(reshaped(array, each.ports[0].shape) if array.ndim > 1 else array, classes=classes)
@@ -178,6 +195,11 @@ class _Reader:
     def _read_weights(self, each: Source, pairing: Pairing) -> np.ndarray:
         if table := self._tables.get(each):
             return table.weights(pairing.columns)
+        return self._array(each)
+
+    def _array(self, each: Source) -> np.ndarray:
+        if each.member is not None and each.path in self._archives:
+            return self._archives[each.path][each.member]
         return read_array(each.path, each.member)
 
     def _joined(self, parts: dict[Source, Dataset]) -> Dataset:
@@ -226,30 +248,14 @@ def _in_order(each: Source, part: Dataset, rows: np.ndarray | None) -> Dataset:
     return dataclasses.replace(part, x=x[0] if len(x) == 1 else x, y=None if part.y is None else part.y[rows])
 
 
-def _archive_keys(archive: Source, used: Sequence[Source]) -> list[Key]:
-    """The arrays beside this one that are called ids or file names, as `ids` and `filenames_train` are."""
-    taken = {each.member for each in used if _is_one_file(each, archive)}
-    keys = []
-    for name in array_names(archive.path):
-        title = name.lower().replace(archive.part or "", "").strip("_")
-        if name in taken or not title or not names_samples(title) or title in ("image", "images", "samples"):
-            continue
-        if dataclasses.replace(archive, member=name).part == archive.part:
-            array = read_array(archive.path, name)
-            if array.ndim == 1 and array.dtype.kind != "f":
-                keys.append(Key(title, _texts(array), declared=True))
-    return keys
-
-
 def _texts(array: np.ndarray) -> list[str]:
     cells: list[Any] = array.ravel().tolist()
     return decoded_names(cells) if array.dtype.kind == "S" else list(map(str, cells))
 
 
-def _array_targets(each: Source, labels: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    array = read_array(each.path, each.member)
+def _array_targets(array: np.ndarray, path: str, labels: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...] | None]:
     if array.dtype.kind not in "US":
         return array, None
     if array.size != len(array):
         raise DataError(f"class names should come one to a sample, not shaped {array.shape}")
-    return named_classes(_texts(array), labels, lambda sample: f"{each.path}, sample {sample}")
+    return named_classes(_texts(array), labels, lambda sample: f"{path}, sample {sample}")

@@ -16,7 +16,7 @@ from ontrain.data.classes import named_classes
 from ontrain.data.dataset import Dataset, as_list
 from ontrain.data.described import described
 from ontrain.data.opening import FilePath, reading
-from ontrain.data.pairing import Key
+from ontrain.data.pairing import MOST_KEYS, Key
 from ontrain.data.spool import Spool
 from ontrain.data.table_cells import is_missing_number, is_number, parse_number, quoted
 from ontrain.data.table_columns import check_no_answer, column_names, input_columns
@@ -29,7 +29,6 @@ from ontrain.graph import Port
 
 _log = logging.getLogger(__name__)
 _CHUNK_CELLS = 100_000
-_MOST_KEYS = 6  # columns that are tried as the names of the samples
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -135,7 +134,7 @@ class Table:
         called = [column for column in free if layout.is_index(column) and (column not in inputs or column in common)]
         likely = [n for n in free if n not in inputs and (n == 0 or not layout.is_numeric(n)) and layout.is_distinct(n)]
         likely += sorted(common if self._options.target_column is not None else common - inputs)
-        columns = list(dict.fromkeys(called + likely))[:_MOST_KEYS]
+        columns = list(dict.fromkeys(called + likely))[:MOST_KEYS]
         cells = (
             zip(*([row.cells[column] for column in columns] for row in self._rows()), strict=True) if columns else ()
         )
