@@ -183,7 +183,7 @@ def _singles(names: Sequence[str]) -> set[str]:
 
 def _rows(anchor: Side, side: Side, match: _Match) -> np.ndarray | None:
     wanted, given = match.spelled
-    if wanted == given:
+    if wanted == given and (match.count == len(wanted) or not anchor.is_folder):
         return None  # an id may recur, as a patient's does, where both sides agree row by row
     faults = []
     for own, other, key, spelled, others in (

@@ -13,6 +13,7 @@ from ontrain.data.opening import reading
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
+_VALUES_LOOKED_AT = 4096
 _CHUNK_BYTES = 16 << 20
 
 
@@ -33,10 +34,15 @@ def read_raw(path: str | os.PathLike[str], ports: Sequence[Port]) -> list[np.nda
                 f"{path} is no whole number of samples: {total} bytes = {count} x {sum(sizes)} + {surplus}, where a "
                 f"sample is {arithmetic} bytes. It is cut short, or was made for another model or in another type"
             )
-        return [
+        arrays: list[np.ndarray] = [
             np.memmap(path, _stored_type(port), "r", offset=count * sum(sizes[:n]), shape=(count, *port.shape))
             for n, port in enumerate(ports)
         ]
+    for array, port in zip(arrays, ports, strict=True):
+        first = np.abs(array.reshape(-1)[:_VALUES_LOOKED_AT])
+        if port.dtype == "float32" and 0 < first.max() < np.finfo(np.float32).tiny:  # integers have an exponent of 0
+            raise DataError(f"{path} holds integers where {port.name!r} takes float32: write them in that type")
+    return arrays
 
 
 def write_raw(path: str | os.PathLike[str], arrays: Sequence[Any], ports: Sequence[Port]) -> None:

@@ -165,22 +165,23 @@ def check_no_answer(
     if len(x) < _FEWEST_ROWS:
         return
     values, firsts, classes = np.unique(y, return_index=True, return_inverse=True)
-    follows = np.ones(len(columns), bool)  # whether the column has one value for each value of the target
+    recur = 2 * len(values) <= len(x)
+    # Whether a column has one value for each value of the target, as all have if the targets never recur.
+    follows = np.ones(len(columns), bool) if recur else x[0] == y[0].astype(x.dtype)
     for start in range(0, len(x), _ROWS_AT_ONCE):
         if len(values) == 1 or not follows.any():
             return
         rows = slice(start, start + _ROWS_AT_ONCE)
         follows &= (x[rows] == x[firsts[classes[rows]]]).all(0)
-    recur = 2 * len(values) <= len(x)
+    is_truth_table = recur and follows.all()  # in which every column tells the class, and none stands out
     words = (TARGET_NAMES - {"name"}).union(map(name_key, titles)) - {""}
     for place in np.flatnonzero(follows).tolist():
         title = f" {name_key(layout.title(columns[place]) or '')} "
-        if recur and follows.all() and not any(f" {word} " in title for word in words):
-            continue  # in a truth table every column follows from the class, and none stands out
+        is_namesake = any(f" {word} " in title for word in words)
         own = np.asarray(x[firsts, place])
-        is_code = recur and len(values) > 2 and own.min() in (0, 1) and (np.diff(np.sort(own)) == 1).all()
-        is_flag = len(values) == 2 and sorted(own) == [0, 1] and any(f" {word} " in title for word in words)
-        if is_code or is_flag or (own == values.astype(own.dtype)).all():
+        are_codes = recur and own.min() in (0, 1) and (np.diff(np.sort(own)) == 1).all()
+        repeats = (own == values.astype(own.dtype)).all() or (are_codes and (len(values) > 2 or is_namesake))
+        if repeats and (is_namesake or not is_truth_table):
             raise DataError(
                 f"{layout.path}: {layout.describe(columns[place])} repeats the target in every row, "
                 "so it would put the answer among the inputs"

@@ -8,12 +8,13 @@ import numpy as np
 
 from ontrain.data.classes import class_count, listed
 from ontrain.data.dataset import Dataset, as_list
-from ontrain.errors import DataError
+from ontrain.errors import DataError, UnsupportedModelError
 from ontrain.formats.model import Model
 from ontrain.graph import Port
 from ontrain.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
+_ASK_FOR_LABELS = "name its classes in their order with --labels FILE (in Python, classes=[...])"
 _SAMPLES = 1000  # in all, as far as the next two allow
 _FEWEST, _MOST = 8, 64  # of each class
 _BATCH = 8
@@ -26,12 +27,18 @@ Votes = Counter[tuple[int, int]]  # how often a class of the data got each of th
 
 def class_order(data: Dataset, model: Model, output: Port) -> list[int]:
     """For each of the data's classes, which are as many as the model's, its number in the model."""
+    model._check_metadata(_ASK_FOR_LABELS)
     count = class_count(output)
     as_sorted = list(range(count))
     if math.prod(output.shape) > count:
         return as_sorted  # one name for a whole sample does not fit such an output, as training will say
     batch_size = _BATCH * model._samples_per_invocation
-    trainer = Trainer(model, loss={output.name: "mse"}, trainable="none", batch_size=batch_size, threads=1)
+    try:
+        trainer = Trainer(model, loss={output.name: "mse"}, trainable="none", batch_size=batch_size, threads=1)
+    except UnsupportedModelError as problem:
+        raise UnsupportedModelError(
+            f"{problem}; so its answers cannot number the classes: {_ASK_FOR_LABELS}"
+        ) from problem
     votes, certainty = _answers(trainer, data, count)
     hesitant = certainty < 1 / count + _HESITANT * (1 - 1 / count)
     untouched = _has_untouched_head(trainer)
@@ -48,7 +55,7 @@ def class_order(data: Dataset, model: Model, output: Port) -> list[int]:
     unclear = [name for number, name in enumerate(data.classes or ()) if number not in pairs]
     raise DataError(
         f"the model has no labels, and its answers do not show which of its classes are {listed(unclear)}: "
-        "name its classes in their order with --labels FILE (in Python, classes=[...]), or train a new head"
+        f"{_ASK_FOR_LABELS}, or train a new head"
     )
 
 
@@ -62,7 +69,11 @@ def _answers(trainer: Trainer, data: Dataset, count: int) -> tuple[Votes, float]
     for start in range(0, len(rows), trainer.batch_size):
         chosen = rows[start : start + trainer.batch_size]
         filled = np.resize(chosen, trainer.batch_size)  # for a file that takes several samples at once
-        scores = trainer.predict([x[filled] for x in as_list(data.x)])[: len(chosen)]
+        inputs = [x[filled] for x in as_list(data.x)]
+        try:
+            scores = trainer.predict(inputs)[: len(chosen)]
+        except DataError as problem:
+            raise DataError(f"of the samples {chosen.tolist()}, {problem}") from problem
         odds = _probabilities(scores.reshape(len(chosen), -1))
         votes.update(zip(y[chosen].tolist(), odds.argmax(1).tolist(), strict=True))
         certainty += odds.max(1).sum() / len(rows)

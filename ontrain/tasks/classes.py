@@ -41,6 +41,4 @@ def numbered_for(data: Dataset, model: Model, classes: Classes) -> Dataset:
 
 def numbered_as(data: Dataset, labels: Sequence[str] | None, model: Model, output: Port) -> Dataset:
     """The data with the class numbers that these labels give, or else that the model's own answers show."""
-    if data.classes and not labels and not model._new_head:
-        model._check_metadata("name its classes in their order with --labels FILE (in Python, classes=[...])")
     return matched(data, labels, output, lambda: class_order(data, model, output))

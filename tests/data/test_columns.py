@@ -98,6 +98,7 @@ def test_a_column_for_each_class_goes_by_the_labels(table):
         ("a b c d kind", None, "1-4", r"column 4 \('kind'\) is a target"),
         ("a b c kind kind", "a b c other kind", None, "'other'.* answer among the inputs"),
         ("a b c kind kind", "", "0-3", "column 3 repeats the target"),
+        ("a b c e e", "a b c other y", None, "'other'.* answer among the inputs"),
         ("a b c kind animal", None, None, "'kind'.* answer among the inputs"),
     ],
 )

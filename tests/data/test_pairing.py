@@ -187,3 +187,10 @@ def test_a_table_of_targets_that_is_the_inputs_under_another_name(write):
         assert_paired(read(["t.csv"], [targets], [PAIR], "age"))
         with pytest.raises(ontrain.DataError, match=r"besides the targets|answer among the inputs"):
             read(["t.csv"], [targets], [Port("x", (3,), "float32")], "age")
+
+
+def test_photos_of_one_name_in_two_folders_need_their_paths(write):
+    photos("a/{}.png"), photos("b/1.png")
+    write("y.csv", "file,age", *(f"{path.name},100" for path in sorted(Path("photos").glob("*/*"))))
+    with pytest.raises(ontrain.DataError, match=r"'1\.png' more than once"):
+        read(["photos"], ["y.csv"], [PHOTO])

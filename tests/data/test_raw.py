@@ -63,3 +63,9 @@ def test_what_does_not_fit_is_refused_and_the_old_file_stays(tmp_path, arrays, p
     with pytest.raises(ontrain.DataError, match=message):
         write_raw(tmp_path / "x.bin", arrays, ports)
     assert (tmp_path / "x.bin").read_bytes() == b"old"
+
+
+def test_integers_in_the_place_of_floats_are_refused(tmp_path):
+    (tmp_path / "y.bin").write_bytes(np.eye(2, dtype="<i4").tobytes())
+    with pytest.raises(ontrain.DataError, match="holds integers where 'b' takes float32"):
+        read_raw(tmp_path / "y.bin", PORTS[1:])
