@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import ontrain
@@ -25,7 +24,7 @@ def add_fit(parser: argparse.ArgumentParser) -> None:
     add("--steps-per-epoch", type=count, metavar="N", help="end an epoch after this many steps")
     add("--no-shuffle", action="store_true", help="take the samples in the files' order")
     add("--class-weight", **several("CLASS=WEIGHT"), help="weights by class name or number, or the word balanced")
-    add("--sample-weight", metavar="FILE", help="an array file with a weight for each sample")
+    add("--sample-weight", metavar="FILE", help="a weight for each sample: an array, or a table with ids")
     add("--no-prefetch", action="store_true", help="do not read the next batch while this one trains")
     add("--no-cache-frozen", action="store_true", help="run frozen layers again in every epoch")
 
@@ -104,15 +103,15 @@ def _drop(args: argparse.Namespace) -> float:
     return 0.1 if args.decay_rate is None else args.decay_rate
 
 
-def fit_arguments(args: argparse.Namespace, classes: Sequence[str] | None) -> dict[str, Any]:
+def fit_arguments(args: argparse.Namespace, data: ontrain.Dataset) -> dict[str, Any]:
     """The keyword arguments of `Trainer.fit`, apart from the data and the display."""
     same = ("epochs", "steps_per_epoch", "validation_split", "validation_steps", "checkpoint", "checkpoint_every")
     return {name: getattr(args, name) for name in (*same, "resume")} | {
         "shuffle": not args.no_shuffle,
         "prefetch": not args.no_prefetch,
         "cache_frozen": not args.no_cache_frozen,
-        "class_weight": _class_weight(args.class_weight, list(classes or ())),
-        "sample_weight": ontrain.read_array(args.sample_weight) if args.sample_weight else None,
+        "class_weight": _class_weight(args.class_weight, list(data.classes or ())),
+        "sample_weight": data.sample_weight,
         "callbacks": _callbacks(args),
     }
 

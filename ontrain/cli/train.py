@@ -114,26 +114,26 @@ def read_job(args: argparse.Namespace) -> Job:
     varied = dataclasses.replace(how, pictures=dataclasses.replace(how.pictures, flip=args.flip, crop=args.crop))
     if args.new_head is None:
         outputs, names = trainer_options.chosen_outputs(args, model), data_options.labels(args, model)
-        data = data_options.read(args.inputs, args.targets, model, outputs, varied)
+        data = data_options.read(args.inputs, args.targets, model, outputs, varied, args.sample_weight)
     else:
-        data = data_options.read(args.inputs, args.targets, model, new_head.target_ports(args, model), varied)
+        ports = new_head.target_ports(args, model)
+        data = data_options.read(args.inputs, args.targets, model, ports, varied, args.sample_weight)
         model, names = new_head.attach(args, model, data)
         outputs = trainer_options.chosen_outputs(args, model)
-    data = data_options.match(data, names, outputs)
+    data = data_options.match(data, names, outputs, model)
 
-    how = dataclasses.replace(how, table=dataclasses.replace(how.table, order=data.columns))
+    how = data_options.after(how, data)
     validation = calibration = None
     if args.validation_inputs:
         held_out = dataclasses.replace(how, parts=("val", "valid", "validation", "test"))
         validation = data_options.read(args.validation_inputs, args.validation_targets, model, outputs, held_out)
-        validation = data_options.match(validation, data.classes, outputs)
+        validation = data_options.match(validation, data.classes, outputs, model)
     if args.calibration:
         calibration = read_sources(args.calibration, (), model.inputs, outputs, how).x
     return Job(model, data, validation, calibration)
 
 
 def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
-    from ontrain.formats.conventions import Conventions
     from ontrain.training.first_look import open_settled
 
     options = trainer_options.trainer_arguments(args, job.model)
@@ -144,8 +144,7 @@ def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
         kind = CommandTrainer
     trainer = kind(job.model, **trainer_options.with_accuracy(options, job.model, job.data))
     trainer._stated_options = fit_options.stated(args)
-    labels = job.data.classes if args.labels else None
-    trainer._conventions = Conventions(job.data.input_range, job.data.columns, labels)
+    trainer._note_conventions(job.data.x, job.data.y)
     if args.calibration and trainer._calibration is None:
         raise ontrain.OptionError(f"--calibration is for a quantized file, and {args.model} is float32")
     course = functools.partial(fit_options.schedule, args, samples=len(job.data), batch_size=trainer.batch_size)
@@ -182,7 +181,7 @@ def describe(trainer: ontrain.Trainer, job: Job, terminal: Terminal) -> dict[str
 
 def fit(args: argparse.Namespace, trainer: ontrain.Trainer, job: Job, terminal: Terminal) -> ontrain.History:
     """Train to the end, or until a signal, which ends the command once the checkpoint is written."""
-    options = fit_options.fit_arguments(args, job.data.classes)
+    options = fit_options.fit_arguments(args, job.data)
     if not terminal.quiet:
         options["callbacks"].append(ontrain.Progress(terminal.stream))
     if job.validation is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 from collections.abc import Mapping
@@ -13,7 +14,6 @@ from ontrain._files import PathLike
 from ontrain.errors import CheckpointError, OptionError
 from ontrain.formats import conventions
 from ontrain.formats.conventions import Conventions
-from ontrain.formats.model import Model
 from ontrain.training import checkpoint_file, optimizer_text
 from ontrain.training.default_losses import FAMILIES, family_of
 from ontrain.training.first_look import use_losses
@@ -47,7 +47,7 @@ def save(trainer: Trainer, path: PathLike) -> None:
         "optimizer": type(trainer.optimizer).__name__,
         "optimizer_settings": describe(trainer.optimizer),
         "rate": {"is_open": trainer._rate.is_open, "found": trainer._rate.found},
-        "labels": trainer.model.labels,
+        "labels": trainer.model._conventions.labels,
         "conventions": trainer._conventions.known(),
         "trainable": trainer.trainable,
         "step": trainer.step,
@@ -77,8 +77,7 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
     session, calibration = trainer._session, trainer._calibration
     try:
         _check_owner(trainer, header, arrays, repr(os.fspath(path)), weights_only)
-        used = conventions.parse(header.get("conventions", {}))
-        _check_classes(trainer.model, header, used, weights_only)
+        used = _conventions(trainer, header, weights_only)
         copies = paired(session.weight_views, _group(arrays, "weights"))
         extra = _group(arrays, "extra")
         if not weights_only or extra.keys() == session.extra_state.keys():
@@ -89,14 +88,13 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
             copies += paired(flatten(session.state_views), _group(arrays, "optimizer"), finite=False)
             step, seed, run = count(header["step"]), count(header["seed"], math.inf), _run(header, arrays)
             rate, families = _rate(header, run.saved_optimizer or {}), _families(header, len(trainer.model.outputs))
-            check_conventions(used, trainer._conventions)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as problem:
         reason = f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
         raise checkpoint_file.damaged(path, reason) from None
     for view, array in copies:
         view[...] = array
     trainer._weight_edits += 1
-    trainer._calibration, trainer._conventions = calibration, used.updated(trainer._conventions)
+    trainer._calibration, trainer._conventions = calibration, used
     trainer._own_checkpoints.add(os.path.realpath(path))
     if not weights_only:
         session.step, trainer._seed, trainer._run = step, seed, run
@@ -110,16 +108,21 @@ def describe(optimizer: Optimizer) -> str:
     return optimizer_text.describe(optimizer_text.settings_of(optimizer))
 
 
-def _check_classes(model: Model, header: dict[str, Any], used: Conventions, weights_only: bool) -> None:
-    """The model may be the run's source or, written over that, its result."""
+def _conventions(trainer: Trainer, header: dict[str, Any], weights_only: bool) -> Conventions:
+    """The trainer's, with those of the checkpoint's data. Its model may be the run's source or the run's result."""
+    used, own = conventions.parse(header.get("conventions", {})), trainer._conventions
     source = conventions.parse({"labels": header.get("labels")}).labels
-    saved, now = used.labels or source, model.labels
-    if saved is None or now is None or now in (source, saved):
-        return
-    numbers = {name: number for number, name in enumerate(saved)}
-    # Weights may start a run on quite other classes, but a class that is in both must not take another's rows.
-    if not weights_only or any(numbers.get(name, number) != number for number, name in enumerate(now)):
-        raise changed_error("classes", saved, now)
+    saved, in_file = used.labels or source, trainer.model._conventions.labels
+    now = own.labels or (saved if in_file == source else in_file)
+    if saved is not None and now is not None and now != saved:
+        numbers = {name: number for number, name in enumerate(saved)}
+        # Weights may start a run on quite other classes, but a class that is in both must not take another's rows.
+        if not weights_only or any(numbers.get(name, number) != number for number, name in enumerate(now)):
+            raise changed_error("classes", saved, now)
+        used = dataclasses.replace(used, labels=None)
+    if not weights_only:
+        check_conventions(used, own)
+    return used.updated(own)
 
 
 def _rate(header: dict[str, Any], settings: Mapping[str, Any]) -> tuple[Any, float | None] | None:

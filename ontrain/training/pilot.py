@@ -15,7 +15,7 @@ from ontrain.training.evaluation import name_the_sample, prefetched, summing_int
 from ontrain.training.freshness import are_fresh
 from ontrain.training.front_cache import FrontCache
 from ontrain.training.guessing import loss_of_guessing
-from ontrain.training.rate_search import beats_guessing, best_rate, rounded, wrecked_above
+from ontrain.training.rate_search import beats_guessing, harmless_rate, quickest_rate, rounded, wrecked_above
 from ontrain.training.rates import set_rate
 from ontrain.training.snapshot import Snapshot
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ontrain.training.trainer import Trainer
 
 _TRIAL_STEPS = 8
+_LEARNING_STEPS = 16  # harm shows at once, and learning takes longer
 _MEASURED_SAMPLES = 64
 _MOST_STREAM_BYTES = 64 << 20
 _MOST_RETURNS = 6
@@ -51,7 +52,6 @@ class Pilot:
     def begin(self, steps: int | None, prefetch: bool) -> None:
         """Measure the model as it is, and find its rate if it has none. The run has `steps` in all."""
         trainer, data = self._trainer, self._data
-        self._trial_steps = min(steps or _TRIAL_STEPS, _TRIAL_STEPS)
         if isinstance(data, Stream):
             self._preview(data, steps, prefetch)
         else:
@@ -61,6 +61,8 @@ class Pilot:
         self._start = self._loss()
         self._guessing = loss_of_guessing(trainer._settings, self._yardstick(needs_inputs=False))
         self._is_good = self._guessing is None or beats_guessing(self._start, self._guessing)
+        most = _TRIAL_STEPS if self._is_good else _LEARNING_STEPS
+        self._trial_steps = min(steps or most, most)
         if trainer._rate.found is None:
             self._find_rate()
 
@@ -103,8 +105,11 @@ class Pilot:
             rate, reason = float(usual), "the usual one for new weights"
         else:
             self.mark()
-            rate = best_rate(usual, self._start, self._guessing, self._trial)
-            reason = f"the highest that did well in trials of {self._trial_steps} step{'s' * (self._trial_steps > 1)}"
+            if self._is_good or self._guessing is None:
+                rate, merit = harmless_rate(usual, self._start, self._guessing, self._trial), "highest that did no harm"
+            else:
+                rate, merit = quickest_rate(usual, self._start, self._guessing, self._trial), "one that learned most"
+            reason = f"the {merit} in trials of {self._trial_steps} step{'s' * (self._trial_steps > 1)}"
         trainer._rate.use(trainer._session, rate)
         self._say(f"Learning rate {rate:g}: {reason}")
 
@@ -165,7 +170,7 @@ class Pilot:
     def _preview(self, data: Stream, steps: int | None, prefetch: bool) -> None:
         """No more is taken from a stream than the run will use."""
         trainer = self._trainer
-        first = _up_to_the_limit(data.preview(min(steps or 2 * _TRIAL_STEPS, 2 * _TRIAL_STEPS)))
+        first = _up_to_the_limit(data.preview(min(steps or _LEARNING_STEPS, _LEARNING_STEPS)))
         self._previewed = list(prefetched(first, data, prefetch, lambda: trainer._stop_requested))
         if trainer._stop_requested:
             raise Stopped

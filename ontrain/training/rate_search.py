@@ -3,32 +3,48 @@
 import math
 from collections.abc import Callable
 
+Trial = Callable[[float], float]  # from a rate to the loss after a few steps at it
+
 _DECADES = 7  # tried at most, from the optimizer's usual rate down
-_DECADES_OF_DOUBT = 3  # a model that does not beat guessing may stay there because it has been wrecked
+_DECADES_OF_DOUBT = 2  # below which a model is unlikely to be stuck at guessing because it has been wrecked
 _LEAST_GAIN = 0.7  # the share of the best trial's gain that a higher rate must reach
-_NOISE = 0.05  # changes by less than this share of the loss say nothing
+_NOISE = 0.05  # on samples that are held out, changes by less than this share of the loss say nothing
+_TIE = 0.01  # the same, on samples that are trained on
 
 
-def best_rate(usual: float, start: float, guessing: float | None, trial: Callable[[float], float]) -> float:
-    """The highest rate up to `usual` that does no harm, and gains nearly as much as any lower one.
+def harmless_rate(usual: float, start: float, guessing: float | None, trial: Trial) -> float:
+    """For a model that is good already: the highest rate that does no harm, and gains nearly as much as any lower.
 
-    `trial(rate)` is the loss after a few steps from a loss of `start`. A short trial flatters low rates, so the
-    highest that is good enough is taken, and not the best.
+    A short trial flatters low rates, so the highest that is good enough is taken, and not the best.
     """
     noise = _NOISE * abs(start) + _NOISE**3 * (guessing or 0)
-    has_doubt = guessing is not None and not beats_guessing(start, guessing)
     losses: list[float] = []
     for decade in range(_DECADES):
         losses.append(trial(rounded(usual / 10**decade)))
-        is_past_the_best = decade > 0 and losses[-2] <= losses[-1] and losses[-2] < start - noise
-        changes_nothing = abs(losses[-1] - start) <= noise and decade + 1 >= (_DECADES_OF_DOUBT if has_doubt else 2)
-        if is_past_the_best or changes_nothing:
+        if decade and (abs(losses[-1] - start) <= noise or losses[-2] <= min(losses[-1], start)):
             break
     best = min(start, *losses)
     limit = best + (1 - _LEAST_GAIN) * (start - best) + noise
     decade = next((decade for decade, loss in enumerate(losses) if loss <= limit), len(losses) - 1)
     between = rounded(3 * usual / 10**decade)
     return between if decade and trial(between) <= limit else rounded(usual / 10**decade)
+
+
+def quickest_rate(usual: float, start: float, guessing: float, trial: Trial) -> float:
+    """For trained weights on a new task: the rate that learns most, and the higher of two that tie.
+
+    Too high a rate wrecks their features, and the loss then settles at that of guessing, which can look like a gain.
+    """
+    losses: dict[float, float] = {}
+    for step in range(2 * _DECADES):
+        rate = rounded(usual * (0.3 if step % 2 else 1) / 10 ** (step // 2))
+        losses[rate] = latest = trial(rate)
+        best = min(losses.values())
+        has_learned = best < 0.9 * min(start, guessing)
+        is_too_slow = best < start and latest > best * (1 + _TIE if has_learned else 1.2)
+        if is_too_slow or (step >= 2 * _DECADES_OF_DOUBT and best <= start * (1 + _TIE) and latest >= best):
+            break
+    return next(rate for rate, loss in losses.items() if loss <= best * (1 + _TIE))
 
 
 def beats_guessing(loss: float, guessing: float) -> bool:

@@ -115,7 +115,7 @@ def changed_error(what: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> Chec
     shown = [", ".join(["..."] * bool(start) + [repr(each)[:60] for each in side[start:][:8]]) for side in (old, new)]
     return CheckpointError(
         f"the checkpoint was made with the {what} {shown[0]}, and here it is {shown[1]}: "
-        "give it the same data, or start a new run with another checkpoint file"
+        "give it the same data (--labels fixes the order of classes), or start a new run with another checkpoint file"
     )
 
 

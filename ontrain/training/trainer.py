@@ -1,5 +1,6 @@
 """The Trainer: the public face of training."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from ontrain._files import PathLike
 from ontrain.backend.plan import MemoryPlan
 from ontrain.data.arrays import Arrays, Weights
 from ontrain.data.batches import Samples
+from ontrain.data.classes import class_count
+from ontrain.data.described import check_agreement
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.model import Model
@@ -196,11 +199,17 @@ class Trainer:
         if options.resume:
             check_conventions(self._conventions, first_look.conventions_of(x, y))
         self._note_conventions(x, y)
+        if isinstance(validation_data, tuple | list) and len(validation_data) in (2, 3):
+            check_agreement(self._conventions, *validation_data[:2])
         data = first_look.open_settled(self, x, y, sample_weight, is_for_training=True)
         return fit(self, data, validation_data, class_weight, callbacks, options)
 
     def _note_conventions(self, x: Any, y: Any) -> None:
-        self._conventions = self._conventions.updated(first_look.conventions_of(x, y))
+        found, outputs = first_look.conventions_of(x, y), self._layout.outputs
+        if found.labels is not None and (len(outputs) > 1 or len(found.labels) != class_count(outputs[0])):
+            found = dataclasses.replace(found, labels=None)
+        check_agreement(self._conventions, x, y)
+        self._conventions = self._conventions.updated(found)
 
     def stop(self) -> None:
         """Make `fit` write its checkpoint and return after the current step, with `history.interrupted` set.
@@ -213,11 +222,13 @@ class Trainer:
         self, x: Any, y: Any = None, *, sample_weight: Any = None, steps: int | None = None
     ) -> dict[str, float]:
         """The loss and the metrics over all the samples, or over `steps` batches."""
+        check_agreement(self._conventions, x, y)
         data = first_look.open_settled(self, x, y, sample_weight, is_for_training=False)
         return evaluate(self, data, self.batch_size, None if steps is None else integer("steps", steps))
 
     def predict(self, x: Any) -> Any:
         """The model's output for each sample: an array, or a list of them if several outputs are trained."""
+        check_agreement(self._conventions, x)
         samples = Samples(self._layout, self._layout.arrange_inputs(x))
         results: Arrays = []
         for batch in samples.in_order(self.batch_size):

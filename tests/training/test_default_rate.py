@@ -9,7 +9,7 @@ import pytest
 import ontrain
 from ontrain.formats.builder import ModelBuilder
 from ontrain.training.freshness import are_fresh
-from ontrain.training.rate_search import best_rate
+from ontrain.training.rate_search import harmless_rate, quickest_rate
 from tests.support.training_models import StopAt, bits, blobs, drawn, mlp
 
 PROTOTYPES = 2 * np.random.default_rng(1).standard_normal((3, 300))
@@ -147,12 +147,15 @@ def test_an_endless_stream_gives_no_more_than_the_run_uses():
         (0.5, {1e-3: 0.3, 1e-4: 0.45}, 1e-3),
         (0.5, {1e-3: 0.34, 1e-4: 0.3, 1e-5: 0.47}, 1e-3),  # nearly as good, and quicker in the long run
         (0.5, {1e-3: math.inf, 3e-4: 2, 1e-4: 0.9, 3e-5: 0.51, 1e-5: 0.49}, 3e-5),
-        (2.3, {1e-3: 2.3, 3e-4: 2.3, 1e-4: 2.3, 3e-5: 2.2, 1e-5: 1.5, 1e-6: 2.1}, 1e-5),  # collapsed to guessing
-        (2.3, {1e-3: 2.3, 1e-4: 2.3, 1e-5: 2.3}, 1e-3),  # nothing to learn
+        (2.3, {1e-3: 1.4, 3e-4: 2.1}, 1e-3),
+        (2.3, {1e-3: 2.31, 3e-4: 2.02, 1e-4: 2.16}, 3e-4),
+        (2.3, {1e-3: 2.3, 3e-4: 2.36, 1e-4: 2.3, 3e-5: 2.2, 1e-5: 1.5, 3e-6: 2.1}, 1e-5),  # collapsed to guessing
+        (9, {1e-3: 2.35, 3e-4: 2.25, 1e-4: 2.24, 3e-5: 4}, 3e-4),
+        (2.3, dict.fromkeys((1e-3, 3e-4, 1e-4, 3e-5, 1e-5), 2.3), 1e-3),  # nothing to learn
     ],
 )
 def test_the_choice_among_trials(start, losses, expected):
-    assert best_rate(1e-3, start, math.log(10), losses.__getitem__) == expected
+    assert (harmless_rate if start < 1 else quickest_rate)(1e-3, start, math.log(10), losses.__getitem__) == expected
 
 
 def test_drawn_weights_are_told_from_trained_ones():
