@@ -20,6 +20,7 @@ _LOSS_FIELDS = {
     "reduction": (str, "sum_over_batch_size (the default) or sum"),
     "from_logits": (None, "whether a cross-entropy's input is logits (default: found from the model)"),
     "label_smoothing": (float, "for cross-entropies, from 0 to 1"),
+    "ignore_class": (int, "for cross-entropies: a label, such as 255, that marks targets to leave out"),
     "delta": (float, "where Huber's loss turns linear"),
     "alpha": (float, "the scale of a focal loss"),
     "gamma": (float, "the exponent of a focal loss"),
@@ -30,14 +31,25 @@ _OPTIMIZER_FIELDS = {
     "nesterov": (None, "for sgd with momentum"),
     "beta_1": (float, "for adam and adamw"),
     "beta_2": (float, "for adam and adamw"),
+    "amsgrad": (None, "for adam and adamw"),
     "rho": (float, "for rmsprop and adadelta"),
     "centered": (None, "for rmsprop"),
     "epsilon": (float, "for all but sgd"),
     "weight_decay": (float, "shrink the weights by this times the rate in each step"),
     "clipnorm": (float, "the largest norm of each weight's gradient"),
     "global_clipnorm": (float, "the largest norm of all gradients together"),
+    "clipvalue": (float, "the largest size of each cell of a gradient"),
+    "use_ema": (None, "end with a moving average of the weights"),
+    "ema_momentum": (float, "the share of that average which a step keeps (default: 0.99)"),
+    "ema_overwrite_frequency": (int, "also go on from that average every N steps"),
 }
-_NEEDS = {"nesterov": "momentum", "alpha": "apply_class_balancing"}  # where a loss or an optimizer has both
+# A field that does nothing without another, where a loss or an optimizer has both.
+_NEEDS = {
+    "nesterov": "momentum",
+    "alpha": "apply_class_balancing",
+    "ema_momentum": "use_ema",
+    "ema_overwrite_frequency": "use_ema",
+}
 _PLAIN = ("learning_rate", "batch_size", "metrics", "seed", "threads", "parallel", "memory_budget", "planner")
 FROM_DATA = 0  # --new-head with no number
 
@@ -83,6 +95,7 @@ def add_training(parser: argparse.ArgumentParser) -> None:
         help="layers (the default), all, bias, none, a number of last layers, or patterns of weight names",
     )
     add("--quantization-aware", action="store_true", help="round in the forward pass, as the quantized file will")
+    add("--no-keep-zeros", dest="keep_zeros", action="store_false", help="let training fill in pruned layers")
     add_loss(parser)
     group = parser.add_argument_group("optimizer")
     add = group.add_argument
@@ -103,7 +116,7 @@ def _add_fields(group: argparse._ArgumentGroup, fields: dict[str, tuple[Any, str
         if kind is None:
             group.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=text)
         else:
-            group.add_argument(_flag(name), type=kind, metavar="X" if kind is float else "NAME", help=text)
+            group.add_argument(_flag(name), type=kind, metavar={float: "X", int: "N"}.get(kind, "NAME"), help=text)
 
 
 def _flag(name: str) -> str:
@@ -135,7 +148,7 @@ def trainer_arguments(args: argparse.Namespace, model: ontrain.Model) -> dict[st
     given = vars(args)
     defaults = _defaults(args, model)
     losses = _with_fields(list(defaults.losses.values()), _LOSS_FIELDS, given)
-    options = {name: given.get(name) for name in (*_PLAIN, "quantization_aware")}
+    options = {name: given.get(name) for name in (*_PLAIN, "quantization_aware", "keep_zeros")}
     options |= {
         "loss": dict(zip(defaults.losses, losses, strict=True)),
         "loss_weights": dict(args.loss_weights) if args.loss_weights else None,
@@ -182,7 +195,7 @@ def given_options(args: argparse.Namespace) -> list[str]:
     """The flags of a Trainer's options that are set."""
     names = ("loss", "loss_weights", "optimizer", "trainable", *_PLAIN, *_LOSS_FIELDS, *_OPTIMIZER_FIELDS)
     flags = [flag for flag in _given(args, names) if flag != "--seed" or args.seed]
-    return flags + ["--quantization-aware"] * args.quantization_aware
+    return flags + ["--quantization-aware"] * args.quantization_aware + ["--no-keep-zeros"] * (not args.keep_zeros)
 
 
 def _trainable(words: list[str] | None) -> Any:

@@ -146,7 +146,7 @@ class Runtime:
         samples = self._info.batch_size if self._prepared else self._model._samples_per_invocation
         return TensorInfo(port.dtype, 1 + len(port.shape), [samples, *port.shape])
 
-    def _prepare(self, optimizer_settings: Mapping[str, float] | None = None, metrics: Sequence[str] = ()) -> None:
+    def _prepare(self, optimizer_settings: Mapping[str, Any] | None = None, metrics: Sequence[str] = ()) -> None:
         from ontrain.training.selection import reachable_weights
 
         self.train_set_traininfo(self._info)  # what came from the file may be incomplete
@@ -169,6 +169,7 @@ class Runtime:
             metrics=metrics,
             trainable=names or "none",
             threads=_threads(),
+            keep_zeros=False,
         )
         trainer.warmup()  # so that no step's time includes compiling
         self._prepared = trainer
@@ -184,7 +185,7 @@ class Runtime:
                 trainer._evaluate_batch(*trainer._layout.batch(inputs, expecteds), False)
             count, _, *totals = sums.tolist()
         self._losses = [scale * total / count for scale, total in zip(self._scales, totals, strict=False)]
-        self._scores = [total / count for total in totals[len(self._scales) :]]
+        self._scores = [total / count for total in totals[len(self._scales) : len(trainer._session.objective.names)]]
 
     def _predict(self, inputs: Any) -> list[np.ndarray]:
         results = self._trainer.predict(inputs)

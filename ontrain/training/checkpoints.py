@@ -14,13 +14,15 @@ from ontrain._files import PathLike
 from ontrain.errors import CheckpointError, OptionError
 from ontrain.formats import conventions
 from ontrain.formats.conventions import Conventions
-from ontrain.training import checkpoint_file, optimizer_text
+from ontrain.training import checkpoint_file, optimizer_text, rebuilding
 from ontrain.training.default_losses import FAMILIES, family_of
-from ontrain.training.first_look import use_losses
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.options import number
 from ontrain.training.resuming import changed_error, check_conventions
 from ontrain.training.run import Run
+from ontrain.training.selection import select
+from ontrain.training.session import Session
+from ontrain.training.settings import Settings
 from ontrain.training.state import count, flatten, paired
 
 if TYPE_CHECKING:
@@ -74,34 +76,39 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
     if trainer._run.callbacks is not None and trainer._guard.fitting is not None:
         raise OptionError("a checkpoint cannot be loaded while fit is running")
     header, arrays = checkpoint_file.read(path)
-    session, calibration = trainer._session, trainer._calibration
+    name = repr(os.fspath(path))
     try:
-        _check_owner(trainer, header, arrays, repr(os.fspath(path)), weights_only)
+        if header["model"] != trainer.model._fingerprint:
+            raise CheckpointError(f"the checkpoint {name} belongs to another model")
+        settings = trainer._settings if weights_only else _settings(trainer._settings, header)
+        session, calibration = rebuilding.parts_for(trainer, settings)
+        if not weights_only:
+            _check_owner(session, header, arrays, name)
         used = _conventions(trainer, header, weights_only)
         copies = paired(session.weight_views, _group(arrays, "weights"))
         extra = _group(arrays, "extra")
-        if not weights_only or extra.keys() == session.extra_state.keys():
-            copies += paired(session.extra_state, extra, finite=False)
+        ranges = {key: view for key, view in session.extra_state.items() if key in extra}
+        copies += paired(ranges, extra, finite=False)
         if calibration is not None:
             calibration = calibration.taken_up(header.get("calibration", {}), _group(arrays, "calibration"))
         if not weights_only:
             copies += paired(flatten(session.state_views), _group(arrays, "optimizer"), finite=False)
             step, seed, run = count(header["step"]), count(header["seed"], math.inf), _run(header, arrays)
-            rate, families = _rate(header, run.saved_optimizer or {}), _families(header, len(trainer.model.outputs))
+            rate = _rate(header, run.saved_optimizer or {})
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as problem:
         reason = f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
         raise checkpoint_file.damaged(path, reason) from None
     for view, array in copies:
         view[...] = array
     trainer._weight_edits += 1
-    trainer._calibration, trainer._conventions = calibration, used
+    trainer._conventions = used
+    rebuilding.take_over(trainer, settings, session, calibration)
     trainer._own_checkpoints.add(os.path.realpath(path))
     if not weights_only:
         session.step, trainer._seed, trainer._run = step, seed, run
         if rate is not None and not trainer._rate.is_given:
             trainer._rate.inherit(session, *rate)
-        if families and "loss" in trainer._settings.left_out:
-            use_losses(trainer, families)
+        trainer._are_losses_settled |= "losses" in header
 
 
 def describe(optimizer: Optimizer) -> str:
@@ -133,28 +140,30 @@ def _rate(header: dict[str, Any], settings: Mapping[str, Any]) -> tuple[Any, flo
     return settings["learning_rate"], number("its rate", saved["found"], above=0) if saved["is_open"] else None
 
 
-def _families(header: dict[str, Any], count: int) -> dict[int, str]:
-    families = dict(enumerate(header.get("losses", ())))
-    if families and (len(families) != count or not set(families.values()) <= set(FAMILIES)):
-        raise ValueError("its losses are unknown")
-    return families
+def _settings(settings: Settings, header: dict[str, Any]) -> Settings:
+    """With the run's own choices, where they were the defaults of its data or of its release."""
+    if (families := header.get("losses")) and "loss" in settings.left_out:
+        if len(families) != len(settings.losses) or not set(families) <= set(FAMILIES):
+            raise ValueError("its losses are unknown")
+        settings = settings.with_losses(dict(enumerate(families)))
+    saved, own = set(header["trainable"]), set(settings.trainable)
+    # Format 1's release trained a fixed front end, such as a mel matrix, with the layers.
+    if "rate" not in header and saved > own > set() and own == set(select(settings.model, settings.losses, "layers")):
+        names = tuple(weight.name for weight in settings.model._weights if weight.name in saved)
+        if all(name.endswith(("/kernel", "/bias")) for name in saved - own):
+            settings = dataclasses.replace(settings, trainable=names)
+    return settings
 
 
-def _check_owner(
-    trainer: Trainer, header: dict[str, Any], arrays: Mapping[str, np.ndarray], name: str, weights_only: bool
-) -> None:
-    if header["model"] != trainer.model._fingerprint:
-        raise CheckpointError(f"the checkpoint {name} belongs to another model")
-    if weights_only:
-        return
-    optimizer, session = type(trainer.optimizer).__name__, trainer._session
+def _check_owner(session: Session, header: dict[str, Any], arrays: Mapping[str, np.ndarray], name: str) -> None:
+    optimizer, trainable, ranges = type(session.optimizer).__name__, session.gradient_views, _group(arrays, "extra")
     if header["optimizer"] != optimizer:
         difference = f"with {str(header['optimizer'])[:40]!r}, and this trainer uses {optimizer!r}"
-    elif list(header["trainable"]) != list(trainer.trainable):
-        difference = f"with other trainable weights ({len(header['trainable'])}, and here {len(trainer.trainable)})"
+    elif set(header["trainable"]) != trainable.keys():
+        difference = f"with other trainable weights ({len(header['trainable'])}, and here {len(trainable)})"
     elif _group(arrays, "optimizer").keys() != flatten(session.state_views).keys():
         difference = f"with other settings of {optimizer}, which keep other state"
-    elif _group(arrays, "extra").keys() != session.extra_state.keys():
+    elif bool(ranges) != bool(session.extra_state):
         difference = "with another value of quantization_aware"
     else:
         return

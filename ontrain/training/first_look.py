@@ -13,7 +13,7 @@ from ontrain.data.arrays import Arrays, Layout, read
 from ontrain.data.batches import Samples, Stream
 from ontrain.data.lazy import selected
 from ontrain.formats.conventions import Conventions
-from ontrain.training.calibration import Calibration
+from ontrain.training import rebuilding
 from ontrain.training.default_losses import family_for
 from ontrain.training.evaluation import open_data
 from ontrain.training.session import Session
@@ -36,39 +36,42 @@ def conventions_of(*sides: Any) -> Conventions:
     return found
 
 
-def open_settled(trainer: Trainer, x: Any, y: Any, sample_weight: Any, is_for_training: bool) -> Samples | Stream:
+def open_settled(
+    trainer: Trainer, x: Any, y: Any, sample_weight: Any, is_for_training: bool, class_weight: Any = None
+) -> Samples | Stream:
     """The data, once its targets have settled the default losses. Only training settles them for good."""
     model, settings, is_settled = trainer.model, trainer._settings, trainer._are_losses_settled
     any_values = Layout(model.inputs, model.outputs, dict.fromkeys(settings.losses, "values"))
-    data = open_data(trainer._layout if is_settled else any_values, x, y, sample_weight)
+    data = open_data(
+        (trainer._layout if is_settled else any_values).taking_voids_of(class_weight)[0], x, y, sample_weight
+    )
     if isinstance(data, Stream) and is_for_training:
         data.notice = trainer._note_conventions
     if is_settled:
         return data
     families = _families(trainer, data)
     with trainer._guard.soon():
-        use_losses(trainer, families)
+        _use_losses(trainer, families)
         trainer._are_losses_settled = is_for_training
+    layout, _ = trainer._layout.taking_voids_of(class_weight)
     if isinstance(data, Samples):
-        return open_data(trainer._layout, x, y, sample_weight)
-    data.layout = trainer._layout
+        return open_data(layout, x, y, sample_weight)
+    data.layout = layout
     return data
 
 
-def use_losses(trainer: Trainer, families: Mapping[int, str]) -> None:
+def _use_losses(trainer: Trainer, families: Mapping[int, str]) -> None:
     """Go on, from the same state, with these kinds of loss in the place of the defaults."""
     settings, old = trainer._settings.with_losses(families), trainer._session
-    if settings.losses != trainer._settings.losses:
-        changes = {name: settings.session_options()[name] for name in ("losses", "metrics")}
-        new = Session(trainer.model, **trainer._session_options | changes | {"optimizer": old.optimizer})
-        for view, array in zip(_all_state(new), _all_state(old), strict=True):
-            view[...] = array
-        new.step = old.step
-        if (calibration := trainer._calibration) is not None:
-            trainer._calibration = Calibration(trainer.model, new, trainer.batch_size).taken_up(*calibration.saved())
-        trainer._settings, trainer._session = settings, new
-        trainer._connect()
-    trainer._are_losses_settled = True
+    session, calibration = rebuilding.parts_for(trainer, settings)
+    if session is old:
+        return
+    for view, array in zip(_all_state(session), _all_state(old), strict=True):
+        view[...] = array
+    session.step = old.step
+    if calibration is not None and trainer._calibration is not None:
+        calibration = calibration.taken_up(*trainer._calibration.saved())
+    rebuilding.take_over(trainer, settings, session, calibration)
 
 
 def _all_state(session: Session) -> list[np.ndarray]:

@@ -68,8 +68,10 @@ class _Loop:
         with trainer._guard.soon():
             self.run = self._take_up_run()
         options = self.options
-        data.layout = trainer._layout  # a checkpoint may have settled the losses
-        self.data, self.validation = data, self._open_validation(validation)
+        # A checkpoint may have settled the losses.
+        data.layout, real_classes = trainer._layout.taking_voids_of(class_weight)
+        self.data = data
+        self.validation = self._open_validation(validation)
         self._check_streams()
         if options.validation_split:
             assert isinstance(data, Samples)
@@ -77,7 +79,7 @@ class _Loop:
                 data, options.validation_split, trainer._seed, trainer.model._samples_per_invocation
             )
         if class_weight is not None:
-            self.data.reweigh = ClassWeights(class_weight, self.data, trainer.model.labels)
+            self.data.reweigh = ClassWeights(real_classes, self.data, trainer.model.labels)
         self._check_fixed_batch()
         self.steps = options.steps_per_epoch or self.data.count_batches(options.batch_size)
         with summing_into(trainer, np.ones_like(trainer._steps.sums)):
@@ -123,6 +125,8 @@ class _Loop:
                 run.sums, run.callback_states = trainer._steps.sums.copy(), run.current_callback_states()
                 run.callbacks, trainer._stop_requested = None, False
         if not history.interrupted:
+            with trainer._guard.soon():
+                trainer._session.adopt_average()  # after the last checkpoint, so that a longer run carries on from that
             self.watch.confirm(self.steps_taken)
         last = {name: values[-1] for name, values in history.items()}
         for callback in sorted(self.callbacks, key=lambda each: each is self.progress):
@@ -315,7 +319,7 @@ class _Loop:
         if hasattr(given, "shape") or (is_arrays and len(given) not in (2, 3)):
             raise OptionError("validation_data is (x, y), (x, y, sample_weight), or a stream of batches")
         try:
-            return open_data(self.trainer._layout, *(given if is_arrays else (given, None)))
+            return open_data(self.data.layout, *(given if is_arrays else (given, None)))
         except DataError as problem:
             raise DataError(f"validation_data: {problem}") from None
 

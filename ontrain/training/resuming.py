@@ -54,6 +54,7 @@ def stated_settings(settings: Settings, options: FitOptions, **others: Any) -> l
     """The names of the settings that shape a run and are not at their defaults; each of `others` is, if it is None."""
     names = [name for name, value in others.items() if value is not None]
     names += ["shuffle=False"] * (not options.shuffle) + ["steps_per_epoch"] * bool(options.steps_per_epoch)
+    names += ["keep_zeros=False"] * (not settings.keep_zeros)
     names += ["loss_weights"] * any(weight != 1 for weight in settings.loss_weights.values())
     for position, loss in settings.losses.items():
         if "loss" not in settings.left_out and loss != (usual := usual_loss(settings.model, position)):

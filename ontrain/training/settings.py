@@ -9,7 +9,7 @@ from ontrain.data.arrays import Layout, position_of
 from ontrain.errors import OptionError
 from ontrain.formats.model import Model, load
 from ontrain.formats.traininfo import TrainingInfo
-from ontrain.training import losses
+from ontrain.training import losses, voids
 from ontrain.training.default_losses import last_operator, loss_of, usual_loss
 from ontrain.training.losses import Loss, get_loss
 from ontrain.training.metrics import Metric, get_metric
@@ -42,6 +42,7 @@ class Settings:
     memory_budget: int | None
     planner: str | None
     quantization_aware: bool
+    keep_zeros: bool
     left_out: frozenset[str]  # those of "loss", "metrics" and "batch_size" that neither the caller nor circle+ gives
 
     @property
@@ -68,11 +69,13 @@ class Settings:
             "memory_budget": self.memory_budget,
             "planner": self.planner,
             "quantization_aware": self.quantization_aware,
+            "keep_zeros": self.keep_zeros,
         }
 
     def layout(self) -> Layout:
         rules = {position: _rule(loss) for position, loss in self.losses.items()}
-        return Layout(self.model.inputs, self.model.outputs, rules, self.is_joint)
+        ignored = list(map(voids.labels_of, self.losses.values()))
+        return Layout(self.model.inputs, self.model.outputs, rules, self.is_joint, ignored)
 
     def as_metadata(self, optimizer: Optimizer, rate: float) -> TrainingInfo:
         """These settings as circle+ records them."""
@@ -118,6 +121,7 @@ def resolve(
     memory_budget: Any = None,
     planner: Any = None,
     quantization_aware: Any = False,
+    keep_zeros: Any = True,
 ) -> Settings:
     model = load(model)
     model._check_static()
@@ -146,6 +150,7 @@ def resolve(
         memory_budget=None if memory_budget is None else byte_count("memory_budget", memory_budget),
         planner=planner,
         quantization_aware=flag("quantization_aware", quantization_aware),
+        keep_zeros=flag("keep_zeros", keep_zeros),
         left_out=frozenset(name for name, value in given.items() if value is None),
     )
 

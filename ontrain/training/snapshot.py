@@ -1,10 +1,12 @@
-"""A copy of all that steps change, to go back to. A large one waits on disk."""
+"""A copy of all that steps change, to go back to. A large one waits on disk, if there is room."""
 
+import contextlib
+import io
 import tempfile
+from typing import IO
 
 import numpy as np
 
-from ontrain._files import writing_temporary
 from ontrain.training.session import Session
 from ontrain.training.state import flatten
 
@@ -16,15 +18,23 @@ class Snapshot:
         self._session, self._step = session, session.step
         trained = [session.weight_views[name] for name in session.gradient_views]
         self._views = [*trained, *flatten(session.state_views).values(), *session.extra_state.values()]
-        self._file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY)  # noqa: SIM115
+        self._file: IO[bytes] = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY)  # noqa: SIM115
 
     def take(self) -> None:
         self._step = self._session.step
-        with writing_temporary("a copy of the weights"):
-            self._file.seek(0)
-            for view in self._views:
-                self._file.write(view.tobytes())
-            self._file.flush()
+        try:
+            self._write()
+        except OSError:
+            with contextlib.suppress(OSError):  # closing tries the failed write again
+                self._file.close()
+            self._file = io.BytesIO()
+            self._write()
+
+    def _write(self) -> None:
+        self._file.seek(0)
+        for view in self._views:
+            self._file.write(view.tobytes())
+        self._file.flush()
 
     def restore(self) -> None:
         self._session.step = self._step

@@ -61,6 +61,7 @@ class Trainer:
         memory_budget: int | str | None = None,
         planner: str | None = None,
         quantization_aware: bool = False,
+        keep_zeros: bool = True,
     ) -> None:
         self._settings: Settings = resolve(
             model,
@@ -77,6 +78,7 @@ class Trainer:
             memory_budget=memory_budget,
             planner=planner,
             quantization_aware=quantization_aware,
+            keep_zeros=keep_zeros,
         )
         settings = self._settings
         self._session_options = settings.session_options()
@@ -201,7 +203,7 @@ class Trainer:
         self._note_conventions(x, y)
         if isinstance(validation_data, tuple | list) and len(validation_data) in (2, 3):
             check_agreement(self._conventions, *validation_data[:2])
-        data = first_look.open_settled(self, x, y, sample_weight, is_for_training=True)
+        data = first_look.open_settled(self, x, y, sample_weight, is_for_training=True, class_weight=class_weight)
         return fit(self, data, validation_data, class_weight, callbacks, options)
 
     def _note_conventions(self, x: Any, y: Any) -> None:

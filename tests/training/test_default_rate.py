@@ -10,6 +10,7 @@ import ontrain
 from ontrain.formats.builder import ModelBuilder
 from ontrain.training.freshness import are_fresh
 from ontrain.training.rate_search import harmless_rate, quickest_rate
+from tests.support.disks import files_limited_to
 from tests.support.training_models import StopAt, bits, blobs, drawn, mlp
 
 PROTOTYPES = 2 * np.random.default_rng(1).standard_normal((3, 300))
@@ -75,6 +76,15 @@ def test_the_probe_leaves_no_trace():
     given = trainer_of(learning_rate=trainer.learning_rate)
     assert given.fit(*readings(160), epochs=2, validation_split=0.2, verbose=False) == history
     assert bits(trainer) == bits(given)
+
+
+def test_a_full_disk_does_not_stop_the_probe(monkeypatch):
+    roomy, cramped = trainer_of(), trainer_of()
+    roomy.fit(*readings(160), verbose=False)
+    monkeypatch.setattr("ontrain.training.snapshot._MOST_IN_MEMORY", 1)
+    with files_limited_to(100):
+        cramped.fit(*readings(160), verbose=False)
+    assert bits(cramped) == bits(roomy)
 
 
 def test_a_trained_model_still_learns_what_is_new():
