@@ -248,7 +248,10 @@ class _Loop:
             except KeyboardInterrupt as caught:
                 interrupt = caught
         if interrupt is not None:
-            raise interrupt
+            try:
+                raise interrupt
+            finally:
+                interrupt = None  # or its traceback and this frame would hold each other, and so the trainer
 
     def _train(self) -> None:
         trainer, run, cache, watch, progress = self.trainer, self.run, self.cache, self.watch, self.progress

@@ -72,7 +72,7 @@ def test_mistakes_raise_the_types_that_onert_does(session):
 def test_adams_settings_apply(session):
     (x,), y = models.data_for(ontrain.load(models.chain(2)), 4)
     session.compile(train.optimizer.Adam(0.1, beta1=0.5, beta2=0.6, epsilon=0.01), "mean_squared_error")
-    trainer = ontrain.Trainer(models.chain(2), optimizer=ontrain.Adam(0.1, 0.5, 0.6, 0.01))
+    trainer = ontrain.Trainer(models.chain(2), optimizer=ontrain.Adam(0.1, 0.5, 0.6, 0.01), loss="mse")
     for _ in range(4):
         assert session.train_step([x.ravel()], [y])["loss"] == pytest.approx([trainer.train_step(x, y)])
 
@@ -85,7 +85,7 @@ def test_validation_treats_logits_as_training_does(session):
 
 def test_outputs_and_metrics_are_those_before_the_update(session, capsys):
     (x,), y = models.data_for(ontrain.load(models.chain(2)), 16)
-    trainer = ontrain.Trainer(models.chain(2), optimizer=ontrain.SGD(0.5), metrics=["accuracy"])
+    trainer = ontrain.Trainer(models.chain(2), optimizer=ontrain.SGD(0.5), loss="mse", metrics=["accuracy"])
     session.compile(train.optimizer.SGD(0.5), "mean_squared_error", ["categorical_accuracy"], batch_size=16)
     assert session.train_step([x], [y])["metrics"] == {"CategoricalAccuracy": trainer.evaluate(x, y)["accuracy"]}
     trainer.train_step(x, y)
@@ -109,7 +109,7 @@ def test_export_keeps_every_copy_of_a_shared_constant(tmp_path):
     inputs, y = models.data_for(ontrain.load(models.chain(4)), 8)
     session.train_step(inputs, [y])
     session.train_export_circle(tmp_path / "out.circle")
-    exported = ontrain.Trainer(tmp_path / "out.circle")
+    exported = ontrain.Trainer(tmp_path / "out.circle", loss="mse")
     assert sum(name.endswith("kernel") for name in exported.trainable) == 4
     assert [exported.evaluate(inputs, y)["loss"]] == pytest.approx(session.eval_step(inputs, [y])["loss"])
 

@@ -176,10 +176,10 @@ def test_refusals(run, line, status, words):
     assert words in run(line, status)
 
 
-def test_a_file_of_no_whole_number_of_samples_is_warned_of(capsys):
+def test_a_file_of_no_whole_number_of_samples_is_refused(capsys):
     with open("in.bin", "ab") as file:
         file.write(bytes(7))
-    assert main(f"{CALL} --epoch 0".split()) == 0
+    assert main(f"{CALL} --epoch 0".split()) == 255
     assert "50 x 512 + 7" in capsys.readouterr().err
 
 
