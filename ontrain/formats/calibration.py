@@ -2,15 +2,25 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ontrain.errors import DataError
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor, Weight
-from ontrain.passes.quantization import CODE_RANGES, covering, is_quantized, real_range
-from ontrain.passes.real import FUSED_RELU6, LAYERS_THAT_FUSE, implied_activation
+from ontrain.passes.quantization import CODE_RANGES, covering, has_one_range, is_quantized, real_range, same_range
+from ontrain.passes.real import FUSED_RELU6, LAYERS_THAT_FUSE, implied_activations
 
-Ranges = Callable[[Sequence[int]], Mapping[int, tuple[float, float]]]
+
+class Span(NamedTuple):
+    """The values that a tensor must hold, besides its old range times `gain`: how training has changed its scale."""
+
+    low: float
+    high: float
+    gain: float = 1.0
+
+
+Ranges = Callable[[Sequence[int]], Mapping[int, Span | tuple[float, float]]]
 
 # Operators whose kernels copy or compare codes. Where the file gives an operand the result's range, that must stay so.
 _SAME_RANGE = frozenset(
@@ -19,13 +29,16 @@ _SAME_RANGE = frozenset(
     RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SCATTER_ND SELECT SELECT_V2 SLICE SPACE_TO_BATCH_ND
     SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE UNPACK""".split()  # noqa: SIM905
 )
-FIXED_OUTPUT = frozenset({"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION"})
+_FIXED_OUTPUT = frozenset({"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION"})
 # Scales that these depend on cannot be observed from outside, or their codes are the very values.
 FIXED_OPERANDS = frozenset(
     {"UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", "SVDF", "CAST", "WHILE", "IF", "ASSIGN_VARIABLE", "READ_VARIABLE"}
 )
+_AVERAGING = frozenset(
+    {"ADD", "MAXIMUM", "MEAN", "SUM", "AVERAGE_POOL_2D", "SQRT", "RESHAPE", "QUANTIZE", "DEQUANTIZE"}
+)
 _HEADROOM = 1.05  # calibration sees only a sample of the data
-_LEAST_USE = 2 / 3  # an old range stays while the values fill this much of it
+_LEAST_USE = 2 / 3  # an old range stays while what it must hold fills this much of it
 _MOST_SHRINKING = 256  # runtimes bound the ratios between an operator's scales
 
 
@@ -34,38 +47,52 @@ def recalibrate(
 ) -> dict[int, Quantization]:
     """New parameters by tensor number; `constants` holds the real values of constants that may share a range.
 
-    `ranges` may leave out tensors that it cannot observe, such as those after a cut. They keep their parameters.
+    `ranges` may leave out tensors that it cannot observe. They keep their parameters.
     """
-    groups, sources = linked_tensors(graph)
-    pinned = _pinned(graph)
-    moved = _downstream(graph, changed) | {weight.tensor for weight in changed}
-    free = [group for group in groups if pinned.isdisjoint(group) and not moved.isdisjoint(group)]
-    asked = sorted(n for group in free for n in group if n in sources and n in moved and n not in constants)
-    if asked and ranges is None:
+    groups, sources = _free_groups(graph)
+    asked = sorted(n for group in groups for n in group if n in sources and n not in constants)
+    if ranges is None and not downstream(graph, changed).isdisjoint(asked):
         raise DataError(
             "the weights have changed, so the quantized activations need new ranges, and no data has been seen: "
             'give export() calibration=x, a sample of inputs, or dtype="float32"'
         )
-    observed = dict(ranges(asked)) if asked and ranges else {}
-    parameters = {}
-    for group in free:
-        spans = [_span(graph, number, observed, constants) for number in group if number in sources]
-        if (span := _new_span(graph, group, spans)) is not None:
+    observed = {number: Span(*span) for number, span in ranges(asked).items()} if asked and ranges else {}
+    for weight in changed:
+        if weight.tensor in constants:
+            values = constants[weight.tensor]
+            observed[weight.tensor] = Span(values.min(initial=0), values.max(initial=0), gain=0)
+    implied, parameters = implied_activations(graph), {}
+    for group in groups:
+        spans = [_span(graph.tensors[number], observed.get(number)) for number in group if number in sources]
+        if (span := _new_span(graph, group, spans, implied)) is not None:
             parameters.update({number: _parameters(graph.tensors[number], *span) for number in group})
+    _align_shifted_sums(graph, groups, parameters)
     return parameters
 
 
-def linked_tensors(graph: Graph) -> tuple[list[list[int]], set[int]]:
+def _free_groups(graph: Graph) -> tuple[list[list[int]], set[int]]:
+    groups, sources = _linked_tensors(graph)
+    pinned = _pinned(graph)
+    return [group for group in groups if pinned.isdisjoint(group)], sources
+
+
+def movable_tensors(graph: Graph, copies: bool = False) -> list[int]:
+    """The quantized activations whose ranges an export may change; without `copies`, only those that it asks for."""
+    groups, sources = _free_groups(graph)
+    return sorted(n for group in groups for n in group if n in graph.producers and (copies or n in sources))
+
+
+def _linked_tensors(graph: Graph) -> tuple[list[list[int]], set[int]]:
     """Quantized activations in groups that must share a range, and the members through which values enter one."""
     varying = reached_from_inputs(graph)
-    group_of = {n: [n] for n in sorted(varying) if _has_one_range(graph.tensors[n])}
+    group_of = {n: [n] for n in sorted(varying) if has_one_range(graph.tensors[n])}
     copies = set()
     for operator in graph.operators:
         if operator.kind not in _SAME_RANGE:
             continue
         operands = [n for n in operator.inputs if n != ABSENT and is_quantized(graph.tensors[n])]
         for result in (number for number in operator.outputs if number in group_of):
-            same = [n for n in operands if _same_range(graph.tensors[n], graph.tensors[result])]
+            same = [n for n in operands if same_range(graph.tensors[n], graph.tensors[result])]
             if same and len(same) == len(operands):
                 copies.add(result)
             for number in same:
@@ -74,17 +101,6 @@ def linked_tensors(graph: Graph) -> tuple[list[list[int]], set[int]]:
                     large += small
                     group_of.update(dict.fromkeys(small, large))
     return list({id(group): group for group in group_of.values()}.values()), group_of.keys() - copies
-
-
-def _has_one_range(tensor: Tensor) -> bool:
-    return tensor.quantization is not None and is_quantized(tensor) and len(tensor.quantization.scale) == 1
-
-
-def _same_range(first: Tensor, second: Tensor) -> bool:
-    if not (first.quantization and second.quantization and _has_one_range(first)):
-        return False
-    ranges = real_range(first.quantization, first.dtype), real_range(second.quantization, second.dtype)
-    return bool(np.allclose(*ranges, rtol=1e-5, atol=0))
 
 
 def _reached(graph: Graph, start: set[int]) -> set[int]:
@@ -99,15 +115,29 @@ def reached_from_inputs(graph: Graph) -> set[int]:
     return _reached(graph, set(graph.inputs))
 
 
-def _downstream(graph: Graph, changed: Collection[Weight]) -> set[int]:
+def downstream(graph: Graph, changed: Collection[Weight]) -> set[int]:
+    """The tensors whose values depend on these weights."""
     indices = {index for weight in changed for index, _ in weight.uses}
     return _reached(graph, {n for operator in graph.operators if operator.index in indices for n in operator.outputs})
 
 
+def divisors(graph: Graph) -> set[int]:
+    """The tensors of each norm's variance, from the squares to the reciprocal root, and other such denominators."""
+    found: set[int] = set()
+    for operator in reversed(graph.operators):
+        if operator.kind in ("RSQRT", "LOG"):
+            found.update(operator.inputs, operator.outputs)
+        elif operator.kind == "DIV":
+            found.update(operator.inputs[1:])
+        elif operator.kind in _AVERAGING and not found.isdisjoint(operator.outputs):
+            found.update(operator.inputs)
+    return found & reached_from_inputs(graph)
+
+
 def _pinned(graph: Graph) -> set[int]:
-    pinned = set(graph.inputs)
+    pinned, implied = set(graph.inputs), implied_activations(graph)
     for operator in graph.operators:
-        if operator.kind in FIXED_OUTPUT or implied_activation(graph, operator) in ("RELU6", "RELU_0_TO_1"):
+        if operator.kind in _FIXED_OUTPUT or implied.get(operator.index) in ("RELU6", "RELU_0_TO_1"):
             pinned.update(operator.outputs)
         elif operator.kind in FIXED_OPERANDS:
             pinned.update(operator.inputs, operator.outputs)
@@ -115,46 +145,82 @@ def _pinned(graph: Graph) -> set[int]:
     return pinned | (graph.producers.keys() - reached_from_inputs(graph))
 
 
-def _span(
-    graph: Graph, number: int, observed: Mapping[int, tuple[float, float]], constants: Mapping[int, np.ndarray]
-) -> tuple[float, float]:
-    tensor = graph.tensors[number]
+def _span(tensor: Tensor, seen: Span | None) -> tuple[Span, Span]:
+    """What was measured, and what must be kept of the old range."""
     assert tensor.quantization is not None
-    if number in constants:
-        return float(constants[number].min(initial=0)), float(constants[number].max(initial=0))
-    if number not in observed:
-        return real_range(tensor.quantization, tensor.dtype)
-    low, high = map(float, observed[number])
+    old = Span(*real_range(tensor.quantization, tensor.dtype))
+    if seen is None:
+        return Span(0, 0), old
+    low, high, gain = map(float, seen)
     if not -1e30 < low <= high < 1e30:
         raise DataError(f"calibration gave {tensor.name!r} the range {low} to {high}, which cannot be quantized")
-    return min(low, 0), max(high, 0)
+    return Span(min(low, 0), max(high, 0)), Span(old.low * gain, old.high * gain)
 
 
-def _new_span(graph: Graph, group: list[int], spans: list[tuple[float, float]]) -> tuple[float, float] | None:
+def _new_span(
+    graph: Graph, group: list[int], spans: list[tuple[Span, Span]], implied: Collection[int]
+) -> tuple[float, float] | None:
     """The group's new range, or None if the old one still serves."""
     tensor = graph.tensors[group[0]]
     assert tensor.quantization is not None
-    old_low, old_high = real_range(tensor.quantization, tensor.dtype)
-    low, high = min(low for low, _ in spans), max(high for _, high in spans)
+    (old_low, old_high), step = real_range(tensor.quantization, tensor.dtype), float(tensor.quantization.scale[0])
     producers = [graph.producers[number] for number in group if number in graph.producers]
-    clamping = any(implied_activation(graph, operator) for operator in producers)
-    if clamping:
-        low = 0
-    if tensor.dtype == "int16":
-        low, high = -max(-low, high), max(-low, high)
-    half_step, old_width = float(tensor.quantization.scale[0]) / 2, old_high - old_low
-    covered = old_low - 2 * half_step <= low and high <= old_high + 2 * half_step
-    if low == high or (covered and high - low >= _LEAST_USE * old_width):
+    clamping = any(operator.index in implied for operator in producers)
+
+    def ends(headroom: float) -> tuple[float, float]:
+        low = 0 if clamping else min(min(seen.low * headroom, kept.low) for seen, kept in spans)
+        high = max(max(seen.high * headroom, kept.high) for seen, kept in spans)
+        if all(seen.high <= 6 for seen, _ in spans) and any(map(_is_relu6, producers)):
+            high = min(high, max(old_high, 6))
+        return (min(low, -high), max(-low, high)) if tensor.dtype == "int16" else (low, high)
+
+    low, high = ends(1)
+    covered = old_low - 1.01 * step <= low and high <= old_high + 1.01 * step
+    if low == high or (covered and high - low >= _LEAST_USE * (old_high - old_low)):
         return None
-    widening = max(_HEADROOM, old_width / _MOST_SHRINKING / (high - low))
-    ceiling = 6 if high <= 6 and any(map(_is_relu6, producers)) else math.inf
-    low, high = low * widening, min(high * widening, ceiling)
+    low, high = ends(_HEADROOM)
+    widening = max((old_high - old_low) / _MOST_SHRINKING / (high - low), 1)
+    low, high = low * widening, high * widening
     # The range must go on meaning what it did: a ReLU with no top, or no activation at all.
     if clamping and any(abs(high - top) < top / 100 for top in (1, 6)):
         high *= 1.03
     if not clamping and any(map(_could_imply_activation, producers)):
         low = min(low, -high / 254)
     return low, high
+
+
+def _align_shifted_sums(graph: Graph, groups: list[list[int]], parameters: dict[int, Quantization]) -> None:
+    """An int16 sum whose scales are powers of two shifts one operand at most, and only to a coarser scale."""
+    sums = [(*each.inputs, *each.outputs) for each in graph.operators if each.kind in ("ADD", "SUB")]
+    sums = [numbers for numbers in sums if len(numbers) == 3 and all(_shifts(graph.tensors[n]) for n in numbers)]
+    group_of = {number: group for group in groups for number in group}
+
+    def grid(number: int) -> Quantization:
+        quantization = parameters.get(number) or graph.tensors[number].quantization
+        assert quantization is not None
+        return quantization
+
+    def scale(number: int) -> float:
+        return float(grid(number).scale[0])
+
+    def is_open(numbers: tuple[int, ...]) -> bool:
+        aligned = max(map(scale, numbers[:2])) == scale(numbers[2])
+        return not aligned and not parameters.keys().isdisjoint(numbers)
+
+    while numbers := next(filter(is_open, sums), None):
+        coarsest = max(numbers, key=scale)
+        behind = numbers[:2] if scale(coarsest) == scale(numbers[2]) else numbers[2:]
+        if free := [number for number in behind if number in group_of]:
+            parameters.update(dict.fromkeys(group_of[max(free, key=scale)], grid(coarsest)))
+            continue
+        for number in [member for each in numbers for member in group_of.get(each, ())]:  # back to the file's, for good
+            parameters.pop(number, None)
+            group_of.pop(number, None)
+
+
+def _shifts(tensor: Tensor) -> bool:
+    """Some int16 kernels shift instead of multiplying, where the scale is a power of two."""
+    return tensor.dtype == "int16" and bool(tensor.quantization and math.frexp(tensor.quantization.scale[0])[0] == 0.5)
 
 
 def _is_relu6(operator: Operator) -> bool:
@@ -166,10 +232,9 @@ def _could_imply_activation(operator: Operator) -> bool:
 
 
 def _parameters(tensor: Tensor, low: float, high: float) -> Quantization:
-    assert tensor.quantization is not None
     if tensor.dtype != "int16":
         return covering(np.array([low]), np.array([high]), tensor.dtype)
     scale = max(-low, high) / CODE_RANGES["int16"][1]
-    if math.frexp(tensor.quantization.scale[0])[0] == 0.5:  # some int16 kernels shift instead of multiplying
-        scale = 2.0 ** math.ceil(math.log2(scale))
+    if _shifts(tensor):
+        scale = 2.0 ** math.ceil(math.log2(scale) - 1e-3)  # the lowest code reaches one step further
     return Quantization(np.array([scale], np.float32), np.zeros(1, np.int64))

@@ -1,7 +1,6 @@
 """Writing a model with new weights, as an edit of the file that it came from."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from ontrain.formats import conventions, floating, schema, traininfo
 from ontrain.formats.calibration import Ranges
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.editor import Editor
+from ontrain.formats.feedback import Moments
 from ontrain.formats.storing import WeightStore
 from ontrain.formats.traininfo import TrainingInfo
 from ontrain.passes.weights import weight_values
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from ontrain.formats.model import Model
 
 _SUFFIXES = {".tflite": "tflite", ".lite": "tflite", ".circle": "circle", ".circleplus": "circle", ".circle+": "circle"}
-_MOST_ERASED = 0.5
 
 
 def format_for(model: "Model", path: PathLike) -> str:
@@ -30,21 +29,10 @@ def format_for(model: "Model", path: PathLike) -> str:
     return _SUFFIXES.get(Path(os.fspath(path)).suffix.lower(), model._format)
 
 
-def export(
-    model: "Model",
-    path: PathLike,
-    weights: Mapping[str, np.ndarray],
-    *,
-    dtype: Any = None,
-    ranges: Ranges | None = None,
-    training: TrainingInfo | None = None,
-    used: Conventions | None = None,
-    format: str | None = None,
-) -> None:
+def export(model: "Model", path: PathLike, weights: Mapping[str, np.ndarray], **options: Any) -> None:
     """Write what `export_bytes` gives, atomically. `path` may be the source file."""
     check_writable(path)
-    format = format or format_for(model, path)
-    data = export_bytes(model, weights, format=format, dtype=dtype, ranges=ranges, training=training, used=used)
+    data = export_bytes(model, weights, **{"format": format_for(model, path), **options})
     with atomic_write(path) as file:
         file.write(data)
 
@@ -56,48 +44,34 @@ def export_bytes(
     format: str | None = None,
     dtype: Any = None,
     ranges: Ranges | None = None,
+    moments: Mapping[str, Moments] | None = None,
     training: TrainingInfo | None = None,
     used: Conventions | None = None,
 ) -> bytes:
     """The whole file, also of a model that was cut, with any part of its weights replaced.
 
     `dtype` is None for the file's own types, or "float32". `ranges` gives the least and greatest value of numbered
-    tensors under the new weights; it is called at most once, and only if quantized activations have moved.
+    tensors under the new weights; it is called at most once. `moments` has the inputs of kernels, by name.
     `training` is written as circle+ metadata, and the conventions that training `used` are recorded.
     """
     if format not in (None, *schema.IDENTIFIERS):
         raise OptionError(f'the format is "tflite" or "circle", not {format!r}')
-    as_float32 = _asks_for_float32(dtype)
-    graph, changed, editor = model._whole, _changed(model, weights), Editor(model._data)
+    as_float32 = asks_for_float32(dtype)
+    graph, changed, editor = model._whole, changed_weights(model, weights), Editor(model._data)
     if training is not None:
         stored = traininfo.write_training_info(training)
         traininfo.read_training_info(stored, len(graph.operators))  # what is written must load again
         editor.set_entry(traininfo.METADATA_NAME, stored)
     if used is not None:
         conventions.write(editor, graph, model._conventions, used)
-    erased = 0.0
     if as_float32 and not floating.is_float32(graph):
         floating.make_float32(editor, graph, model._whole_weights, changed)
     else:
-        erased = WeightStore(editor, graph, model._whole_weights, changed).write(_within_cut(model, ranges))
-    data = editor.to_bytes(format or model._format)
-    if erased > _MOST_ERASED:
-        warnings.warn(
-            f"rounding to the file's types erases most of the update ({erased:.0%}): the weights moved by less than "
-            'one quantization step. Train for longer or at a higher rate, or export with dtype="float32"',
-            stacklevel=4,
-        )
-    return data
+        WeightStore(editor, graph, model._whole_weights, changed).write(ranges, moments)
+    return editor.to_bytes(format or model._format)
 
 
-def _within_cut(model: "Model", ranges: Ranges | None) -> Ranges | None:
-    """What lies after a cut is never run, so it keeps its ranges."""
-    if ranges is None:
-        return None
-    return lambda tensors: ranges([number for number in tensors if number in model._graph.producers])
-
-
-def _asks_for_float32(dtype: Any) -> bool:
+def asks_for_float32(dtype: Any) -> bool:
     if dtype is None:
         return False
     if dtype is np.float32 or (isinstance(dtype, str | np.dtype) and str(dtype) == "float32"):
@@ -105,7 +79,7 @@ def _asks_for_float32(dtype: Any) -> bool:
     raise OptionError(f'dtype is None, for the file\'s own types, or "float32", not {dtype!r}')
 
 
-def _changed(model: "Model", weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def changed_weights(model: "Model", weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     known, changed = {weight.name: weight for weight in model._whole_weights}, {}
     for name, given in weights.items():
         if name not in known:

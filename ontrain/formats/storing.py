@@ -7,48 +7,46 @@ import numpy as np
 from ontrain.errors import ModelError
 from ontrain.formats.calibration import FIXED_OPERANDS, Ranges, recalibrate
 from ontrain.formats.editor import Editor
+from ontrain.formats.feedback import Moments, round_together
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor, Weight
 from ontrain.passes.quantization import (
     BIAS_TYPES,
-    CODE_RANGES,
-    SMALLEST_SCALE,
-    covering,
     dequantize,
     is_quantized,
     quantize,
     real_values,
+    refit,
 )
 from ontrain.passes.real import LAYERS_THAT_FUSE
 from ontrain.passes.weights import route_to, weight_values
 
 Use = tuple[int, int]
 _BIAS_CODES = {"int32": 2.0**30, "int64": 2.0**46}  # half the accumulator, whose other half is for the products
-_LEAST_USE = 0.5  # an old scale stays while the values fill this much of its range
 
 
 class WeightStore:
     """Writes `values`, the weights that changed, and whatever else must then change in a quantized file."""
 
     def __init__(self, editor: Editor, graph: Graph, weights: Sequence[Weight], values: Mapping[str, np.ndarray]):
-        self._editor, self._graph, self._weights, self._values = editor, graph, weights, values
+        self._editor, self._graph, self._weights, self._values = editor, graph, weights, dict(values)
         self._operators = {operator.index: operator for operator in graph.operators}
         self._weight_at = {use: weight for weight in weights for use in weight.uses}
         self._activations: dict[int, Quantization] = {}  # new parameters, by tensor
         self._operands: dict[Use, Quantization] = {}  # those of weights, as their layers see them
-        self._update = self._erased = 0.0
+        self._moments: Mapping[str, Moments] = {}
 
-    def write(self, ranges: Ranges | None) -> float:
-        """Returns the share of the update, by squared size, that rounding has erased."""
+    def write(self, ranges: Ranges | None, moments: Mapping[str, Moments] | None = None) -> None:
+        """A kernel that has `moments` is rounded so that its errors cancel, and its bias takes up what is left."""
+        self._moments = moments or {}
         self._write_activations(ranges)
         # A bias takes its scale from its layer's input and kernel, so it comes last.
         scaled_biases = [weight for weight in self._weights if self._is_scaled_bias(weight)]
         last = {weight.name for weight in scaled_biases}
-        for weight in self._weights:
+        for weight in sorted(self._weights, key=lambda weight: weight.is_bias):
             if weight.name not in last:
                 self._write_weight(weight)
         for weight in scaled_biases:
             self._write_bias(weight)
-        return self._erased / self._update if self._update else 0.0
 
     def _current(self, weight: Weight) -> np.ndarray:
         return self._values[weight.name] if weight.name in self._values else weight_values(self._graph, weight)
@@ -86,8 +84,14 @@ class WeightStore:
         if not changed and (old.scale >= floor / 1.5).all():  # published biases do go a little past the aim
             return
         values = self._current(weight)
-        new = old if self._keeps_scale(weight, coded) else _refit(values, old, coded.dtype, floor, changed)
+        is_fixed = self._keeps_scale(weight, coded)
+        new = old if is_fixed else refit(values, weight_values(self._graph, weight), old, coded.dtype, floor)
         codes = quantize(values, new, coded.dtype) if self._fits(coded, stored) else None
+        if changed and coded is stored and (moments := self._moments.get(weight.name)):
+            bias = self._own_bias(weight, moments)
+            codes, new = round_together(values, new, coded.dtype, moments, centred=bool(bias), may_rescale=not is_fixed)
+            if bias and (shift := moments.shift(values - dequantize(codes, new))).any():
+                self._values[bias.name] = (self._current(bias) + shift.reshape(bias.shape)).astype(np.float32)
         for position, number in enumerate(self._editor.claim(weight.uses)):
             if position == 0 and codes is not None and coded is stored:
                 self._editor.set_values(number, codes)
@@ -95,15 +99,20 @@ class WeightStore:
                 self._editor.set_values(number, values.astype(stored.dtype))
             self._rescale(number, old, new)
         self._operands.update(dict.fromkeys(weight.uses, new))
-        self._account(weight, values if codes is None else dequantize(codes, new))
+
+    def _own_bias(self, kernel: Weight, moments: Moments) -> Weight | None:
+        """The finely stored bias that all of a kernel's layers add, and no other layer does."""
+        uses = {(index, 3 if self._operators[index].kind == "TRANSPOSE_CONV" else 2) for index, _ in kernel.uses}
+        bias = self._weight_at.get(min(uses))
+        if bias is None or set(bias.uses) != uses or is_quantized(stored := self._graph.tensors[bias.tensor]):
+            return None
+        return bias if stored.size * moments.cells.shape[2] == moments.cells.size else None
 
     def _write_float(self, weight: Weight, stored: Tensor) -> None:
         values = self._values[weight.name]
         if (peak := np.abs(values).max()) > np.finfo(stored.dtype).max:
             raise ModelError(f'weight {weight.name} reaches {peak:g}, too large for float16; export dtype="float32"')
-        rounded = values.astype(stored.dtype, copy=False)
-        self._editor.set_values(self._editor.claim(weight.uses)[0], rounded)
-        self._account(weight, rounded)
+        self._editor.set_values(self._editor.claim(weight.uses)[0], values.astype(stored.dtype, copy=False))
 
     def _rescale(self, number: int, old: Quantization, new: Quantization) -> None:
         """Give new parameters to a tensor on a weight's route, where a TRANSPOSE may have moved the channel axis."""
@@ -176,7 +185,7 @@ class WeightStore:
         return floor
 
     def _write_bias(self, bias: Weight) -> None:
-        stored, rounded = self._graph.tensors[bias.tensor], None
+        stored = self._graph.tensors[bias.tensor]
         by_scale: dict[bytes, list[Use]] = {}  # layers that share a bias can go on doing so only at one scale
         for index, slot in bias.uses:
             operator = self._operators[index]
@@ -194,36 +203,3 @@ class WeightStore:
             self._editor.set_values(claimed[0], codes)
             for number in claimed:
                 self._editor.set_quantization(number, new)
-            rounded = dequantize(codes, new)
-        if rounded is not None:
-            self._account(bias, rounded)
-
-    def _account(self, weight: Weight, stored: np.ndarray) -> None:
-        if (values := self._values.get(weight.name)) is not None:
-            update = float(np.square(values - weight_values(self._graph, weight), dtype=np.float64).sum())
-            self._update += update
-            self._erased += min(update, float(np.square(values - stored, dtype=np.float64).sum()))
-
-
-def _refit(values: np.ndarray, old: Quantization, dtype: str, floor: np.ndarray, changed: bool) -> Quantization:
-    """Parameters of the old scheme that hold the values.
-
-    A channel keeps its own while they serve: on a new grid every value is rounded again, also those that never moved.
-    """
-    count = len(old.scale)
-    rows = (np.moveaxis(values, old.axis, 0) if count > 1 else values).reshape(count, -1)
-    low, high = rows.min(1, initial=0).astype(np.float64), rows.max(1, initial=0).astype(np.float64)
-    lowest, highest = CODE_RANGES[dtype]
-    if lowest < 0 and not old.zero_point.any():
-        lowest, high = -highest, np.maximum(-low, high)
-        low = -high
-        fitted = Quantization(np.maximum(high / highest, SMALLEST_SCALE), old.zero_point)
-    else:
-        fitted = covering(low, high, dtype)
-    covered = (low / old.scale + old.zero_point > lowest - 0.5) & (high / old.scale + old.zero_point < highest + 0.5)
-    well_used = (fitted.scale >= _LEAST_USE * old.scale) | (low == high)
-    keep = (covered & well_used if changed else True) & (old.scale >= floor / 1.5)
-    if keep.all():
-        return old
-    scale = np.where(keep, old.scale, np.maximum(fitted.scale, floor)).astype(np.float32)
-    return Quantization(scale, np.where(keep, old.zero_point, fitted.zero_point), old.axis)

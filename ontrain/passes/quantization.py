@@ -14,11 +14,18 @@ CODE_RANGES = {
 }
 BIAS_TYPES = ("int32", "int64")
 SMALLEST_SCALE = 1e-12  # the product of two must stay a normal float32
+LEAST_USE = 0.5  # a weight's channel keeps its scale while it fills this much of the range, or all that it did
 
 
 def is_quantized(tensor: Tensor) -> bool:
     """Whether the tensor holds codes. Wide integers do only as biases: elsewhere a scale on them is a leftover."""
     return tensor.quantization is not None and tensor.dtype in CODE_RANGES and tensor.dtype not in BIAS_TYPES
+
+
+def kernel_codes(dtype: str) -> tuple[int, int]:
+    """Runtimes count on an int8 kernel having no -128."""
+    lowest, highest = CODE_RANGES[dtype]
+    return (-highest if dtype in ("int8", "int16") else lowest), highest
 
 
 def along_axis(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
@@ -38,7 +45,8 @@ def quantize(values: np.ndarray, quantization: Quantization, dtype: str) -> np.n
     zero_point = along_axis(quantization.zero_point, quantization.axis, values.ndim)
     scale = along_axis(quantization.scale, quantization.axis, values.ndim)
     lowest, highest = CODE_RANGES[dtype]
-    codes = np.clip(np.rint(values.astype(np.float64) / scale) + zero_point, lowest, min(highest, 2**62))
+    steps = values.astype(np.float64) / np.where(scale == 0, np.inf, scale)  # a channel of zeros may have no scale
+    codes = np.clip(np.rint(steps) + zero_point, lowest, min(highest, 2**62))
     return np.asarray(codes).astype("int8" if dtype == "int4" else dtype)
 
 
@@ -57,9 +65,52 @@ def real_range(quantization: Quantization, dtype: str) -> tuple[float, float]:
     return (lowest - zero_point) * scale, (highest - zero_point) * scale
 
 
+def has_one_range(tensor: Tensor) -> bool:
+    return tensor.quantization is not None and is_quantized(tensor) and len(tensor.quantization.scale) == 1
+
+
+def same_range(first: Tensor, second: Tensor) -> bool:
+    if not (first.quantization and second.quantization and has_one_range(first)):
+        return False
+    ranges = real_range(first.quantization, first.dtype), real_range(second.quantization, second.dtype)
+    return bool(np.allclose(*ranges, rtol=1e-5, atol=0))
+
+
 def covering(low: np.ndarray, high: np.ndarray, dtype: str, axis: int = 0) -> Quantization:
     """The asymmetric parameters that hold each range, and 0 exactly. Every range has `low <= 0 <= high`."""
     lowest, highest = CODE_RANGES[dtype]
     scale = np.maximum((high - low) / (highest - lowest), SMALLEST_SCALE).astype(np.float32)
     zero_point = np.clip(np.rint(lowest - low / scale), lowest, highest)
     return Quantization(scale, zero_point.astype(np.int64), axis)
+
+
+def by_channel(values: np.ndarray, grid: Quantization) -> np.ndarray:
+    """One row for each of the grid's scales."""
+    return (np.moveaxis(values, grid.axis, 0) if len(grid.scale) > 1 else values).reshape(len(grid.scale), -1)
+
+
+def refit(
+    values: np.ndarray, source: np.ndarray, old: Quantization, dtype: str, floor: np.ndarray | float = 0.0
+) -> Quantization:
+    """Parameters of the old scheme that hold a weight's values, with scales of about `floor` at least.
+
+    A channel keeps its own while they serve: on a new grid every value is rounded again, also those that never moved.
+    """
+    (low, high), (source_low, source_high) = (
+        (rows.min(1, initial=0).astype(np.float64), rows.max(1, initial=0).astype(np.float64))
+        for rows in (by_channel(values, old), by_channel(source, old))
+    )
+    lowest, highest = kernel_codes(dtype)
+    least, most = (lowest - 0.5 - old.zero_point) * old.scale, (highest + 0.5 - old.zero_point) * old.scale
+    covered = (low >= np.minimum(least, source_low)) & (high <= most)
+    if lowest < 0 and not old.zero_point.any():
+        reach, source_reach = np.maximum(-low, high), np.maximum(-source_low, source_high)
+        fitted = Quantization(np.maximum(reach / highest, SMALLEST_SCALE), old.zero_point)
+    else:
+        reach, source_reach, fitted = high - low, source_high - source_low, covering(low, high, dtype)
+    well_used = (fitted.scale >= LEAST_USE * old.scale) | ((reach >= source_reach) & (source_reach > 0)) | (reach == 0)
+    keep = covered & well_used & (old.scale >= floor / 1.5)
+    if keep.all():
+        return old
+    scale = np.where(keep, old.scale, np.maximum(fitted.scale, floor)).astype(np.float32)
+    return Quantization(scale, np.where(keep, old.zero_point, fitted.zero_point), old.axis)

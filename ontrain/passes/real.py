@@ -11,10 +11,14 @@ from ontrain.passes.weights import CONVERSIONS, route_to
 
 FUSED_RELU, FUSED_RELU6 = 1, 3
 LAYERS_THAT_FUSE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_PRODUCTS = (*LAYERS_THAT_FUSE, "BATCH_MATMUL", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
-def to_real(graph: Graph, weights: Iterable[Weight]) -> Graph:
-    """Tensor numbers are kept, and new ones appended. Quantization stays on tensors as information only."""
+def to_real(graph: Graph, weights: Iterable[Weight], whole: Graph | None = None) -> Graph:
+    """Tensor numbers are kept, and new ones appended. Quantization stays on tensors as information only.
+
+    `whole` is the graph that `graph` was cut from.
+    """
     tensors = list(graph.tensors)
     operators = _attach_weights(graph, weights, tensors)
     read = {number for operator in operators for number in operator.inputs}.union(graph.outputs)
@@ -26,12 +30,37 @@ def to_real(graph: Graph, weights: Iterable[Weight]) -> Graph:
         elif number in read:
             tensors[number] = replace(tensor, dtype="float32", data=real_values(tensor))
     stored = replace(graph, tensors=graph.tensors + tuple(tensors[len(graph.tensors) :]))
-    rewritten = [made for operator in operators for made in _real_operators(stored, operator, tensors)]
+    implied = implied_activations(whole or graph)
+    rewritten = [made for each in operators for made in _real_operators(stored, each, implied.get(each.index), tensors)]
     return Graph(tuple(tensors), tuple(rewritten), graph.inputs, graph.outputs)
 
 
-def implied_activation(graph: Graph, operator: Operator) -> str | None:
-    """RELU, RELU6 or RELU_0_TO_1, where a converter dropped it because the quantized range clamps anyway."""
+def ahead_of_layers(graph: Graph) -> set[int]:
+    """The tensors from which a convolution, a dense layer or a matrix product is still to come."""
+    ahead: set[int] = set()
+    for operator in reversed(graph.operators):
+        if operator.kind in _PRODUCTS or not ahead.isdisjoint(operator.outputs):
+            ahead.update(operator.inputs)
+    return ahead
+
+
+def implied_activations(graph: Graph) -> dict[int, str]:
+    """RELU, RELU6 or RELU_0_TO_1 by operator index, where a converter dropped it because the range clamps anyway.
+
+    Only the old uint8 converter is known to do that. In an int8 file, a range from 0 may just be that of the data on
+    which it was converted. Between layers, a ReLU is still what the file computes, and the next layer can make up
+    for it; after the last one, it would bar the answers from ever going below 0.
+    """
+    hidden = ahead_of_layers(graph)
+    return {
+        operator.index: activation
+        for operator in graph.operators
+        if (activation := _clamp_of_range(graph, operator))
+        if operator.outputs[0] in hidden or graph.tensors[operator.outputs[0]].dtype == "uint8"
+    }
+
+
+def _clamp_of_range(graph: Graph, operator: Operator) -> str | None:
     if operator.options.get("fused_activation_function") or len(operator.outputs) != 1:
         return None
     output = graph.tensors[operator.outputs[0]]
@@ -107,13 +136,12 @@ def _attach_weights(graph: Graph, weights: Iterable[Weight], tensors: list[Tenso
     return kept[::-1]
 
 
-def _real_operators(graph: Graph, operator: Operator, tensors: list[Tensor]) -> list[Operator]:
+def _real_operators(graph: Graph, operator: Operator, activation: str | None, tensors: list[Tensor]) -> list[Operator]:
     if operator.kind in CONVERSIONS:
         return [replace(operator, kind="IDENTITY", options={})]
     if operator.kind == "CAST" and len(operator.inputs) == 1 and operator.inputs[0] != ABSENT:
         return _cast_of_codes(graph, operator, tensors)
-    activation = implied_activation(graph, operator)
-    if activation is None:
+    if activation is None or operator.kind not in (*LAYERS_THAT_FUSE, "ADD"):
         return [operator]
     if activation == "RELU_0_TO_1":
         unclamped = _append(tensors, replace(tensors[operator.outputs[0]], quantization=None))

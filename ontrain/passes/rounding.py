@@ -1,15 +1,77 @@
-"""Quantization-aware training: round in the forward pass as the exported file will."""
+"""Graphs that round: as a quantized file does, and for quantization-aware training as its export will."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ontrain.graph import Graph, Operator, Tensor
+from ontrain.graph import ABSENT, Graph, Operator, Tensor
 from ontrain.ops import OPS
 from ontrain.passes.expand import Rewriter
-from ontrain.passes.quantization import CODE_RANGES, is_quantized, real_range
+from ontrain.passes.quantization import (
+    CODE_RANGES,
+    LEAST_USE,
+    has_one_range,
+    is_quantized,
+    kernel_codes,
+    real_range,
+    real_values,
+    same_range,
+)
+from ontrain.passes.real import LAYERS_THAT_FUSE, ahead_of_layers
 
-_FIXED_RANGE = ("SOFTMAX", "LOGISTIC", "TANH")  # 256 steps over their whole range, and a loss wants their logits
+SQUASHING = ("SOFTMAX", "LOGISTIC", "TANH")  # 256 steps over their whole range, and a loss wants their logits
+_FINEST = 1 << 22  # steps in a range, which float32 can still count
+
+
+def _ends(coded: Tensor) -> np.ndarray:
+    """[high, -low]"""
+    assert coded.quantization is not None
+    low, high = real_range(coded.quantization, coded.dtype)
+    return np.array([high, -low], np.float32)
+
+
+def _steps(coded: Tensor) -> int:
+    lowest, highest = CODE_RANGES[coded.dtype]
+    return highest - lowest
+
+
+def _on_grid(rewriter: Rewriter, number: int, coded: Tensor, fine: bool = False) -> int:
+    high, depth = map(np.array, _ends(coded))
+    return rewriter.add("ROUND_TO_GRID", number, high, depth, alpha=_FINEST if fine else _steps(coded))
+
+
+def _needs_rounding(operator: Operator, output: int, file: Graph) -> bool:
+    """A view of codes is on their grid already. QUANTIZE is a view too, once values are real."""
+    if output >= len(file.tensors) or not has_one_range(file.tensors[output]) or operator.kind not in OPS:
+        return False
+    source = operator.inputs[0]
+    is_copy = OPS[operator.kind].is_view and source < len(file.tensors)
+    return not (is_copy and same_range(file.tensors[source], file.tensors[output]))
+
+
+def as_the_file_runs(graph: Graph, file: Graph, only_clipping: bool = False) -> Graph:
+    """`graph` is real-valued and cut. With `only_clipping`, each range has as good as no steps."""
+    rewriter = Rewriter(graph)
+    rounded: dict[int, int] = {}
+    for operator in graph.operators:
+        rewriter.origin = operator
+        for number in set(operator.inputs).intersection(graph.inputs).difference(rounded):
+            if has_one_range(file.tensors[number]):
+                rounded[number] = _on_grid(rewriter, number, file.tensors[number], only_clipping)
+        exact = {
+            number: rewriter.new_tensor(graph.tensors[number])
+            for number in operator.outputs
+            if graph.tensors[number].data is None and _needs_rounding(operator, number, file)
+        }
+        inputs = tuple(rounded.get(number, number) for number in operator.inputs)
+        rewriter.operators.append(
+            replace(operator, inputs=inputs, outputs=tuple(exact.get(n, n) for n in operator.outputs))
+        )
+        for output, number in exact.items():
+            result = _on_grid(rewriter, number, file.tensors[output], only_clipping)
+            rewriter.operators.append(Operator(operator.index, "IDENTITY", (result,), (output,)))
+    return rewriter.finish()
 
 
 @dataclass(frozen=True)
@@ -25,58 +87,96 @@ def _all_axes(tensor: Tensor, but: int | None = None) -> np.ndarray:
 
 
 def _round_weight(rewriter: Rewriter, number: int, stored: Tensor) -> int:
-    """Its range follows its values, by the file's own scheme."""
-    assert stored.quantization is not None
-    add, (lowest, highest) = rewriter.add, CODE_RANGES[stored.dtype]
-    axes = _all_axes(stored, stored.quantization.axis if len(stored.quantization.scale) > 1 else None)
-    if stored.dtype == "uint8":
-        high, depth = (add("REDUCE_MAX", each, axes, keep_dims=True) for each in (number, add("NEG", number)))
-        return add("ROUND_TO_GRID", number, high, depth, alpha=highest - lowest)
-    reach = add("REDUCE_MAX", add("ABS", number), axes, keep_dims=True)
-    return add("ROUND_TO_GRID", number, reach, reach, alpha=2 * highest)
+    """By the rule of `refit`: on the file's grid while that serves, and else on one that follows the values."""
+    grid, source = stored.quantization, real_values(stored)
+    assert grid is not None
+    axes = _all_axes(stored, grid.axis if len(grid.scale) > 1 else None)
+    add, (lowest, highest) = rewriter.add, kernel_codes(stored.dtype)
+    shape = [1 if axis in axes else size for axis, size in enumerate(stored.shape)]
+    step, zero_point = grid.scale.reshape(shape), grid.zero_point.reshape(shape)
+
+    def largest(values: np.ndarray) -> np.ndarray:
+        return values.max(tuple(axes), keepdims=True)
+
+    def holds(kind: str, measured: int, limit: np.ndarray) -> int:
+        return add(kind, measured, np.array(limit, np.float32), dtype="bool")
+
+    if lowest < 0 and not zero_point.any():
+        width = add("REDUCE_MAX", add("ABS", number), axes, keep_dims=True)
+        ends, old_ends, source_width, lowest = [width], [highest * step], largest(np.abs(source)), -highest
+    else:
+        ends = [add("REDUCE_MAX", each, axes, keep_dims=True) for each in (number, add("NEG", number))]
+        old_ends = [(highest - zero_point) * step, (zero_point - lowest) * step]
+        width, source_width = add("ADD", *ends), largest(source) + largest(-source)
+    enough = LEAST_USE * sum(old_ends)
+    keep = holds("GREATER_EQUAL", width, np.where(source_width > 0, np.minimum(enough, source_width), enough))
+    for end, old in zip(ends, old_ends, strict=True):
+        keep = add("LOGICAL_AND", keep, holds("LESS_EQUAL", end, old + step / 2), dtype="bool")
+    ends = [add("SELECT_V2", keep, np.array(old, np.float32), end) for end, old in zip(ends, old_ends, strict=True)]
+    return add("ROUND_TO_GRID", number, ends[0], ends[-1], alpha=highest - lowest)
 
 
-def with_rounding(graph: Graph, file: Graph, stored: dict[str, Tensor]) -> Rounded:
-    """`graph` is real-valued and cut; `stored` has each weight's tensor in the file."""
-    rewriter, ranges, watched = Rewriter(graph), {}, []
+def _shrinking(rewriter: Rewriter, kernel: int, stored: Tensor) -> int | None:
+    """1 until a kernel has fallen to half its size in the file, and from there in proportion."""
+    if not (size := np.abs(real_values(stored)).mean()):
+        return None
+    now = rewriter.add("MEAN", rewriter.add("ABS", kernel), _all_axes(stored))
+    return rewriter.add("MINIMUM", rewriter.add("MUL", now, np.array(2 / size, np.float32)), np.ones((), np.float32))
+
+
+def with_rounding(
+    graph: Graph, file: Graph, stored: Mapping[str, Tensor], movable: Collection[int], fresh: Collection[int]
+) -> Rounded:
+    """`graph` is real-valued and cut; `stored` has each weight's tensor in the file.
+
+    Only the `movable` tensors follow their values. They keep the file's range too, unless they are `fresh`; after the
+    last layer, that range shrinks with the layer's kernel.
+    """
+    rewriter, ranges, watched, hidden = Rewriter(graph), {}, [], ahead_of_layers(file)
     rounded: dict[int, int] = {}
+    shrinking: dict[int, int | None] = {}
 
-    def grid(number: int, coded: Tensor, name: str | None) -> int:
-        assert coded.quantization is not None
-        low, high = real_range(coded.quantization, coded.dtype)
-        ends = np.array([high, -low], np.float32)
-        if name:
-            ranges[name] = ends
-        both = rewriter.new_tensor(Tensor(coded.name, (2,), data=None if name else ends, weight=name))
-        high_end, low_end = (rewriter.add("SLICE", both, *np.array([[n], [1]], np.int32)) for n in range(2))
-        high_end, low_end = (rewriter.add("RESHAPE", end, np.zeros(0, np.int32)) for end in (high_end, low_end))
-        lowest, highest = CODE_RANGES[coded.dtype]
-        return rewriter.add("ROUND_TO_GRID", number, high_end, low_end, alpha=highest - lowest)
+    def following(number: int, output: int) -> int:
+        coded, add = file.tensors[output], rewriter.add
+        both = rewriter.new_tensor(Tensor(coded.name, (2,), weight=f"range/{output}"))
+        if output not in fresh:
+            factor = shrinking.get(output)
+            both = add("MAXIMUM", both, _ends(coded) if factor is None else add("MUL", factor, _ends(coded)))
+        ends = (add("SLICE", both, *np.array([[n], [1]], np.int32)) for n in range(2))
+        high, depth = (add("RESHAPE", end, np.zeros(0, np.int32)) for end in ends)
+        return add("ROUND_TO_GRID", number, high, depth, alpha=_steps(coded))
 
     for operator in graph.operators:
-        rewriter.origin = operator
-        for number in set(operator.inputs).difference(rounded):
-            weight = graph.tensors[number].weight if number >= 0 else None
+        rewriter.origin, output = operator, operator.outputs[0]
+        for number in set(operator.inputs).difference(rounded, (ABSENT,)):
+            weight = graph.tensors[number].weight
             if weight and is_quantized(stored[weight]):
                 rounded[number] = _round_weight(rewriter, number, stored[weight])
             elif number in graph.inputs and is_quantized(file.tensors[number]):
-                rounded[number] = grid(number, file.tensors[number], None)
+                rounded[number] = _on_grid(rewriter, number, file.tensors[number])
+        shrinking[output] = next((shrinking[n] for n in operator.inputs if shrinking.get(n) is not None), None)
+        if operator.kind in LAYERS_THAT_FUSE and output not in hidden and output not in fresh:
+            kernel = graph.tensors[operator.inputs[1]].weight
+            shrinking[output] = _shrinking(rewriter, operator.inputs[1], stored[kernel]) if kernel else None
         operator = replace(operator, inputs=tuple(rounded.get(number, number) for number in operator.inputs))
-        output = operator.outputs[0]
-        if not _is_watched(operator, file):
+        if not _is_watched(operator, file, movable):
             rewriter.operators.append(operator)
             continue
         exact = rewriter.new_tensor(graph.tensors[output])
         rewriter.operators.append(replace(operator, outputs=(exact,)))
         axes = _all_axes(graph.tensors[output])
         watched += [rewriter.add("REDUCE_MAX", each, axes) for each in (exact, rewriter.add("NEG", exact))]
-        result = grid(exact, file.tensors[output], f"range/{output}")
+        ranges[f"range/{output}"] = _ends(file.tensors[output])
+        result = following(exact, output) if output in movable else _on_grid(rewriter, exact, file.tensors[output])
         rewriter.operators.append(Operator(operator.index, "IDENTITY", (result,), (output,)))
     return Rounded(replace(rewriter.finish(), outputs=(*graph.outputs, *watched)), ranges)
 
 
-def _is_watched(operator: Operator, file: Graph) -> bool:
+def _is_watched(operator: Operator, file: Graph, movable: Collection[int]) -> bool:
     output, op = operator.outputs[0], OPS.get(operator.kind)
-    if op is None or op.is_view or operator.kind in _FIXED_RANGE or len(operator.outputs) > 1:
+    if op is None or operator.kind in SQUASHING or len(operator.outputs) > 1 or output >= len(file.tensors):
         return False
-    return output < len(file.tensors) and is_quantized(file.tensors[output])
+    if op.is_view:  # the QUANTIZE that takes in a float tensor
+        made = file.producers.get(output)
+        return output in movable and made is not None and not is_quantized(file.tensors[made.inputs[0]])
+    return is_quantized(file.tensors[output])

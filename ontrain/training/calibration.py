@@ -1,24 +1,31 @@
-"""The inputs on which a quantized model's ranges are measured when it is exported."""
+"""The inputs by which a quantized model is rounded, measured and checked when it is exported."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ontrain.data.arrays import Arrays, read
 from ontrain.data.batches import CALIBRATING, Samples
-from ontrain.errors import DataError
+from ontrain.formats.calibration import movable_tensors
 from ontrain.formats.model import Model
 from ontrain.graph import Port
+from ontrain.training.probe import Invocations, Probe, computable, source_weights, uncut
 from ontrain.training.session import Session
 from ontrain.training.side_graphs import range_graph
 from ontrain.training.state import count, paired
+from ontrain.training.survey import survey
+from ontrain.training.verification import Comparison
 
 _MOST_BYTES = 16 << 20
 _MOST_SAMPLES = 512
+_FEWEST_FOR_RANGES = 16  # the extremes of fewer samples would describe each of them
+_STEPS_PER_DOUBLING = 4  # of a range in a checkpoint, so that no end is a sample's own value
 
 
 class Reservoir:
@@ -64,41 +71,78 @@ class Reservoir:
             array[slot] = _encoded(given[self.wanted - start], port)
         self.seen, self.wanted, self.chance = self.wanted + 1, self.wanted + gap + 1, chance
 
-    def batches(self, size: int) -> Iterator[Arrays]:
-        for start in range(0, len(self), size):
-            parts = zip(self.kept(), self._ports, strict=True)
-            yield [_decoded(array[start : start + size], port) for array, port in parts]
+    def read(self, rows: np.ndarray) -> Arrays:
+        return [_decoded(array[rows], port) for array, port in zip(self._arrays, self._ports, strict=True)]
 
 
 class Calibration:
-    """All that a trainer of a quantized model keeps, and measures, for its export. Use it with the lock held."""
+    """All that a trainer of a quantized model keeps for its export. Use it with the lock held.
+
+    The samples stay in memory. A checkpoint gets only the ranges that they lead to, coarsely rounded.
+    """
 
     def __init__(self, model: Model, session: Session, batch_size: int) -> None:
         self._model, self._session, self._batch_size = model, session, batch_size
         self._reservoir = Reservoir(model.inputs)
+        self._noted: _Noted | None = None
+
+    @staticmethod
+    def is_needed(model: Model) -> bool:
+        """Whether an export in the file's own types rounds anything."""
+        return model._is_quantized or any(model._graph.tensors[w.tensor].dtype != "float32" for w in model._weights)
+
+    @property
+    def is_quantization_aware(self) -> bool:
+        return bool(self._session.extra_state)
 
     def meet(self, samples: Samples, seed: int) -> None:
         """Called when `fit` begins or resumes with these training samples, which are then not offered."""
-        self._reservoir = reservoir = Reservoir(self._model.inputs)
-        rows = np.random.default_rng([seed, CALIBRATING]).permutation(samples.rows)[: reservoir.capacity]
+        reservoir = Reservoir(self._model.inputs)
+        rows = np.sort(np.random.default_rng([seed, CALIBRATING]).permutation(samples.rows)[: reservoir.capacity])
         for start in range(0, len(rows), self._batch_size):
             reservoir.offer([read(array, rows[start : start + self._batch_size]) for array in samples.inputs], seed)
+        self._reservoir = reservoir
 
     def offer(self, inputs: Arrays, seed: int) -> None:
         """Called with each batch from a stream, or from the user's own loop."""
         self._reservoir.offer(inputs, seed)
 
-    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """What a checkpoint holds: values for JSON, and arrays."""
-        reservoir = self._reservoir
-        counts = {"seen": reservoir.seen, "wanted": reservoir.wanted, "chance": reservoir.chance}
-        return counts, {str(position): array for position, array in enumerate(reservoir.kept())}
+    def samples(self, given: Samples | None = None) -> Invocations | None:
+        """Those that are given, or else those kept from training, if there are any."""
+        batch, kept = self._model._samples_per_invocation, self._reservoir
+        if given is None:
+            return Invocations(kept.read, len(kept), batch) if kept else None
+
+        def as_the_file_takes(rows: np.ndarray) -> Arrays:
+            pairs = zip(given.gather(given.rows[rows]).inputs, self._model.inputs, strict=True)
+            return [_decoded(_encoded(values, port), port) for values, port in pairs]
+
+        return Invocations(as_the_file_takes, len(given), batch)
+
+    def noted_ranges(self) -> dict[int, tuple[float, float]] | None:
+        """The ranges that a checkpoint brought, while the weights are those under which they were measured."""
+        return self._noted.ranges if self._noted and self._noted.weights == self._checksum() else None
+
+    def _checksum(self) -> int:
+        return functools.reduce(
+            lambda total, view: zlib.crc32(view.data, total), self._session.weight_views.values(), 0
+        )
+
+    def saved(self, measure: bool = True) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """What a checkpoint holds: values for JSON, and arrays. Measuring costs a forward pass over the samples."""
+        ranges = self.noted_ranges()
+        if ranges is None and measure:
+            ranges = self._measured()
+        if not ranges:
+            return {}, {}
+        tensors, ends = np.array(list(ranges), np.int64), np.array(list(ranges.values()), np.float32)
+        return {"weights": self._checksum()}, {"tensors": tensors, "ranges": ends}
 
     def taken_up(self, values: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Calibration:
         """Its like, holding what a checkpoint of any format has. Damage is a KeyError, TypeError or ValueError."""
         other = Calibration(self._model, self._session, self._batch_size)
-        reservoir = other._reservoir
-        if values:
+        if "seen" in values:  # format 1, which held the samples themselves
+            reservoir = other._reservoir
             seen, wanted, chance = count(values["seen"]), count(values["wanted"]), float(values["chance"])
             if wanted < seen or (seen < reservoir.capacity and wanted != seen) or not 0 <= chance <= 1:
                 raise ValueError("its calibration counts disagree")
@@ -106,35 +150,52 @@ class Calibration:
             kept = {str(position): array for position, array in enumerate(reservoir.kept())}
             for view, array in paired(kept, arrays) if seen else ():
                 view[...] = array
+        elif values:
+            tensors, ends = arrays["tensors"].tolist(), arrays["ranges"].tolist()
+            ranges = {
+                count(number): (float(low), float(high)) for number, (low, high) in zip(tensors, ends, strict=True)
+            }
+            if not all(-math.inf < low <= 0 <= high < math.inf for low, high in ranges.values()):
+                raise ValueError("its quantized ranges are not finite, or leave out 0")
+            other._noted = _Noted(count(values["weights"]), ranges)
         return other
 
     def warmup(self) -> None:
-        self._range_pass(self._model._graph.producers)
+        """Compile what a checkpoint and an export will run."""
+        self._range_pass()
+        whole, outputs = uncut(self._model), self._model._graph.outputs
+        weights, batch = source_weights(whole, but=self._session.weight_views), self._model._samples_per_invocation
+        blank = Invocations(lambda rows: [np.zeros((len(rows), *port.shape)) for port in self._model.inputs], 1, batch)
+        survey(whole, weights, weights, set(), blank)
+        Comparison(whole, outputs, weights, blank).warmup()
 
-    def _range_pass(self, tensors: Iterable[int]) -> tuple[list[int], Callable[[Arrays], list[np.ndarray]]]:
-        graph, unit, measured = range_graph(self._model, tensors)
-        return measured, self._session.side_pass(graph, unit, [()] * 2 * len(measured)) if measured else lambda _: []
+    def _range_pass(self) -> tuple[list[int], Probe | None]:
+        whole = uncut(self._model)
+        graph, measured = range_graph(whole._real, computable(whole._real).intersection(movable_tensors(whole._graph)))
+        weights = source_weights(whole, but=self._session.weight_views)
+        return measured, Probe(graph, graph.outputs, weights) if measured else None
 
-    def ranges(self, given: Samples | None, tensors: Iterable[int]) -> dict[int, tuple[float, float]]:
-        """The least and greatest value of each tensor, over the given samples or else those kept from training."""
-        if given is not None:
-            batches: Iterable[Arrays] = (batch.inputs for batch in given.in_order(self._batch_size))
-        elif self._reservoir:
-            batches = self._reservoir.batches(self._batch_size)
-        else:
-            raise DataError(
-                "the weights have changed, so the quantized ranges must be measured again, and this trainer has seen "
-                'no inputs: pass some as export(path, calibration=x), or export with dtype="float32"'
-            )
-        measured, run = self._range_pass(tensors)
-        ends = np.full(2 * len(measured), -np.inf)
-        for inputs in batches:
-            size = len(inputs[0])
-            if missing := -size % self._model._samples_per_invocation:  # repeats move no range
-                inputs = [array[np.arange(size + missing) % size] for array in inputs]
-            ends = np.maximum(ends, [each.max() for each in run(inputs)])
-        pairs = np.reshape(ends, (-1, 2)).tolist()
+    def _measured(self) -> dict[int, tuple[float, float]] | None:
+        """None where ranges would tell of single samples."""
+        samples = self.samples()
+        if samples is None or samples.count < _FEWEST_FOR_RANGES:
+            return None
+        measured, probe = self._range_pass()
+        if probe is None:
+            return None
+        ends = np.zeros(2 * len(measured))
+        for inputs in samples.in_groups(probe.invocations_at_once):
+            ends = np.maximum(ends, [each.max() for each in probe(inputs).values()])
+        if not (ends < 1e30).all():
+            return None
+        coarse = np.exp2(np.ceil(_STEPS_PER_DOUBLING * np.log2(ends.clip(1e-30))) / _STEPS_PER_DOUBLING) * (ends > 0)
+        pairs = coarse.astype(np.float32).reshape(-1, 2).tolist()
         return {tensor: (-negated, high) for tensor, (high, negated) in zip(measured, pairs, strict=True)}
+
+
+class _Noted(NamedTuple):
+    weights: int  # their checksum
+    ranges: dict[int, tuple[float, float]]
 
 
 def _stored_type(port: Port) -> np.dtype:
@@ -142,7 +203,7 @@ def _stored_type(port: Port) -> np.dtype:
 
 
 def _encoded(values: np.ndarray, port: Port) -> np.ndarray:
-    if port.quantization is None:
+    if port.quantization is None or port.dtype.startswith("float"):
         return values
     limits = np.iinfo(port.dtype)
     codes = np.rint(np.asarray(values, np.float64) / port.quantization.scale[0]) + port.quantization.zero_point[0]
@@ -150,7 +211,7 @@ def _encoded(values: np.ndarray, port: Port) -> np.ndarray:
 
 
 def _decoded(stored: np.ndarray, port: Port) -> np.ndarray:
-    if port.quantization is None:
+    if port.quantization is None or port.dtype.startswith("float"):
         return stored
     scale, zero_point = np.float32(port.quantization.scale[0]), np.float32(port.quantization.zero_point[0])
     return (stored.astype(np.float32) - zero_point) * scale

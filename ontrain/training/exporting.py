@@ -1,25 +1,142 @@
 """Writing what a trainer has learned into its model's file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ontrain._files import PathLike
+from ontrain._files import PathLike, atomic_write, check_writable
 from ontrain.data.batches import Samples
-from ontrain.formats.export import export
+from ontrain.errors import DataError
+from ontrain.formats.calibration import Span, divisors
+from ontrain.formats.export import asks_for_float32, changed_weights, export_bytes, format_for
 from ontrain.formats.model import Model
+from ontrain.passes.quantization import dequantize, is_quantized, quantize, real_range, refit
+from ontrain.passes.real import ahead_of_layers
+from ontrain.passes.weights import weight_values
 from ontrain.training.calibration import Calibration
+from ontrain.training.probe import Invocations, source_weights, uncut
+from ontrain.training.quantization_aware import behind_new_head
+from ontrain.training.survey import survey
+from ontrain.training.verification import AS_FLOAT, Comparison
+
+Weights = Mapping[str, np.ndarray]
+_GIVE_SAMPLES = f"pass some inputs as export(path, calibration=x), or {AS_FLOAT}"
+_NEGLIGIBLE_UPDATE = 1e-3  # of a weight's size
+_LEAST_FILLED = 1 / 16  # of an output's range; with less, only samples can tell whether its scale has changed
 
 
 def export_trained(
     model: Model,
     path: PathLike,
-    weights: Mapping[str, np.ndarray],
+    weights: Weights,
     calibration: Calibration | None,
     samples: Samples | None = None,
     **options: Any,
 ) -> None:
-    """`samples` replace those that `calibration` kept from training. The options are `formats.export.export`'s."""
-    ranges = None if calibration is None else lambda tensors: calibration.ranges(samples, tensors)
-    export(model, path, weights, ranges=ranges, **options)
+    """`samples` replace those that `calibration` kept from training. The options are those of `export_bytes`."""
+    check_writable(path)
+    pack: Callable[..., bytes] = partial(export_bytes, model, **{"format": format_for(model, path), **options})
+    if calibration is None or asks_for_float32(options.get("dtype")):
+        data = pack(weights)
+    else:
+        changed = changed_weights(model, weights)
+        if calibration.is_quantization_aware:  # its forward pass never saw them unrounded
+            changed = changed_weights(model, _nearest(model, changed))
+        inputs = calibration.samples(samples)
+        if not changed:
+            data = pack(changed)
+        elif inputs is None:
+            data = pack(changed, ranges=_without_samples(model, changed, calibration.noted_ranges()))
+        else:
+            data = _with_samples(model, changed, inputs, pack)
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def _with_samples(model: Model, changed: Weights, samples: Invocations, pack: Callable[..., bytes]) -> bytes:
+    whole = uncut(model)
+    weights = source_weights(whole, but=changed)
+    spans, moments = survey(whole, weights, changed, behind_new_head(whole, model._new_head), samples)
+    comparison = Comparison(whole, model._graph.outputs, weights, samples)
+    files = (pack(changed, ranges=lambda _, each=each: each, moments=moments) for each in _choices(whole, spans))
+    written = min(map(comparison.run, files), key=comparison.error)
+    comparison.check(written, {**weights, **_nearest(model, changed)})
+    return written.data
+
+
+def _choices(model: Model, spans: Mapping[int, Span]) -> list[dict[int, Span]]:
+    """Sets of ranges to try.
+
+    Where a norm divides by a variance, a wider range can do more harm than clipping: the variances of quiet channels
+    round to 0, and their reciprocal roots go to the top of the next range. Only running the file tells which is worse.
+    """
+    delicate, hidden = divisors(model._graph), ahead_of_layers(model._graph)
+    choices = [dict(spans)]
+    if delicate:
+        widened = {number for number, span in spans.items() if span.gain == 1 and _exceeds(model, number, span)}
+        for held in (widened & delicate, widened & (delicate | hidden)):
+            if (choice := {number: span for number, span in spans.items() if number not in held}) not in choices:
+                choices.append(choice)
+    return choices
+
+
+def _nearest(model: Model, weights: Weights) -> dict[str, np.ndarray]:
+    """Each weight at the nearest values that its own type can hold."""
+    rounded = dict(weights)
+    for weight in model._weights:
+        stored, values = model._graph.tensors[weight.tensor], weights.get(weight.name)
+        if values is not None and stored.quantization and is_quantized(stored):
+            grid = refit(values, weight_values(model._graph, weight), stored.quantization, stored.dtype)
+            rounded[weight.name] = dequantize(quantize(values, grid, stored.dtype), grid)
+    return rounded
+
+
+def _without_samples(
+    model: Model, changed: Weights, noted: Mapping[int, tuple[float, float]] | None
+) -> Callable[[Any], Mapping[int, Span]]:
+    """Nothing can be run, so this takes only what plain rounding keeps, and ranges that a checkpoint has measured."""
+    rounded, cells, erased = _nearest(model, changed), 0, {}
+    for weight in (weight for weight in model._weights if weight.name in changed):
+        values, stored = changed[weight.name], model._graph.tensors[weight.tensor]
+        with np.errstate(over="ignore"):  # storing refuses what float16 cannot hold
+            kept = values.astype(np.float16) if stored.dtype == "float16" else rounded[weight.name]
+        update, lost = (np.linalg.norm(values - each) for each in (weight_values(model._graph, weight), kept))
+        cells += values.size
+        if update > _NEGLIGIBLE_UPDATE * np.linalg.norm(values) and np.isfinite(lost):
+            erased[weight.name] = values.size * min(float(lost / update), 1) ** 2
+    if sum(erased.values()) > cells / 2:
+        raise DataError(
+            f"plain rounding would erase most of the update, above all in weight {max(erased, key=erased.__getitem__)}"
+            f", and this trainer has no inputs by which to round better: {_GIVE_SAMPLES}"
+        )
+
+    def ranges(tensors: Any) -> dict[int, Span]:
+        whole = uncut(model)
+        fresh, hidden = behind_new_head(whole, model._new_head), ahead_of_layers(whole._graph)
+        spans = {n: Span(*noted[n], gain=n not in fresh) for n in tensors if n in noted} if noted else {}
+        if not noted or any(n not in hidden and span.gain and _is_sparse(whole, n, span) for n, span in spans.items()):
+            raise DataError(
+                "the weights have changed, so the quantized ranges must be measured again, and this trainer has seen "
+                f"no inputs (a checkpoint holds none): {_GIVE_SAMPLES}"
+            )
+        return spans
+
+    return ranges
+
+
+def _old_range(model: Model, number: int) -> tuple[float, float]:
+    tensor = model._graph.tensors[number]
+    assert tensor.quantization is not None
+    return real_range(tensor.quantization, tensor.dtype)
+
+
+def _exceeds(model: Model, number: int, span: Span) -> bool:
+    low, high = _old_range(model, number)
+    return span.low < low or span.high > high
+
+
+def _is_sparse(model: Model, number: int, span: Span) -> bool:
+    low, high = _old_range(model, number)
+    return span.high - span.low < _LEAST_FILLED * (high - low)

@@ -1,16 +1,14 @@
 """Further graphs that run on a trainer's weights: its frozen front, and the ranges of its tensors."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
-from ontrain.formats.model import Model
 from ontrain.graph import Graph
 from ontrain.ops import OPS
 from ontrain.passes.expand import Rewriter
-from ontrain.passes.prepare import cut, refusals, varying_tensors
-from ontrain.training.assembly import runnable
+from ontrain.passes.prepare import cut, varying_tensors
 
 
 def front_and_head(graph: Graph, trainable: Collection[str], seeds: Collection[int]) -> tuple[Graph, Graph] | None:
@@ -25,31 +23,15 @@ def front_and_head(graph: Graph, trainable: Collection[str], seeds: Collection[i
     return front, cut(graph, graph.outputs, border)
 
 
-def range_graph(model: Model, tensors: Iterable[int]) -> tuple[Graph, int, list[int]]:
-    """A graph whose outputs are the highest and the negated lowest value of each tensor, once for each sample.
-
-    Also its samples per invocation, and those of `tensors` that it could compute.
-    """
-    real, batch = model._real, model._samples_per_invocation
-    blocked = varying_tensors(real, [number for operator in refusals(real) for number in operator.outputs])
-    computable = varying_tensors(real, real.inputs) - blocked
-    measured = [number for number in tensors if number in computable]
-    graph, unit = runnable(real, measured, batch) if measured else (cut(real, ()), batch)
-    rewriter, ends = Rewriter(graph), {}
-
-    def measure(number: int) -> None:
-        tensor = graph.tensors[number]
-        axes, negated = np.arange(len(tensor.shape), dtype=np.int32), rewriter.add("NEG", number, dtype=tensor.dtype)
-        extremes = [rewriter.add("REDUCE_MAX", each, axes, dtype=tensor.dtype) for each in (number, negated)]
-        ends[number] = [
-            rewriter.add("BROADCAST_TO", each, np.array([unit], np.int32), dtype=tensor.dtype) for each in extremes
-        ]
-
-    for position, operator in enumerate(graph.operators):
+def range_graph(real: Graph, tensors: Collection[int]) -> tuple[Graph, list[int]]:
+    """A graph whose outputs are the highest and the negated lowest value of each tensor, and those tensors in order."""
+    graph = cut(real, sorted(tensors))
+    rewriter, measured, ends = Rewriter(graph), [], []
+    for operator in graph.operators:
         rewriter.origin = operator
         rewriter.operators.append(operator)
-        for number in (*operator.outputs, *(graph.inputs if position == 0 else ())):
-            if number in graph.outputs:  # at once, so that it need not be kept
-                measure(number)
-    measured = [number for number in measured if number in ends]
-    return replace(rewriter.finish(), outputs=tuple(end for number in measured for end in ends[number])), unit, measured
+        for number in filter(tensors.__contains__, operator.outputs):  # at once, so that it need not be kept
+            axes = np.arange(len(graph.tensors[number].shape), dtype=np.int32)
+            ends += [rewriter.add("REDUCE_MAX", each, axes) for each in (number, rewriter.add("NEG", number))]
+            measured.append(number)
+    return replace(rewriter.finish(), outputs=tuple(ends)), measured

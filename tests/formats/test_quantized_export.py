@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 
@@ -7,7 +5,7 @@ import ontrain
 from ontrain.formats.builder import ModelBuilder
 from ontrain.formats.export import export_bytes
 from ontrain.passes.quantization import real_range
-from ontrain.passes.real import implied_activation
+from ontrain.passes.real import implied_activations
 from tests.support import litert, schemes
 from tests.support.schemes import observed_ranges, relative_error, weights_of
 
@@ -72,12 +70,6 @@ def test_changed_weights_need_ranges():
         export_bytes(model, scaled(model, 2))
 
 
-def test_only_what_moved_before_the_cut_is_asked_for():
-    model, asked = ontrain.load(schemes.build(schemes.classifier, "int8"), outputs="pool"), []
-    export_bytes(model, scaled(model, 2, ["1/bias"]), ranges=lambda tensors: asked.extend(tensors) or {})
-    assert [model._graph.tensors[number].name for number in asked] == ["depthwise", "sum"]
-
-
 @pytest.mark.parametrize("trained", ["0/kernel", "1/bias"])
 def test_a_dead_channel_keeps_a_bias_that_fits(trained):
     def network(net):
@@ -117,7 +109,7 @@ def test_a_range_goes_on_meaning_what_it_did(old, meaning):
     model = ontrain.load(net.builder.build(y))
     weights = scaled(model, 5) | ({} if meaning else {"0/bias": np.full(2, 30.0)})
     graph = retrained(model, weights)._graph
-    assert implied_activation(graph, graph.operators[0]) == meaning
+    assert implied_activations(graph).get(0) == meaning
     assert error_against_float(model, weights) < 0.03
 
 
@@ -160,12 +152,3 @@ def test_a_cast_of_a_quantized_tensor_yields_its_codes():
     data = b.build(b.op("CAST", [b.input((1, 3), dtype="uint8", quantization=(0.5, 10))]))
     x = np.array([[-5, 0, 7.5]])
     assert np.array_equal(litert.run(export_bytes(ontrain.load(data), {}, dtype="float32"), x), litert.run(data, x))
-
-
-def test_a_warning_when_rounding_erases_the_update():
-    model = ontrain.load(schemes.build(schemes.logits, "int8"))
-    kernel = weights_of(model)["5/kernel"]
-    with pytest.warns(UserWarning, match="erases most of the update"):
-        retrained(model, {"5/kernel": kernel + 1e-5})
-    with warnings.catch_warnings(action="error"):
-        retrained(model, {"5/kernel": kernel + 0.02})

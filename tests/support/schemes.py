@@ -4,7 +4,8 @@ import numpy as np
 
 from ontrain import load
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.export import export_bytes
+from ontrain.formats.calibration import Span, downstream
+from ontrain.formats.export import changed_weights, export_bytes
 from ontrain.passes.weights import weight_values
 from tests.support import litert
 
@@ -117,14 +118,16 @@ def weights_of(model):
 
 
 def observed_ranges(model, weights, x):
-    """What a Trainer hands to export, measured here by LiteRT on the float32 export."""
+    """Wholly new ranges for what the weights have moved, measured by LiteRT on the float32 export."""
 
     def ranges(tensors):
+        changed = changed_weights(model, weights)
+        tensors = downstream(model._graph, [w for w in model._weights if w.name in changed]).intersection(tensors)
         real = export_bytes(model, weights, dtype="float32")
         numbers = {tensor.name: number for number, tensor in enumerate(load(real)._graph.tensors)}
         found = {n: numbers[name] for n in tensors if (name := model._graph.tensors[n].name) in numbers}
         values = litert.run_all(real, x, tensors=list(found.values()))
-        return {number: (v.min(), v.max()) for number, v in zip(found, values, strict=True)}
+        return {number: Span(v.min(), v.max(), gain=0) for number, v in zip(found, values, strict=True)}
 
     return ranges
 

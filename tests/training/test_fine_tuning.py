@@ -22,13 +22,13 @@ def test_export_measures_ranges_on_the_training_inputs(tmp_path):
     trainer.fit(x, Y, epochs=8, verbose=False)
     model = exported(trainer, tmp_path)
     assert model == exported(trainer, tmp_path, calibration=x)
-    assert model != exported(trainer, tmp_path, calibration=x / 4)
+    assert model != exported(trainer, tmp_path, calibration=x * 1.5)
     scores = litert.run(model, x)
     assert np.mean(scores.argmax(1) == Y) > 0.95
     assert np.abs(scores - trainer.predict(x)).max() < 0.06
 
 
-def test_changed_weights_need_inputs_and_a_checkpoint_has_them(tmp_path):
+def test_changed_weights_need_inputs_or_the_ranges_in_a_checkpoint(tmp_path):
     source, trainer = trainer_for(int8_mlp(), learning_rate=0.1), trainer_for(int8_mlp())
     assert exported(trainer, tmp_path) == int8_mlp()
     source.train_step(X, Y)
@@ -37,7 +37,7 @@ def test_changed_weights_need_inputs_and_a_checkpoint_has_them(tmp_path):
     with pytest.raises(ontrain.DataError, match="calibration=x"):
         exported(trainer, tmp_path)
     trainer.load_checkpoint(tmp_path / "run", weights_only=True)
-    assert exported(trainer, tmp_path) == exported(source, tmp_path)
+    assert np.abs(litert.run(exported(trainer, tmp_path), X) - source.predict(X)).max() < 0.08
 
 
 def kept_of(count, batch_size, seed):
