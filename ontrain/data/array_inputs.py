@@ -1,31 +1,74 @@
 """An array from a file as the samples of one input: pictures, codes or real values."""
 
-import logging
-
 import numpy as np
 
 from ontrain.data.dataset import Dataset
+from ontrain.data.geometry import Geometry, geometry_of
+from ontrain.data.jitter import Jittered, Move
 from ontrain.data.lazy import dequantized, reshaped
-from ontrain.data.pictures import PictureOptions, RangeSource, array_pictures, choose_range, geometry_of
+from ontrain.data.pictures import PictureOptions, Pictures, RangeSource, fitted, pillow
+from ontrain.data.pixel_arrays import channels_last, holds_pixels
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
-_log = logging.getLogger(__name__)
-
 
 def array_dataset(
-    array: np.ndarray, name: str, port: Port, options: PictureOptions, range_source: RangeSource, codes: bool
+    array: np.ndarray, name: str, port: Port, options: PictureOptions, ranges: RangeSource, codes: bool
 ) -> Dataset:
-    if options != PictureOptions() and (geometry_of(array.shape[1:]) or geometry_of(port.shape)):
-        value_range = choose_range(port, options.input_range, range_source)
-        return Dataset(array_pictures(array, name, port, value_range, options), input_range=value_range)
-    fitted = reshaped(array, port.shape)
-    is_picture = array.dtype == np.uint8 and array.ndim > 2 and geometry_of(port.shape)
-    if fitted.shape[1:] != port.shape:
-        advice = "; with --input-range, they are resized as images" if is_picture else ""
+    are_codes, geometry = codes and port.quantization is not None, geometry_of(port.shape)
+    if not are_codes and geometry and _are_pictures(array, port, options, ranges):
+        pictures = Pictures(_ArraySource(array, name, port), port, options, ranges)
+        return Dataset(pictures, input_range=pictures.input_range)
+    samples = reshaped(array, port.shape)
+    if samples.shape[1:] != port.shape:
+        could = geometry and geometry_of(array.shape[1:]) and not codes
+        advice = "; with --input-range, pixel values are resized as images" if could else ""
         raise DataError(f"{name} has samples shaped {array.shape[1:]}, but {port.name!r} takes {port.shape}{advice}")
     if codes:
-        return Dataset(dequantized(fitted, port))
-    if is_picture:
-        _log.info(f"{name}: values go in as they are, 0 to 255; --input-range scales them")
-    return Dataset(fitted)
+        return Dataset(dequantized(samples, port))
+    return Dataset(
+        Jittered(samples, geometry, options.jitter) if options.jitter and geometry and array.ndim > 2 else samples
+    )
+
+
+def _are_pictures(array: np.ndarray, port: Port, options: PictureOptions, ranges: RangeSource) -> bool:
+    if options.input_range is not None:
+        return True
+    if geometry_of(array.shape[1:]) is None and reshaped(array, port.shape).shape[1:] != port.shape:
+        return False
+    stated = ranges.stated(port) if ranges else None
+    is_picture = bool(options.jitter) or bool(ranges and ranges.recorded(port))
+    # Whole numbers in a float array are real values, unless something says that they cannot be.
+    could = array.dtype.kind in "iu" or is_picture or stated is not None
+    return could and holds_pixels(array, port, stated.range if stated else None, is_picture)
+
+
+class _ArraySource:
+    """An array of pixel values from 0 to 255, treated as a folder of images is."""
+
+    def __init__(self, array: np.ndarray, name: str, port: Port) -> None:
+        samples = reshaped(array, port.shape)
+        self._array = samples if samples.shape[1:] == port.shape else array
+        geometry = geometry_of(self._array.shape[1:])
+        if geometry is None:
+            raise DataError(f"{name} has samples shaped {array.shape[1:]}, which are not images")
+        self._name, self._geometry = name, geometry
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def pixels(self, index: int, geometry: Geometry, move: Move | None) -> np.ndarray:
+        values = channels_last(np.asarray(self._array[index])[None], self._geometry)[0]
+        with np.errstate(invalid="ignore"):
+            pixels = values.astype(np.uint8)
+        if (pixels != values).any():
+            raise DataError(
+                f"{self._name}, sample {index}: {values[pixels != values][0]} is no pixel value. "
+                "An input range applies to whole numbers from 0 to 255"
+            )
+        if pixels.shape == (geometry.height, geometry.width, geometry.channels) and (not move or move.share == 1):
+            return pixels  # which needs no Pillow
+        return fitted(pillow().fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), geometry, move)
+
+    def content(self, index: int) -> bytes:
+        return np.asarray(self._array[index]).tobytes()

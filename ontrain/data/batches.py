@@ -5,11 +5,13 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ontrain.data.arrays import Layout, each, read, varies
+from ontrain.data.jitter import Mover, movers_for
 from ontrain.data.lazy import spread
 from ontrain.errors import DataError
 
@@ -65,11 +67,21 @@ class Samples:
             batch = Batch(inputs, [array.take(indices, 0) for array in self.targets], None, indices)
         else:
             groups = (wanted, self.targets, self.weights)
-            inputs, targets, weights = (each(group, lambda array: read(array, indices, seed)) for group in groups)
+            inputs, targets, weights = (each(group, lambda array: self._read(array, indices, seed)) for group in groups)
             batch = Batch(inputs, targets, weights, indices)
             if self.is_lazy:
                 self.layout.check_values(*batch)
         return batch if self.reweigh is None else self.reweigh(batch)
+
+    def _read(self, array: Any, indices: np.ndarray, seed: int | None) -> np.ndarray:
+        if seed is None or (mover := self._movers.get(id(array))) is None:
+            return read(array, indices, seed)
+        return mover(read(array, indices), indices, seed)
+
+    @cached_property
+    def _movers(self) -> dict[int, Mover]:
+        """Not needed, and so not refused, unless these samples are trained on."""
+        return movers_for(self.layout, self.inputs, self.targets, self.weights)
 
     def in_order(self, batch_size: int, count: int | None = None) -> Iterator[Batch]:
         """One pass, or `count` batches that stand for all the rows and are the same every time."""
@@ -222,7 +234,10 @@ def ahead(items: Iterator[T], stopped: Callable[[], bool] = bool) -> Generator[T
             if isinstance(problem, StopIteration):
                 return
             if problem is not None:
-                raise problem
+                try:
+                    raise problem
+                finally:
+                    del problem  # its traceback holds this frame, and so all that the caller holds
             requests.put(True)
             yield item
     finally:

@@ -2,102 +2,130 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from ontrain._extras import require
+from ontrain._text import clean_name, decoded_names
 from ontrain.data.classes import numbered
 from ontrain.data.dataset import Dataset
+from ontrain.data.image_files import ImageFiles, is_image
 from ontrain.data.opening import FilePath, reading
-from ontrain.data.pictures import PictureOptions, Pictures, Range, choose_range, pillow
-from ontrain.data.table_cells import clean_name
+from ontrain.data.pictures import PictureOptions, Pictures, RangeSource
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
 _log = logging.getLogger(__name__)
-# Pillow knows more formats, but hands some to other programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF", "JPEG2000")
 _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".jp2"),
+}
+# Pictures that cannot be read. A camera's raw file begins as a TIFF does, and would give its thumbnail.
+_UNREAD_SUFFIXES = {
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef"),
+    *(".jxl", ".svg", ".psd", ".dcm", ".tga", ".exr", ".hdr"),
 }
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "icon\r"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
-def image_dataset(folder: FilePath, port: Port, options: PictureOptions, recorded_range: Range | None) -> Dataset:
+def image_dataset(folder: FilePath, port: Port, options: PictureOptions, ranges: RangeSource) -> Dataset:
     """Images are read when a batch needs them. A folder without subfolders gives no targets."""
     with reading(folder):
         paths, names = _find_images(Path(folder))
-    for path in paths:  # a file that is no image is reported now, and not after an hour of training
-        with _opened(path):
-            pass
-
-    def fetch(index: int, side: int) -> Any:
-        with _opened(paths[index]) as image:
-            image.draft(None, (side, side))  # a JPEG decodes several times as fast at a fraction of its size
-            return require("PIL.ImageOps", "images", "Reading images").exif_transpose(image)
-
-    value_range = choose_range(port, options.input_range, recorded_range)
-    pictures = Pictures(len(paths), fetch, port, value_range, options)
+    pictures = Pictures(ImageFiles(paths), port, options, ranges)
     y, classes = numbered(names) if names else (None, None)
-    return Dataset(pictures, y, classes, value_range, names=[path.relative_to(folder).as_posix() for path in paths])
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    library = pillow()
-    library.init()
-    try:
-        with library.open(path, formats=[name for name in _FORMATS if name in library.OPEN]) as image:
-            if image.mode in ("F", "LAB"):
-                raise ValueError(f"its pixels are of Pillow's mode {image.mode}; save it with 8 or 16 bits")
-            yield image
-    except library.UnidentifiedImageError as problem:
-        raise DataError(f"cannot read the image {path}: it is damaged, or of a kind that Pillow lacks") from problem
-    except Exception as problem:  # Pillow's decoders raise errors of many types
-        raise DataError(f"cannot read the image {path}: {problem}") from problem
+    start = len(Path(folder).parts)
+    return Dataset(pictures, y, classes, pictures.input_range, names=["/".join(path.parts[start:]) for path in paths])
 
 
 def _find_images(folder: Path) -> tuple[list[Path], list[str]]:
     """The images in a fixed order, and the class of each if there are subfolders."""
     entries = _entries(folder)
-    paths, names, skipped, empty = [], [], [], []
-    for subfolder in filter(Path.is_dir, entries):
-        files = list(_files_under(subfolder, frozenset([folder.resolve()])))
-        images = list(filter(_is_image, files))
-        skipped += [file for file in files if not _is_image(file)]
-        empty += [] if images else [subfolder]
-        paths += images
-        names += [clean_name(os.fsencode(subfolder.name).decode(errors="replace"))] * len(images)
-    loose = [entry for entry in entries if not entry.is_dir() and _is_image(entry)]
-    if not paths and not loose:
-        raise DataError(f"{folder} has no images: it should hold a subfolder of them for each class")
-    if names and {name.lower() for name in names} <= _SPLITS and any(path.parent.parent != folder for path in paths):
-        raise DataError(f"{folder} holds parts of a data set and not classes: name one, such as {folder / names[-1]}")
-    for left_out, what in (
-        (skipped, "files that are not images"),
-        (empty, "folders with no images"),
-        (loose if paths else [], "images outside the class folders"),
-    ):
-        if left_out:
-            _log.warning(f"skipped {what}: {len(left_out)}, such as {left_out[0]}")
-    return paths or loose, names
+    files = {Path(entry): list(_files_under(entry, folder)) for entry in entries if entry.is_dir()}
+    found = {subfolder: _images_among(inside) for subfolder, inside in files.items()}
+    loose = _images_among([Path(entry) for entry in entries if not entry.is_dir()])
+    if not any(found.values()):
+        if not loose:
+            raise DataError(f"{folder} has no images: it should hold a subfolder of them for each class")
+        return loose, []
+    parts = [subfolder for subfolder, images in found.items() if images]
+    is_nested = any(path.parent != part for part in parts for path in found[part])
+    if is_nested and {part.name.lower() for part in parts} <= _SPLITS:
+        raise DataError(f"{folder} holds parts of a data set and not classes: name one, such as {parts[-1]}")
+    if empty := [subfolder for subfolder, images in found.items() if not images]:
+        held = f", only such files as {files[empty[0]][0].name}" if files[empty[0]] else ""
+        raise DataError(
+            f"the class folder {empty[0]} has no images{held}. "
+            "If it is no class, move it away, or begin its name with a dot"
+        )
+    if len(loose) > min(map(len, found.values())):
+        raise DataError(
+            f"{folder} has {len(loose)} images of no class, such as {loose[0].name}, which is more than a class has: "
+            "move them into a class folder, or away"
+        )
+    if loose:
+        _log.info(f"images outside the class folders have no class, and are left out: {len(loose)}, such as {loose[0]}")
+    paths = [path for images in found.values() for path in images]
+    if others := {file for inside in files.values() for file in inside}.difference(paths):
+        _log.info(f"files that are not images are left out: {len(others)}, such as {min(others)}")
+    names = _class_names(list(found))
+    return paths, [name for name, images in zip(names, found.values(), strict=True) for _ in images]
 
 
-def _entries(folder: Path) -> list[Path]:
-    names = sorted(name for name in os.listdir(folder) if name[0] != "." and name.lower() not in _SYSTEM_NAMES)
-    return [folder / name for name in names]
+def _class_names(subfolders: list[Path]) -> list[str]:
+    stored = [os.fsencode(subfolder.name) for subfolder in subfolders]
+    names = [name.decode(errors="surrogateescape") for name in stored]
+    # Names that are not UTF-8 came from one archive, and the others may have been added since.
+    foreign = [position for position, name in enumerate(stored) if name != names[position].encode(errors="replace")]
+    for position, name in zip(foreign, decoded_names([stored[n] for n in foreign]) if foreign else (), strict=True):
+        names[position] = name
+    names = list(map(clean_name, names))
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        first, second, *_ = (subfolder.name for subfolder, each in zip(subfolders, names, strict=True) if each == name)
+        raise DataError(f"the folders {first!a} and {second!a} both give the class name {name!r}: join or rename them")
+    return names
 
 
-def _files_under(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    real = folder.resolve()
-    if real not in above:  # a link can lead back up
-        for entry in _entries(folder):
-            yield from _files_under(entry, above | {real}) if entry.is_dir() else [entry]
+def _images_among(files: list[Path]) -> list[Path]:
+    """Downloaded photos often have no suffix, or an odd one, so their content decides."""
+    suffixes = [file.suffix.lower() for file in files]
+    images = [
+        file
+        for file, suffix in zip(files, suffixes, strict=True)
+        if suffix not in _UNREAD_SUFFIXES and _is_plain(file) and (suffix in _SUFFIXES or is_image(file))
+    ]
+    if unread := [file for file, suffix in zip(files, suffixes, strict=True) if suffix in _UNREAD_SUFFIXES]:
+        converted = {(image.parent, image.stem) for image in images}
+        if lost := [file for file in unread if (file.parent, file.stem) not in converted]:
+            raise DataError(f"cannot read images of the kind of {lost[0]}: save them as JPEG or PNG, or move them away")
+    return images
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
+def _is_plain(file: Path) -> bool:
+    """A pipe or a device would never end. A broken link counts, so that it is reported as an image that is missing."""
+    return file.is_file() or not file.exists()
+
+
+def _entries(folder: FilePath) -> list[os.DirEntry[str]]:
+    with os.scandir(os.fspath(folder)) as entries:
+        shown = [entry for entry in entries if entry.name[0] != "." and entry.name.lower() not in _SYSTEM_NAMES]
+    return sorted(shown, key=lambda entry: entry.name)
+
+
+def _files_under(top: os.DirEntry[str], above: Path) -> Iterator[Path]:
+    """Links can lead back up, or to one folder by many ways: each is entered once."""
+    entered, pending = {_identity(above)}, [top]
+    while pending:
+        entry = pending.pop()
+        if not entry.is_dir():
+            yield Path(entry)
+        elif (identity := _identity(entry)) not in entered:
+            entered.add(identity)
+            pending += reversed(_entries(entry))
+
+
+def _identity(folder: FilePath) -> tuple[int, int]:
+    status = os.stat(folder)
+    return status.st_dev, status.st_ino

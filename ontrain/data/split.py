@@ -87,7 +87,7 @@ class ClassWeights:
             raise OptionError(f'class_weight is a dict by class, {len(self._table)} weights, or "balanced"')
 
     def __call__(self, batch: Batch) -> Batch:
-        weights = self._table[self._classes(batch.targets[0])]
+        weights = self._table.take(self._classes(batch.targets[0]), mode="clip")  # a void label has no weight anyway
         if batch.weights is not None and (given := batch.weights[0]) is not None:
             rank = max(weights.ndim, given.ndim)
             weights, given = (array.reshape(array.shape + (1,) * (rank - array.ndim)) for array in (weights, given))
@@ -96,10 +96,10 @@ class ClassWeights:
 
     def _classes(self, targets: np.ndarray) -> np.ndarray:
         if self._is_binary:
-            return (targets > 0.5).astype(np.intp)
+            return np.where((targets >= 0) & (targets <= 1), targets > 0.5, -1)
         if targets.shape[1:] == self._port.shape:
             return targets.argmax(-1)
-        return targets.astype(np.intp)
+        return np.where((targets >= 0) & (targets < len(self._table)), targets * 1.0, -1).astype(np.intp)
 
     def _set(self, key: Any, weight: Any, labels: Sequence[str]) -> None:
         number = labels.index(key) if isinstance(key, str) and key in labels else key
@@ -116,6 +116,8 @@ class ClassWeights:
         counts = np.zeros(len(self._table))
         for part in _parts(data.targets[0], data.rows):
             classes = self._classes(part).ravel()
-            counts += np.bincount(classes[(classes >= 0) & (classes < len(counts))], minlength=len(counts))
+            counts += np.bincount(
+                classes[(classes >= 0) & ~np.isin(classes, data.layout.ignored[0])], minlength=len(counts)
+            )
         present = counts > 0
         self._table[present] = counts.sum() / (present.sum() * counts[present])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ontrain._text import decoded
 from ontrain.errors import ModelError
 from ontrain.formats import tables
 from ontrain.graph import Shape
@@ -79,7 +80,7 @@ class Metadata:
     def __init__(self, data: bytes | None, files: dict[str, bytes]) -> None:
         reader = tables.Reader(_TABLES, "the model's TFLITE_METADATA")
         self._root: Fields = reader.read(data, "Model", _IDENTIFIER) if data else {"min_parser_version": "1.0.0"}
-        self._complete, self.files = reader.complete, files
+        self.complete, self.files = reader.complete, files
         self._root["subgraphs"] = self._root.get("subgraphs") or [{}]
         self._main: Fields = self._root["subgraphs"][0]
         # Some writers pack a file under its whole path, which runtimes then fail to find.
@@ -90,7 +91,7 @@ class Metadata:
                 files[name] = files.pop(packed_as)
 
     def to_bytes(self) -> bytes:
-        if not self._complete:
+        if not self.complete:
             raise ModelError("the model's TFLITE_METADATA has fields newer than version 1.5, which would be lost")
         return tables.write(_TABLES, "Model", self._root, _IDENTIFIER)
 
@@ -99,22 +100,24 @@ class Metadata:
         for output in self._main.get("outputs", []):
             for file in output.get("files", []):
                 if file.get("type") == _AXIS_LABELS and file.get("name") in self.files:
-                    content = self.files[file["name"]].decode("utf-8-sig", errors="replace")
+                    content = decoded(self.files[file["name"]]).text
                     return tuple(re.split("\r\n|\r|\n", content.rstrip("\r\n")))
         return None
 
     def input_range(self) -> InputRange | None:
-        for unit in (self._main.get("inputs") or [{}])[0].get("units", []):
+        """From the first input that has a normalization."""
+        for unit in (unit for entry in self._main.get("inputs", []) for unit in entry.get("units", [])):
             kind, options = unit.get("options", ("", {}))
             if kind != "Normalization":
                 continue
             mean, std = options.get("mean", ()), options.get("std", ())
-            if not {len(mean), len(std)} <= {1, 3} or not (np.isfinite(mean).all() and np.isfinite(std).all()):
+            if not {len(mean), len(std)} <= {1, 3}:
                 return None
-            if not std.all():
+            try:
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    return as_range([(pixel - mean.astype(np.float64)) / std for pixel in (0, 255)])
+            except ValueError:
                 return None
-            low, high = (((pixel - mean.astype(np.float64)) / std).tolist() for pixel in (0, 255))
-            return (low[0], high[0]) if len(set(low)) == len(set(high)) == 1 else (tuple(low), tuple(high))
         return None
 
     def describe_inputs(self, names: Sequence[str]) -> None:
@@ -126,16 +129,27 @@ class Metadata:
         if len(self._main.get("outputs", [])) != len(names):
             self._main["outputs"] = [{"name": name} for name in names]
 
-    def set_input_range(self, value_range: InputRange, shape: Shape) -> None:
-        """Record how pixels are scaled for the first input, an image of this shape."""
-        entry = self._main["inputs"][0]
-        low, high = np.broadcast_arrays(*(np.array(end, np.float64, ndmin=1) for end in value_range))
+    def set_input_range(self, value_range: InputRange, shape: Shape, position: int = 0) -> None:
+        """Record how pixels are scaled for an input, an image of this shape."""
+        self.drop_input_range(position)
+        entry = self._main["inputs"][position]
+        low, high = (np.array(end, np.float64, ndmin=1) for end in as_range(value_range))
         std = 255 / (high - low)
-        others = [unit for unit in entry.get("units", []) if unit.get("options", ("",))[0] != "Normalization"]
-        entry["units"] = [{"options": ("Normalization", {"mean": -low * std, "std": std})}, *others]
+        entry["units"].insert(0, {"options": ("Normalization", {"mean": -low * std, "std": std})})
         entry["stats"] = {"min": np.minimum(low, high), "max": np.maximum(low, high)}
         if entry.get("content", {}).get("properties", ("Feature",))[0] == "Feature":
             entry["content"] = {"properties": ("Image", {"color_space": _COLOR_SPACES.get(shape[-1], 0)})}
+
+    def drop_input_range(self, position: int) -> None:
+        entry = self._main["inputs"][position]
+        entry["units"] = [unit for unit in entry.get("units", []) if unit.get("options", ("",))[0] != "Normalization"]
+
+    def set_labels(self, labels: Sequence[str], position: int) -> None:
+        """Give an output's classes other names. Translations of the old ones go, and all else stays."""
+        before, entry = self._recorded_names(), self._main["outputs"][position]
+        old = entry.get("files", [])
+        entry["files"] = [file for file in old if file.get("type") != _AXIS_LABELS]
+        self._pack_labels(entry, labels, old, before)
 
     def set_classifier_output(self, labels: Sequence[str] | None, replaces: int | None) -> None:
         """Leave one output, with these labels. It inherits what is still true of the old output at `replaces`."""
@@ -155,19 +169,46 @@ class Metadata:
             scoring = ("Calibration", "Thresholding")
             units = self._main["output_units"]
             self._main["output_units"] = [unit for unit in units if unit.get("options", ("",))[0] not in scoring]
+        self._pack_labels(entry, labels, old.get("files", []), before)
+
+    def _pack_labels(self, entry: Fields, labels: Sequence[str] | None, old: list[Fields], before: set[str]) -> None:
+        """`old` are the files that the entry named, and `before` the names of all that were recorded then."""
         for name in before - self._recorded_names():
             self.files.pop(name, None)
         if labels is not None:
             # An app may open the label file by its name.
-            names = [file.get("name") for file in old.get("files", []) if file.get("type") == _AXIS_LABELS]
+            names = [file.get("name") for file in old if file.get("type") == _AXIS_LABELS]
             name = names[0] if names and names[0] else "labels.txt"
             while name in self._recorded_names():
                 name = "new_" + name
             entry["files"].insert(0, {"name": name, "description": "The name of each class.", "type": _AXIS_LABELS})
-            self.files[name] = "".join(f"{label}\n" for label in labels).encode()
+            self.files[name] = "".join(re.sub("[\r\n]", " ", label) + "\n" for label in labels).encode()
 
     def _recorded_names(self) -> set[str]:
         return {file["name"] for file in _named_files(self._root) if "name" in file}
+
+
+def as_range(value: Any) -> InputRange:
+    """In one form: floats, or tuples of them where the channels differ. Anything that is no range is a ValueError."""
+    try:
+        low, high = np.broadcast_arrays(*(np.array(end, np.float64, ndmin=1) for end in value))
+    except (TypeError, OverflowError) as problem:
+        raise ValueError(problem) from None
+    if low.ndim > 1 or not low.size or not ((np.abs([low, high]) < 1e30).all() and (abs(high - low) > 1e-30).all()):
+        raise ValueError("the ends of a range are finite and differ")
+    if (low == low[0]).all() and (high == high[0]).all():
+        return float(low[0]) + 0.0, float(high[0]) + 0.0  # which makes 0 of -0
+    return tuple(low.tolist()), tuple(high.tolist())
+
+
+def same_range(first: InputRange | None, second: InputRange | None, levels: float = 0.01) -> bool:
+    """Whether no pixel value differs by more than so many levels. A file holds a range in float32, as two others."""
+    if first is None or second is None:
+        return first is second
+    one, other = (np.array(as_range(each)).reshape(2, -1) for each in (first, second))
+    if len({one.shape[1], other.shape[1]} - {1}) > 1:
+        return False
+    return bool((abs(one - other) <= levels / 255 * abs(one[1] - one[0])).all())
 
 
 def is_image(shape: Shape) -> bool:

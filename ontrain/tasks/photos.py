@@ -3,10 +3,13 @@
 from ontrain.data.dataset import Dataset
 from ontrain.data.images import image_dataset
 from ontrain.data.opening import FilePath
-from ontrain.data.pictures import PictureOptions, Range, RangeSource
-from ontrain.errors import DataError
+from ontrain.data.pictures import Examples, PictureOptions, RangeSource
+from ontrain.data.pixel_range import Found, Range, recorded_range, stated_range
+from ontrain.errors import DataError, OptionError
 from ontrain.formats.model import Model
+from ontrain.graph import Port
 from ontrain.tasks.classes import Classes, check_arguments, numbered_for
+from ontrain.tasks.range_evidence import shown_range
 
 
 def read_images(
@@ -32,5 +35,34 @@ def read_images(
 
 
 def range_source(model: Model) -> RangeSource:
-    """What the readers of pictures ask for the model's range of pixel values."""
-    return model._source_range
+    """What the readers of pictures ask for the model's range. All that one of these is asked about get one answer."""
+    return _Ranges(model)
+
+
+class _Ranges:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._shown: dict[str, Found] = {}
+
+    def stated(self, port: Port) -> Found | None:
+        return self._shown.get(port.name) or stated_range(self._model, self._own(port))
+
+    def recorded(self, port: Port) -> bool:
+        return port.name in self._shown or recorded_range(self._model, self._own(port)) is not None
+
+    def find(self, port: Port, examples: Examples) -> Found:
+        if found := self.stated(port):
+            return found
+        self._model._check_metadata("give the range with --input-range (input_range=)")
+        if (found := shown_range(self._model, self._own(port), examples)) is None:
+            raise OptionError(
+                f"the file does not say what range of pixel values {port.name!r} takes, and its layers do not show it "
+                "clearly. Give the range that the model was trained with, as --input-range or input_range=. "
+                "Usual ones are 0 1, -1 1 and 0 255, and ImageNet's is -2.118,-2.036,-1.804 2.249,2.429,2.640"
+            )
+        self._shown[port.name] = found
+        return found
+
+    def _own(self, port: Port) -> Port:
+        """A model with a new head has ports of its own, with the same names."""
+        return port if port in self._model.inputs else next(own for own in self._model.inputs if own.name == port.name)

@@ -1,0 +1,160 @@
+"""Image files, decoded by Pillow into upright pictures of 8 bits."""
+
+import contextlib
+import io
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ontrain._extras import require
+from ontrain.data.geometry import Geometry
+from ontrain.data.jitter import Move
+from ontrain.data.pictures import fitted, least_side, pillow
+from ontrain.errors import DataError, Error
+
+MOST_PIXELS = 1 << 28  # Pillow's own limit, which is a setting of the whole process, is below a phone's photo
+# Pillow knows more formats, but hands some to other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF", "JPEG2000")
+_NOT_OF_THIS_FORMAT = (SyntaxError, IndexError, TypeError, struct.error)  # as Pillow's readers say so
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any that ends a JPEG's coded data
+_ORIENTATION, _BITS_PER_SAMPLE, _PHOTOMETRIC, _MAX_SAMPLE_VALUE = 274, 258, 262, 281  # tags of EXIF and TIFF
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+_TWELVE_BITS = 4095
+
+
+class ImageFiles:
+    """A `Source` of pictures. Each file is checked now, and not after an hour of training."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+        shares = [(_check(path), path) for path in paths]
+        deep = [(share, path) for share, path in shares if share is not None]
+        if deep and 0 < max(deep)[0] <= _TWELVE_BITS / 65535:
+            raise DataError(
+                f"the 16-bit images, such as {max(deep)[1]}, use no more than 12 of their bits and do not say so, so "
+                "they would read as nearly black. Save them with white at 65535, or with 8 bits"
+            )
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def pixels(self, index: int, geometry: Geometry, move: Move | None) -> np.ndarray:
+        with _opened(self._paths[index]) as image:
+            side = least_side(geometry, move)
+            image.draft(None, (side, side))  # a JPEG decodes several times as fast at a fraction of its size
+            image.load()
+            turn = _TURNS.get(_orientation(image))
+            image = _in_eight_bits(image)
+            return fitted(image.transpose(pillow().Transpose[turn]) if turn else image, geometry, move)
+
+    def content(self, index: int) -> bytes:
+        with _blaming(self._paths[index]):
+            return self._paths[index].read_bytes()
+
+
+def is_image(path: Path) -> bool:
+    """Whether a file begins as an image does, whatever its name."""
+    with _blaming(path), path.open("rb") as file:
+        start = file.read(16)
+        if start[4:11] in (b"ftyphei", b"ftypmif", b"ftypavi") or start.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+            return True  # even if it is damaged, or Pillow lacks its reader
+        with contextlib.suppress(OSError, ValueError):  # text that happens to begin as a format does
+            return _identified(file) is not None
+        return False
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as problem:  # Pillow's decoders raise errors of many types
+        raise DataError(f"cannot read the image {path}: {problem or type(problem).__name__}") from problem
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with _blaming(path), path.open("rb") as file:
+        image = _identified(file)
+        if image is None:
+            raise ValueError("it is damaged, or of a kind that Pillow lacks")
+        if image.width * image.height > MOST_PIXELS:
+            raise ValueError(f"it has {image.width} x {image.height} pixels, and the limit is {MOST_PIXELS:,}")
+        if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):
+            kind = "floating-point numbers" if image.mode == "F" else "32-bit or signed integers"
+            raise ValueError(f"its pixels are {kind}, and nothing says which is white; save it with 8 or 16 bits")
+        yield image
+
+
+def _identified(file: Any) -> Any:
+    """As `Image.open`, without its limit."""
+    library = pillow()
+    library.init()
+    file.seek(0)
+    start = file.read(16)
+    for reader, accepts in (library.OPEN[name] for name in _FORMATS if name in library.OPEN):
+        with contextlib.suppress(*_NOT_OF_THIS_FORMAT):
+            if accepts(start) is True:  # text says why Pillow lacks the format
+                file.seek(0)
+                return reader(file, "")
+    return None
+
+
+def _check(path: Path) -> float | None:
+    """Find damage, with no decoding where the format allows. For 16 bits, the brightest value as a share of white."""
+    with _opened(path) as image:
+        if image.mode.startswith("I"):
+            return float(np.asarray(image).max()) / _white(image)
+        if image.format == "PNG":
+            image.verify()
+        elif image.format not in ("JPEG", "MPO") or not _ends_after_one_scan(image):
+            image.draft(None, (1, 1))
+            image.load()
+    return None
+
+
+def _ends_after_one_scan(jpeg: Any) -> bool:
+    """Pillow has read the header, and the first marker after it must be the one that ends the image."""
+    marker = _MARKER.search(jpeg.fp.read())
+    return marker is not None and marker[0] == b"\xff\xd9"
+
+
+def _orientation(image: Any) -> int:
+    """Only this tag is read, since cameras and editors get others wrong. A viewer passes over a damaged one too."""
+    with contextlib.suppress(*_NOT_OF_THIS_FORMAT, ValueError, OSError):
+        value = image.getexif().get(_ORIENTATION, 1)
+        return value[0] if isinstance(value, bytes | tuple) else int(value)
+    return 1
+
+
+def _white(image: Any) -> int:
+    """The value that stands for white in an image of more than 8 bits."""
+    tags = getattr(image, "tag_v2", {})
+    most = 2 ** int(np.max(tags.get(_BITS_PER_SAMPLE, 16))) - 1
+    stated = int(np.max(tags.get(_MAX_SAMPLE_VALUE, most)))
+    # Some programs put the picture's own brightest value there.
+    return stated if 255 <= stated < most and not stated & (stated + 1) else most
+
+
+def _in_eight_bits(image: Any) -> Any:
+    if image.mode.startswith("I"):  # which Pillow would clip instead of scaling
+        values = np.rint(np.asarray(image) * np.float32(255 / _white(image))).clip(0, 255).astype(np.uint8)
+        zero_is_white = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0
+        return pillow().fromarray(255 - values if zero_is_white else values)
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")) and profile[16:20] == b"CMYK":
+        colours = require("PIL.ImageCms", "images", "Reading images")
+        return colours.profileToProfile(image, io.BytesIO(profile), colours.createProfile("sRGB"), outputMode="RGB")
+    return image.convert("RGB") if image.mode == "LAB" else image

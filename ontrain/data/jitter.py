@@ -1,0 +1,225 @@
+"""Random flips and crops, and moving with a picture all that is laid out over it."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ontrain.data.arrays import Layout, read, varies
+from ontrain.data.geometry import Geometry, geometry_of
+from ontrain.data.lazy import LazyArray, spread
+from ontrain.errors import DataError, OptionError
+from ontrain.graph import Port, Shape
+
+_SMALLEST_SIDE = 8  # of a plane that is taken for a map: a smaller one may as well be a list of points
+_CELLS_LOOKED_AT = 1 << 20
+
+
+class Move(NamedTuple):
+    """The part that is kept, in shares of the picture's sides."""
+
+    left: float
+    top: float
+    share: float
+    mirrored: bool
+
+
+@dataclass(frozen=True)
+class Jitter:
+    flip: bool = False
+    crop: float | None = None  # the smallest share of each side that a random crop keeps
+
+    def __post_init__(self) -> None:
+        if self.crop is not None and not (isinstance(self.crop, numbers.Real) and 0 < self.crop <= 1):
+            raise OptionError(f"crop is the smallest share of a side to keep, above 0 and up to 1, not {self.crop!r}")
+
+    def __bool__(self) -> bool:
+        return bool(self.flip) or self.crop not in (None, 1)
+
+    def draw(self, seed: int, index: int) -> Move:
+        """It depends on nothing else, so that a picture and its mask get the same."""
+        size, left, top, coin = np.random.default_rng([seed, index]).random(4).tolist()
+        share = (self.crop or 1) + (1 - (self.crop or 1)) * size
+        return Move(left * (1 - share), top * (1 - share), share, bool(self.flip) and coin < 0.5)
+
+
+@dataclass(frozen=True)
+class Mover:
+    """Moves samples that are laid out over a picture. Only `smooth` ones are blended, so that labels survive."""
+
+    jitter: Jitter
+    geometry: Geometry
+    smooth: bool
+
+    def __call__(self, batch: np.ndarray, indices: np.ndarray, seed: int) -> np.ndarray:
+        height, width = self.geometry.height, self.geometry.width
+        planes = batch.reshape(
+            len(batch), *((-1, height, width, 1) if self.geometry.channels_first else (1, height, width, -1))
+        )
+        moved = np.empty(planes.shape, np.float32 if self.smooth else batch.dtype)
+        for position, index in enumerate(indices.tolist()):
+            move, plane = self.jitter.draw(seed, index), planes[position]
+            if move.share < 1:
+                plane = self._cropped(self._cropped(plane, 1, move.top, move.share), 2, move.left, move.share)
+            moved[position] = plane[:, :, ::-1] if move.mirrored else plane
+        return moved.reshape(batch.shape)
+
+    def _cropped(self, plane: np.ndarray, axis: int, start: float, share: float) -> np.ndarray:
+        size = plane.shape[axis]
+        centres = start * size + (np.arange(size) + 0.5) * share
+        if not self.smooth:
+            return plane.take(centres.astype(np.intp), axis, mode="clip")
+        before = np.floor(centres - 0.5).astype(np.intp)
+        weight = (centres - 0.5 - before).astype(np.float32).reshape(-1, *(1,) * (3 - axis))
+        return plane.take(before, axis, mode="clip") * (1 - weight) + plane.take(before + 1, axis, mode="clip") * weight
+
+
+class Jittered(LazyArray):
+    """Pictures of real values, which training flips and crops."""
+
+    def __init__(self, array: Any, geometry: Geometry, jitter: Jitter) -> None:
+        super().__init__(array.shape, lambda indices: read(array, indices))
+        self.jitter, self._mover = jitter, Mover(jitter, geometry, _has_fractions(_some_of(array)))
+
+    def augmented(self, indices: np.ndarray, seed: int) -> np.ndarray:
+        return self._mover(self[indices], indices, seed)
+
+
+def movers_for(layout: Layout, inputs: Sequence[Any], targets: Any, weights: Any) -> dict[int, Mover]:
+    """By its id, what moves each array along with the first jittered input. An array that needs none is left out."""
+    lead = next((array for array in inputs if getattr(array, "jitter", None)), None)
+    if lead is None:
+        if any(getattr(array, "jitter", None) for array in targets or ()):
+            raise DataError("the targets are flipped or cropped and the inputs are not: ask for it with the inputs")
+        return {}
+    follower = _Follower(lead)
+    for slot, array in enumerate(targets or ()):
+        port = None if layout.free else layout.outputs[slot]
+        weight = weights[slot] if weights else None
+        follower.add_target(array, port, "free" if layout.free else layout.rules[slot], weight)
+    moves_targets = follower.has_maps
+    for port, array in zip(layout.inputs, inputs, strict=True):
+        follower.add_input(array, port, moves_targets)
+    return follower.movers
+
+
+class _Follower:
+    def __init__(self, lead: Any) -> None:
+        picture = geometry_of(tuple(lead.shape[1:]))
+        assert picture is not None
+        self._jitter, self._picture = lead.jitter, picture
+        self.movers: dict[int, Mover] = {}
+        self.has_maps = False
+
+    def add_input(self, array: Any, port: Port, moves_targets: bool) -> None:
+        if self._moves_itself(array):
+            return
+        if laid := self._laid_out(port.shape):
+            self.movers[id(array)] = Mover(self._jitter, laid, _has_fractions(_some_of(array)))
+        elif moves_targets and math.prod(port.shape) > 1 and not _is_yes_or_no(_some_of(array)):
+            raise _unknown(f"input {port.name!r}", port.shape)
+
+    def add_target(self, array: Any, port: Port | None, rule: str, weight: Any) -> None:
+        if self._moves_itself(array):
+            self.has_maps = True
+            laid = self._laid_out(tuple(array.shape[1:]))
+        else:
+            laid = self._add_values(array, port, rule, weight)
+        if laid and weight is not None and math.prod(weight.shape[1:]) > 1:
+            cells = math.prod(weight.shape[1:])
+            if cells % (laid.height * laid.width) == 0 and len(weight.shape) > 1 + laid.channels_first:
+                self.movers[id(weight)] = Mover(self._jitter, laid, False)
+            elif not (laid.channels_first and cells == laid.channels):
+                raise _unknown("the sample weights", tuple(weight.shape[1:]))
+
+    def _add_values(self, array: Any, port: Port | None, rule: str, weight: Any) -> Geometry | None:
+        shape, values = tuple(array.shape[1:]), _some_of(array)
+        what = "the targets" if port is None else f"the target for {port.name!r}"
+        are_numbers = port is not None and rule != "free" and shape != port.shape  # of classes
+        laid = self._laid_out(port.shape if port and are_numbers else shape)
+        if laid and not (are_numbers and laid.channels_first) and not self._may_hold_places(values, laid, are_numbers):
+            has_weights = weight is not None and math.prod(weight.shape[1:]) > 1
+            smooth = rule in ("values", "binary") and not has_weights and _has_fractions(values)
+            self.movers[id(array)] = Mover(self._jitter, laid, smooth and (rule == "values" or values.max() <= 1))
+            self.has_maps = True
+            return laid
+        if not _is_about_the_whole(values, shape, rule, are_numbers):
+            raise _unknown(what, shape)
+        return None
+
+    def _moves_itself(self, array: Any) -> bool:
+        """The caller's own lazy array knows best what it does with a seed."""
+        return varies(array) and getattr(array, "jitter", None) in (None, self._jitter)
+
+    def _laid_out(self, shape: Shape) -> Geometry | None:
+        """How a sample lies over the picture: with the picture's proportions, at any resolution."""
+        picture = self._picture
+        while len(shape) > 3 and shape[0] == 1:
+            shape = shape[1:]
+        ways = []
+        if len(shape) == 3:
+            ways = [Geometry(shape[0], shape[1], shape[2]), Geometry(shape[1], shape[2], shape[0], True)]
+            ways = ways[::-1] if picture.channels_first else ways
+        elif len(shape) == 2 and (min(shape) >= _SMALLEST_SIDE or shape == (picture.height, picture.width)):
+            ways = [Geometry(shape[0], shape[1], 1)]
+        for way in ways:
+            # Each side may have been rounded up or down on the way.
+            skew = abs(way.height * picture.width - way.width * picture.height)
+            if min(way.height, way.width) > 1 and skew < picture.height + picture.width:
+                return way
+        cells = picture.height * picture.width
+        if len(shape) in (1, 2) and shape[0] == cells >= _SMALLEST_SIDE**2:
+            return Geometry(picture.height, picture.width, math.prod(shape[1:]))
+        return None
+
+    def _may_hold_places(self, values: np.ndarray, laid: Geometry, are_numbers: bool) -> bool:
+        """Directions have a sign, and a detector's grid has marks beside offsets. Moving either is not enough."""
+        if are_numbers or laid.channels == 1 or values.dtype.kind not in "fi":
+            return False
+        channels = np.moveaxis(values.reshape(len(values), laid.channels, -1), 1, 2) if laid.channels_first else values
+        channels = channels.reshape(-1, laid.channels)
+        is_picture = laid.channels == 3 or laid.channels == self._picture.channels
+        if _has_fractions(channels[channels < 0]) and not is_picture:
+            return True
+        marks = ((channels == 0) | (channels == 1)).all(0) & channels.any(0)
+        return not is_picture and bool(marks.any()) and _has_fractions(channels[:, ~marks])
+
+
+def _is_about_the_whole(values: np.ndarray, shape: Shape, rule: str, are_numbers: bool) -> bool:
+    """Whether these are classes of the whole picture, which a flip or a crop leaves as they are."""
+    if values.dtype.kind not in "biuf":
+        return math.prod(shape) == 1
+    if are_numbers:
+        return math.prod(shape) == 1
+    if sum(size > 1 for size in shape) > 1:
+        return False
+    if rule == "classes" or _is_yes_or_no(values):
+        return True
+    if math.prod(shape) == 1:
+        return rule == "free" and values.dtype.kind in "iu"
+    return bool(values.min() >= 0 and np.allclose(values.reshape(len(values), -1).sum(1), 1, atol=0.01))
+
+
+def _some_of(array: Any) -> np.ndarray:
+    return read(array, spread(len(array), max(_CELLS_LOOKED_AT // max(math.prod(array.shape[1:]), 1), 8)))
+
+
+def _has_fractions(values: np.ndarray) -> bool:
+    """Values that are not finite mark cells as void, and must not be blended either."""
+    return values.dtype.kind == "f" and bool(np.isfinite(values).all() and (values != np.round(values)).any())
+
+
+def _is_yes_or_no(values: np.ndarray) -> bool:
+    """Void marks, such as -1, 255 and NaN, aside."""
+    return not ((values > 0) & (values != 1) & (values != 255)).any() and not ((values < 0) & (values != -1)).any()
+
+
+def _unknown(what: str, shape: Shape) -> DataError:
+    return DataError(
+        f"flips and crops move the picture, and nothing tells how {what}, with samples shaped {shape}, must change "
+        "with it, as coordinates would. Classes, masks, heat maps and pictures can follow it. "
+        "Train without flips and crops"
+    )

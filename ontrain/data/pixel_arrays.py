@@ -1,0 +1,145 @@
+"""Pictures among the arrays that a trainer is given, which all get one range."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ontrain.data.arrays import Converted, position_of, read
+from ontrain.data.geometry import Geometry, geometry_of
+from ontrain.data.lazy import spread
+from ontrain.data.pictures import scaled
+from ontrain.data.pixel_range import BYTES, USUAL, Range, only_range, recorded_range, stated_range
+from ontrain.formats.conventions import Conventions, picture_inputs
+from ontrain.formats.metadata import METADATA_NAME, same_range
+from ontrain.formats.model import Model
+from ontrain.graph import Port
+
+_SAMPLES_LOOKED_AT = 32
+_CELLS_LOOKED_AT = 4096
+_SMALLEST_SIDE = 8  # of a plane of numbers that is taken for a grey picture with nothing else to say so
+
+
+def channels_last(batch: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """Samples as (count, height, width, channels)."""
+    sides = (geometry.height, geometry.width)
+    if geometry.channels_first:
+        return np.moveaxis(batch.reshape(len(batch), -1, *sides), 1, -1)
+    return batch.reshape(len(batch), *sides, -1)
+
+
+def holds_pixels(array: Any, port: Port, stated: Range | None, is_picture: bool) -> bool:
+    """Whether an array has pixel values from 0 to 255, and not small whole numbers that mean themselves.
+
+    `stated` is the file's range, and `is_picture` says that the input is known to take pictures.
+    """
+    geometry = geometry_of(port.shape)
+    if geometry is None or not len(array):
+        return False
+    is_picture |= len(port.shape) > 2 and geometry.channels == 3 and min(geometry.height, geometry.width) > 1
+    planes = geometry_of(tuple(array.shape[1:])) if len(array.shape) > 2 or len(port.shape) < 2 else geometry
+    has_planes = planes and max(len(array.shape) - 1, len(port.shape)) > 1
+    if not is_picture and not (planes and has_planes and min(planes.height, planes.width) >= _SMALLEST_SIDE):
+        return False
+    values = read(array, spread(len(array), _SAMPLES_LOOKED_AT))
+    peak = values.max()
+    if array.dtype == np.uint8 and is_picture:
+        return bool(peak != 1)  # black and white, as 0 and 1
+    if not (values.min() >= 0 and peak <= 255 and (values == np.round(values)).all()):
+        return False
+    return bool(peak > min(127, math.inf if stated is None else max(np.max(stated) * 1.25, 1)))
+
+
+class PixelInputs:
+    """A `Layout.adapt` that gives pictures the range of those that were trained on, or else the file's."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._ports = [model.inputs[position] for position in picture_inputs(model._graph)]
+        self._stated = {port: stated_range(model, port) for port in model.inputs if geometry_of(port.shape)}
+        self.trained: Range | None = None
+
+    def __call__(self, port: Port, given: Any) -> Any:
+        if port not in self._stated:
+            return given
+        own = _own_range(given)
+        if own is None and not _is_bytes(given):
+            return given
+        geometry, wanted = geometry_of(port.shape), self._wanted(port)
+        if geometry is None or math.prod(given.shape[1:]) != math.prod(port.shape):
+            return given  # for the layout to refuse
+        if own is not None:
+            return given if wanted is None or same_range(own, wanted) else _rescaled(given, own, wanted, geometry)
+        is_picture = recorded_range(self._model, port) is not None or (port in self._ports and bool(self.trained))
+        if wanted is None and (found := self._stated[port]):
+            wanted = found.range
+        if wanted is None or same_range(wanted, BYTES):
+            return given
+        if holds_pixels(given, port, wanted, is_picture):
+            return _rescaled(given, BYTES, wanted, geometry)
+        # Another object, so that the layout lets no later array of bytes through unseen.
+        return given.view() if isinstance(given, np.ndarray) else given
+
+    def range_of(self, x: Any) -> Range | None:
+        """The range that training on these inputs uses, where they say it or their values show it exactly."""
+        if not self._ports or (geometry := geometry_of((port := self._ports[0]).shape)) is None:
+            return None
+        given = self._first_picture(x)
+        if (own := _own_range(given)) is not None:
+            return only.range if (only := only_range(port)) else own
+        # A file that tells apps nothing is left so: values cannot show that they are pictures.
+        has_metadata = METADATA_NAME in self._model._entries or self._model._conventions.input_range is not None
+        if not has_metadata or only_range(port) or not isinstance(given, np.ndarray) or given.dtype.kind not in "fiu":
+            return None
+        if len(port.shape) < 2 or not given.size or math.prod(given.shape[1:]) != math.prod(port.shape):
+            return None
+        if _is_bytes(given) and (self.trained or self._stated[port]):
+            return None
+        return _shown_range(channels_last(np.asarray(given[:1]), geometry).reshape(-1, geometry.channels))
+
+    def _wanted(self, port: Port) -> Range | None:
+        only = only_range(port)
+        return only.range if only else self.trained if port in self._ports else None
+
+    def _first_picture(self, x: Any) -> Any:
+        inputs = self._model.inputs
+        position = inputs.index(self._ports[0])
+        if isinstance(x, Mapping):
+            return next((array for name, array in x.items() if position_of(name, inputs) == position), None)
+        return x[position] if isinstance(x, list | tuple) and len(x) == len(inputs) else x
+
+
+def _own_range(array: Any) -> Range | None:
+    own = getattr(array, "conventions", None)
+    return own.input_range if isinstance(own, Conventions) else None
+
+
+def _is_bytes(array: Any) -> bool:
+    dtype = getattr(array, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype == np.uint8 and len(array.shape) > 1
+
+
+def _rescaled(array: Any, source: Range, wanted: Range, geometry: Geometry) -> Converted:
+    low, high = (np.asarray(end, np.float64) for end in source)
+
+    def convert(chosen: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        pixels = channels_last(chosen, geometry)
+        pixels = pixels if source == BYTES else (pixels - low) * (255 / (high - low))
+        return scaled(pixels, wanted, geometry).reshape(chosen.shape)
+
+    return Converted(array, tuple(array.shape[1:]), convert)
+
+
+def _shown_range(cells: np.ndarray) -> Range | None:
+    """The one usual range on whose 256 levels all these values lie, if they take enough of them to rule out chance."""
+    cells, found = cells[:: max(len(cells) // _CELLS_LOOKED_AT, 1)].astype(np.float64), []
+    for usual in USUAL:
+        low, high = map(np.asarray, usual)
+        if low.size in (1, cells.shape[1]):
+            levels = (cells - low) * (255 / (high - low))
+            with np.errstate(invalid="ignore"):
+                nearest = np.rint(levels).clip(0, 255)
+                if abs(levels - nearest).max() < 0.01 and len(np.unique(nearest)) >= 16:
+                    found.append(usual)
+    return found[0] if len(found) == 1 else None
