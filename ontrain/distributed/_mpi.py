@@ -28,7 +28,7 @@ from ontrain.training.settings import resolve
 from ontrain.training.trainer import Trainer
 from ontrain.training.watch import TrainingWarning
 
-_SHARED_SETTINGS = ("trainable", "batch_size", "seed", "metrics", "loss_weights", "quantization_aware")
+_SHARED_SETTINGS = ("trainable", "batch_size", "seed", "metrics", "loss_weights", "quantization_aware", "keep_zeros")
 
 
 class MPITrainer(Trainer):
