@@ -94,7 +94,7 @@ def _check_codes(args: argparse.Namespace, model: ontrain.Model, inputs: Sequenc
         raise ontrain.OptionError(f"--input-codes is for .npy, .npz and idx files, and has no effect on {other}")
     if all(each.is_array for each in inputs) and any(map(vars(args).get, ("input_range", "flip", "crop"))):
         raise ontrain.OptionError(
-            "--input-codes has no effect on pictures, which --input-range, --flip and --crop mean"
+            "--input-codes has no effect with --input-range, --flip or --crop, which take the arrays as pictures"
         )
 
 
@@ -128,16 +128,13 @@ def labels(args: argparse.Namespace, model: ontrain.Model) -> Sequence[str] | No
 
 
 def match(
-    data: ontrain.Dataset, names: Sequence[str] | None, outputs: Sequence[Port], model: ontrain.Model | None = None
+    data: ontrain.Dataset, names: Sequence[str] | None, outputs: Sequence[Port], model: ontrain.Model
 ) -> ontrain.Dataset:
     """The data with its classes numbered as the model's, whose `names` it takes if it has none."""
-    from ontrain.data.classes import matched
     from ontrain.tasks.classes import numbered_as
 
     if len(outputs) != 1 and (data.classes or names):
         raise ontrain.OptionError("named classes are for one output: choose it with --loss OUTPUT=LOSS or --outputs")
-    if model is None:
-        return matched(data, names, outputs[0], lambda: list(range(len(data.classes or ()))))
     return numbered_as(data, names, model, outputs[0])
 
 

@@ -16,8 +16,7 @@ from ontrain.data.array_files import array_names, read_array, read_members
 from ontrain.data.array_inputs import array_dataset
 from ontrain.data.arrays import varies
 from ontrain.data.classes import named_classes
-from ontrain.data.dataset import Dataset
-from ontrain.data.dataset import as_list as as_list
+from ontrain.data.dataset import Dataset, as_list
 from ontrain.data.images import image_dataset
 from ontrain.data.lazy import dequantized, reshaped, selected
 from ontrain.data.pairing import MOST_KEYS, Key, Pairing, Side, names_samples, paired

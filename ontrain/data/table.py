@@ -135,9 +135,9 @@ class Table:
         likely = [n for n in free if n not in inputs and (n == 0 or not layout.is_numeric(n)) and layout.is_distinct(n)]
         likely += sorted(common if self._options.target_column is not None else common - inputs)
         columns = list(dict.fromkeys(called + likely))[:MOST_KEYS]
-        cells = (
-            zip(*([row.cells[column] for column in columns] for row in self._rows()), strict=True) if columns else ()
-        )
+        if not columns:
+            return []
+        cells = zip(*([row.cells[column] for column in columns] for row in self._rows()), strict=True)
         return [Key(layout.title(n), names, n in called, (n,)) for n, names in zip(columns, cells, strict=False)]
 
     def other_columns(self, keys: Collection[int]) -> list[int]:
@@ -161,9 +161,8 @@ class Table:
             if row.number < layout.first_row:
                 continue
             if row.is_comment and not extra and not layout.is_numeric(0) and any(map(is_number, row.cells)):
-                raise self._error(
-                    row.number, 0, f"{quoted(row.cells[0])} may begin a comment or a sample: drop the '#'"
-                )
+                problem = f"{quoted(row.cells[0])} may begin a comment or a sample: delete the row, or its '#'"
+                raise self._error(row.number, 0, problem)
             if row.is_comment or layout.is_header(row):
                 skipped.append(row.number)
                 continue

@@ -150,3 +150,12 @@ def test_samples_that_disagree_with_training_are_refused():
         check_agreement(trained, {"x": described(X, Conventions(columns=("b", "a")))})
     with pytest.raises(ontrain.DataError, match=r"the classes .*'z', where training had .*'y'"):
         check_agreement(trained, X, described(Y, Conventions(labels=("x", "z"))))
+
+
+def test_a_table_that_was_read_before_training_is_checked_against_it(table):
+    model = ontrain.load(linear())
+    first, second = (
+        ontrain.read_table(table(f"{names} kind"), model, target_column=4) for names in ("a b c d", "b a c d")
+    )
+    with pytest.raises(ontrain.DataError, match="where training had 'a', 'b'"):
+        ontrain.Trainer(model, threads=1).fit(first.x, first.y, validation_data=(second.x, second.y), verbose=False)

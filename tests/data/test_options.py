@@ -40,3 +40,12 @@ def test_an_option_that_would_do_nothing_or_harm_is_refused(command, line, messa
 def test_codes_in_an_array_stay_those_codes(command):
     command("convert-data int8.tflite --inputs d.npz --input-codes -o raw")
     assert set(np.fromfile("raw.input.bin", np.int8)) == {16}
+
+
+def test_sample_weights_go_to_the_samples_that_they_name(command, write):
+    write("t.csv", "id,a,b,c,d,kind", "7,9,0,0,0,0", "3,9,0,0,0,1")  # only the second is answered wrongly
+    write("w.csv", "id,weight", "3,0", "7,1")
+    line = "train float.tflite --inputs t.csv --target-column kind --epochs 1 --learning-rate 1e-6 -o out.tflite"
+    assert (
+        command(f"{line} --sample-weight w.csv")["history"]["loss"][0] < 1e-3 < 1 < command(line)["history"]["loss"][0]
+    )
