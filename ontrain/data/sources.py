@@ -121,7 +121,7 @@ class _Reader:
         data = self._joined(parts)
         for each in filter(self._tables.__contains__, self._inputs):
             for y in as_list(data.y):
-                self._tables[each].check_no_answer(y, self._target_titles(), pairings[each].rows)
+                self._tables[each].check_no_answer(y, bool(data.classes), self._target_titles(), pairings[each].rows)
         return data
 
     def _target_titles(self) -> list[str]:

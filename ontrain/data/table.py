@@ -53,7 +53,7 @@ def table_dataset(path: FilePath, ports: Sequence[Port], options: TableOptions) 
     data = table.inputs(ports, options.order, targets)
     if targets:
         y, classes = table.targets(targets)
-        table.check_no_answer(y, table.titles(targets))
+        table.check_no_answer(y, bool(classes), table.titles(targets))
         data = dataclasses.replace(data, y=y, classes=classes, target_columns=column_names(table.layout, targets))
     return with_column_names(data)
 
@@ -113,11 +113,14 @@ class Table:
         x = [part.reshape(len(values), *port.shape) for part, port in zip(parts, ports, strict=True)]
         return Dataset(x[0] if len(x) == 1 else x, columns=names)
 
-    def check_no_answer(self, y: np.ndarray, titles: Sequence[str], rows: np.ndarray | None = None) -> None:
+    def check_no_answer(
+        self, y: np.ndarray, are_names: bool, titles: Sequence[str], rows: np.ndarray | None = None
+    ) -> None:
         """Refuse inputs that hold these targets, whose samples are in the table's `rows`."""
         if math.prod(y.shape[1:]) == 1:
             targets = np.asarray(y[:] if rows is None else y[np.argsort(rows)]).ravel()
-            check_no_answer(self.layout, *self._inputs, targets, titles)
+            trusts_flags = are_names or self._options.input_columns is not None
+            check_no_answer(self.layout, *self._inputs, targets, titles, trusts_flags)
 
     def titles(self, columns: Sequence[int]) -> list[str]:
         return [self.layout.title(column) or "" for column in columns]

@@ -159,9 +159,12 @@ def _has_quantities(cells: list[str]) -> bool:
 
 
 def check_no_answer(
-    layout: Layout, columns: Sequence[int], x: np.ndarray, y: np.ndarray, titles: Sequence[str]
+    layout: Layout, columns: Sequence[int], x: np.ndarray, y: np.ndarray, titles: Sequence[str], trusts_flags: bool
 ) -> None:
-    """Refuse an input column that is the target again: its values, or its classes' numbers. `titles` are y's."""
+    """Refuse an input column that is the target again: its values, or its classes' numbers. `titles` are y's.
+
+    A column of 0 and 1 can tell two classes apart honestly; with `trusts_flags`, only its name gives it away.
+    """
     if len(x) < _FEWEST_ROWS:
         return
     values, firsts, classes = np.unique(y, return_index=True, return_inverse=True)
@@ -180,8 +183,9 @@ def check_no_answer(
         is_namesake = any(f" {word} " in title for word in words)
         own = np.asarray(x[firsts, place])
         are_codes = recur and own.min() in (0, 1) and (np.diff(np.sort(own)) == 1).all()
-        repeats = (own == values.astype(own.dtype)).all() or (are_codes and (len(values) > 2 or is_namesake))
-        if repeats and (is_namesake or not is_truth_table):
+        repeats = are_codes or (own == values.astype(own.dtype)).all()
+        is_excused = is_truth_table or (len(values) == 2 and (trusts_flags or (own != values).any()))
+        if repeats and (is_namesake or not is_excused):
             raise DataError(
                 f"{layout.path}: {layout.describe(columns[place])} repeats the target in every row, "
                 "so it would put the answer among the inputs"

@@ -159,3 +159,14 @@ def test_a_table_that_was_read_before_training_is_checked_against_it(table):
     )
     with pytest.raises(ontrain.DataError, match="where training had 'a', 'b'"):
         ontrain.Trainer(model, threads=1).fit(first.x, first.y, validation_data=(second.x, second.y), verbose=False)
+
+
+def test_a_flag_that_tells_two_classes_apart(write):
+    def read(title, names, **options):
+        write("t.csv", f"a,b,c,{title},kind", *(f"{n / 7},0,0,{n % 2},{names[n % 2]}" for n in range(10)))
+        return ontrain.read_table("t.csv", ontrain.load(linear()), target_column=4, classes="data", **options)
+
+    assert len(read("wings", ["bat", "owl"])) == len(read("wings", "01", input_columns="0-3")) == 10
+    for title, names in (("wings", "01"), ("kind_number", ["bat", "owl"])):
+        with pytest.raises(ontrain.DataError, match="repeats the target"):
+            read(title, names)
