@@ -24,7 +24,7 @@ class FunctionMetrics:
         self._figures = [(slot, metric) for slot in range(len(heads)) for metric in metrics]
         self.names = [f"{heads[slot].port.name}_" * (len(heads) > 1) + metric.name for slot, metric in self._figures]
         has_accuracy = any(metric.kind == "accuracy" for metric in metrics)
-        self._unknown = [slot for slot in own if has_accuracy and not heads[slot].has_probabilities]
+        self._unknown = [slot for slot in own if has_accuracy and not heads[slot].squashed_by]
 
     def true_targets(self, targets: Arrays, count: int) -> Arrays:
         """Copies of the functions' targets, as the metrics take them."""

@@ -21,14 +21,15 @@ _KEEPING = frozenset(
 )
 
 
-def gives_probabilities(graph: Graph, tensor: int) -> bool:
-    """Whether all of a real-valued graph's tensor comes from a softmax or a logistic."""
-    waiting, seen = [tensor], {tensor}
+def squashed_by(graph: Graph, tensor: int) -> str | None:
+    """SOFTMAX or LOGISTIC, if all of a real-valued graph's tensor is probabilities; LOGISTIC if they are of both."""
+    waiting, seen, kinds = [tensor], {tensor}, set()
     while waiting:
         last = graph.producers.get(waiting.pop())
         if last is None:
-            return False
+            return None
         if last.kind in ("SOFTMAX", "LOGISTIC"):
+            kinds.add(last.kind)
             continue
         if last.kind in _JOINING:
             sources = last.inputs
@@ -39,12 +40,10 @@ def gives_probabilities(graph: Graph, tensor: int) -> bool:
         elif last.kind in ("MINIMUM", "MAXIMUM"):  # as a model clips its probabilities
             sources = tuple(number for number in last.inputs if graph.tensors[number].data is None)
         else:
-            return False
-        if not sources:
-            return False
+            return None
         waiting += set(sources) - seen
         seen.update(sources)
-    return True
+    return min(kinds, default=None)
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,7 @@ class Head:
     loss: Loss | None  # None: a function's, whose gradient comes as the target
     weight: float
     squash: Operator | None  # the final softmax or logistic, from under which the loss takes its logits
-    last_kind: str
-    has_probabilities: bool  # as far as the graph tells
+    squashed_by: str | None
 
     @property
     def classes(self) -> int:
@@ -72,7 +70,7 @@ class Head:
         """Whether a built-in loss takes the output itself as logits."""
         if self.squash or not isinstance(self.loss, spec.Crossentropy):
             return False
-        return not self.has_probabilities if self.loss.from_logits is None else self.loss.from_logits
+        return not self.squashed_by if self.loss.from_logits is None else self.loss.from_logits
 
     @property
     def threshold(self) -> float:
@@ -83,7 +81,7 @@ class Head:
         """Whether the metric is binary accuracy, and not that of the best class."""
         if not metric.may_be_binary:
             return False
-        is_binary = isinstance(self.loss, spec.BINARY) or (self.loss is None and self.last_kind == "LOGISTIC")
+        is_binary = isinstance(self.loss, spec.BINARY) or (self.loss is None and self.squashed_by == "LOGISTIC")
         return is_binary or self.classes == 1 or metric.name == "binary_accuracy"
 
 
@@ -97,9 +95,8 @@ def find_heads(graph: Graph, model: Model, losses: Mapping[int, Any], weights: M
         elif last and last.kind == "SOFTMAX":
             same_classes = graph.tensors[last.outputs[0]].shape[-1:] == port.shape[-1:]
             squashes = (loss is None or isinstance(loss, spec.OVER_CLASSES)) and same_classes
-        probabilities = gives_probabilities(model._real, model._real.outputs[position])
-        kind = last.kind if last else ""
-        heads.append(Head(port, tensor, loss, weights[position], last if squashes else None, kind, probabilities))
+        kind = squashed_by(model._real, model._real.outputs[position])
+        heads.append(Head(port, tensor, loss, weights[position], last if squashes else None, kind))
     return heads
 
 
