@@ -12,7 +12,7 @@ from ontrain._extras import require
 from ontrain.data.batches import Samples
 from ontrain.distributed._parameters import get_parameters, set_parameters
 from ontrain.errors import DataError, OptionError
-from ontrain.training.evaluation import open_data
+from ontrain.training.first_look import open_settled
 from ontrain.training.options import number
 from ontrain.training.trainer import Trainer
 
@@ -54,7 +54,7 @@ class FlowerClient(NumPyClient):
             raise OptionError("validation_data is a pair, (x, y)")
         self._trainer, self._options = trainer, {"verbose": False, **fit_options}
         self._training, self._validation = (x, y), validation_data or (x, y)
-        self._training_count = _count(trainer, x, y)
+        self._training_count = _count(trainer, x, y, fit_options.get("sample_weight"), fit_options.get("class_weight"))
         self._validation_count = _count(trainer, *validation_data) if validation_data else self._training_count
 
     def get_parameters(self, config: Mapping[str, Any]) -> list[np.ndarray]:
@@ -117,9 +117,9 @@ def _clip_update(trained: list[np.ndarray], start: list[np.ndarray], longest: fl
     return length > longest
 
 
-def _count(trainer: Trainer, x: Any, y: Any) -> int:
-    """Bad data shows now, and not in the middle of a round."""
-    data = open_data(trainer._layout, x, y)
+def _count(trainer: Trainer, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None) -> int:
+    """Bad data shows now, and a default loss is settled now, and not in the middle of a round."""
+    data = open_settled(trainer, x, y, sample_weight, is_for_training=True, class_weight=class_weight)
     if not isinstance(data, Samples):
         raise DataError("a Flower client takes arrays, not a stream: the server weighs it by its number of samples")
     return len(data)

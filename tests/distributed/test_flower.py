@@ -10,6 +10,7 @@ import ontrain
 from ontrain import distributed
 from tests.onert import models
 from tests.support import litert
+from tests.support.training_models import blobs, mlp, trainer_for
 
 EXAMPLE = Path(__file__).parents[2] / "examples/federated.py"
 
@@ -79,6 +80,49 @@ def test_replies_are_what_flowers_own_strategy_averages(data):
     averaged = FedAvg().aggregate_train(1, trained)[0].to_numpy_ndarrays()
     for found, wanted in zip(averaged, distributed.get_parameters(whole), strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("key", ["proximal_mu", "proximal-mu"])
+@pytest.mark.parametrize("trainable", [1, 2], ids=["behind a frozen front", "whole"])
+def test_fedprox_pulls_towards_the_servers_weights(key, trainable):
+    x, y = blobs(8)
+    trainer, alone = (trainer_for(mlp(last=None), optimizer="sgd", trainable=trainable) for _ in range(2))
+    client = distributed.FlowerClient(trainer, x, y, epochs=4)
+    for mu in (30.0, 0.0, 10.0):
+        start = [array * 0.9 for array in client.get_parameters({})]
+        distributed.set_parameters(alone, start)
+        for _ in range(4):
+            now, gradients = alone.get_weights(), alone.gradients(x, y)
+            pairs = zip(alone.trainable, start, strict=True)
+            alone.apply_gradients({name: gradients[name] + mu * (now[name] - anchor) for name, anchor in pairs})
+        trained = client.fit(start, {key: mu} if mu else {})[0]
+        for found, wanted in zip(trained, distributed.get_parameters(alone), strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-6)
+    with pytest.raises(ontrain.OptionError, match="proximal_mu must be"):
+        client.fit(start, {key: -1.0})
+
+
+def test_an_update_is_clipped_as_differential_privacy_asks():
+    def one_round(**config):
+        client = distributed.FlowerClient(trainer_for(), *blobs(24))
+        start = client.get_parameters({})
+        trained, _, figures = client.fit(start, config)
+        return np.concatenate([(new - old).ravel() for new, old in zip(trained, start, strict=True)]), figures
+
+    free, _ = one_round()
+    length = float(np.linalg.norm(free))
+    for share in (0.5, 2):
+        change, figures = one_round(clipping_norm=share * length)
+        np.testing.assert_allclose(change, min(share, 1) * free, rtol=2e-4, atol=1e-7)
+        assert figures["norm_bit"] == (share < 1)
+
+
+def test_a_rounds_average_owes_nothing_to_the_last(data):
+    trainer = ontrain.Trainer(models.cnn(), optimizer=ontrain.SGD(0.1, use_ema=True), trainable=2)
+    client = distributed.FlowerClient(trainer, *data)
+    moved = [array + 1 for array in client.fit(client.get_parameters({}), {})[0]]
+    for found, wanted in zip(client.fit(moved, {"lr": 0.0})[0], moved, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-6)
 
 
 def test_what_does_not_fit_is_refused_and_changes_nothing(data):

@@ -1,5 +1,6 @@
 """Writes fixtures/keras.json. Run it, with a Python that has Keras and TensorFlow, only to add a case."""
 
+import inspect
 import json
 from pathlib import Path
 
@@ -25,6 +26,12 @@ OPTIMIZERS = [
     ("RMSprop", {"learning_rate": 0.02, "centered": True, "momentum": 0.5}),
     ("Adadelta", {"learning_rate": 1.0}),
     ("Adadelta", {"learning_rate": 0.5, "rho": 0.8, "epsilon": 0.001}),
+    ("Adam", {"learning_rate": 0.05, "beta_2": 0.5, "amsgrad": True}),
+    ("AdamW", {"learning_rate": 0.05, "beta_2": 0.5, "amsgrad": True, "weight_decay": 0.5, "use_ema": True}),
+    ("SGD", {"learning_rate": 0.1, "clipvalue": 0.3}),
+    ("RMSprop", {"learning_rate": 0.02, "clipvalue": 0.3}),
+    ("SGD", {"learning_rate": 0.1, "use_ema": True, "ema_momentum": 0.6}),
+    ("Adam", {"learning_rate": 0.05, "use_ema": True, "ema_momentum": 0.6, "ema_overwrite_frequency": 2}),
 ]
 # The loss, its options, the model's last operator, the targets, and the sample weights.
 LOSSES = [
@@ -51,6 +58,9 @@ LOSSES = [
     ("BinaryFocalCrossentropy", {}, "LOGISTIC", "bits", None),
     ("BinaryFocalCrossentropy", {"apply_class_balancing": True, "gamma": 0.5}, "LOGISTIC", "bits", "samples"),
     ("BinaryFocalCrossentropy", {"from_logits": True, "label_smoothing": 0.1}, None, "bits", None),
+    ("SparseCategoricalCrossentropy", {"ignore_class": 255}, "SOFTMAX", "voids", None),
+    ("SparseCategoricalCrossentropy", {"ignore_class": 255, "reduction": "sum"}, "SOFTMAX", "voids", "pixels"),
+    ("SparseCategoricalCrossentropy", {"ignore_class": 0, "from_logits": True}, None, "some_zeros", "samples"),
 ]
 
 random = np.random.default_rng(0)
@@ -77,6 +87,8 @@ data = {
     "samples": abs(draw(3)),
     "pixels": abs(draw(3, 2)),
     "elements": abs(draw(3, 2, 4)),
+    "voids": np.array([[255, 1], [3, 0], [255, 255]]),
+    "some_zeros": np.array([[0, 1], [3, 0], [2, 2]]),
 }
 figures = {"keras": keras.__version__, "data": {name: listed(array) for name, array in data.items()}}
 
@@ -87,7 +99,10 @@ for name, options in OPTIMIZERS:
     for gradients in zip(data["kernel_gradients"], data["bias_gradients"], strict=True):
         optimizer.apply([tf.constant(each) for each in gradients], variables)
     kernel, bias = (listed(each.numpy()) for each in variables)
-    figures["optimizers"].append({"name": name, "options": options, "kernel": kernel, "bias": bias})
+    figures["optimizers"].append(case := {"name": name, "options": options, "kernel": kernel, "bias": bias})
+    if options.get("use_ema"):
+        optimizer.finalize_variable_values(variables)
+        case["average"] = listed(variables[0].numpy())
 
 figures["losses"] = []
 for name, options, last, targets, weights in LOSSES:
@@ -108,6 +123,13 @@ schedules = keras.optimizers.schedules
 figures["schedules"] = {
     "cosine": listed([schedules.CosineDecay(0.0, 7, 0.1, warmup_target=0.5, warmup_steps=3)(n) for n in range(13)]),
     "step": listed([schedules.ExponentialDecay(0.5, 4, 0.3, staircase=True)(n) for n in range(13)]),
+}
+
+kinds = [getattr(keras.optimizers, case[0]) for case in OPTIMIZERS] + [
+    getattr(keras.losses, case[0]) for case in LOSSES
+]
+figures["arguments"] = {
+    kind.__name__: list(inspect.signature(kind.__init__).parameters)[1:] for kind in [*kinds, schedules.CosineDecay]
 }
 
 text = json.dumps(figures).replace('{"name"', '\n{"name"')

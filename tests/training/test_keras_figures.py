@@ -1,5 +1,6 @@
 """Optimizers, losses and schedules against figures from Keras; make_keras_figures.py wrote them."""
 
+import inspect
 import json
 from pathlib import Path
 
@@ -33,6 +34,16 @@ def test_five_updates(case):
     for role in ("kernel", "bias"):
         moved = trainer.get_weights()[f"0/{role}"] - DATA[role]
         np.testing.assert_allclose(moved, np.float32(case[role]) - DATA[role], rtol=2e-5, atol=5e-7)
+    if "average" in case:
+        moved = trainer.get_optimizer_state()["average"]["0/kernel"] - DATA["kernel"]
+        np.testing.assert_allclose(moved, np.float32(case["average"]) - DATA["kernel"], rtol=2e-5, atol=5e-7)
+
+
+@pytest.mark.parametrize(("name", "theirs"), FIGURES["arguments"].items(), ids=FIGURES["arguments"])
+def test_a_position_means_what_it_does_in_keras(name, theirs):
+    parameters = inspect.signature(getattr(ontrain, name)).parameters.values()
+    ours = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    assert ours == [each.removeprefix("initial_") for each in theirs[: len(ours)]]
 
 
 @pytest.mark.parametrize("case", FIGURES["losses"], ids=label)
