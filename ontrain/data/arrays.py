@@ -168,7 +168,7 @@ class Layout:
             for array in arrays:
                 if array is not None and len(array) != len(inputs[0]):
                     raise _unequal(len(inputs[0]), "inputs", len(array), what)
-        if self._weightless and (self.rules[0] == "binary" or targets[0].shape[1:] != self.outputs[0].shape):
+        if self._weightless and (self.rules[0] == "binary" or not _has_classes(targets[0], self.outputs[0])):
             weights = [_without(self._weightless, targets[0], weights and weights[0])]
         return inputs, targets, weights
 
@@ -342,6 +342,11 @@ def _weight(given: Any, port: Port, rule: str) -> Any:
         if _squeezed(array.shape[1:]) == _squeezed(shape):
             return _reshaped(array, shape)
     raise DataError(f"{what} must be shaped {' or '.join(map(_batch_shape, shapes))}, not {array.shape}")
+
+
+def _has_classes(targets: Any, port: Port) -> bool:
+    """Whether there is a value for each of several classes, and not one label."""
+    return tuple(targets.shape[1:]) == port.shape and port.shape[-1:] not in ((), (1,))
 
 
 def _without(labels: tuple[int, ...], targets: Any, weights: Any) -> Converted:

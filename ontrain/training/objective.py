@@ -1,8 +1,7 @@
 """Losses and metrics as kernel calls."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -75,6 +74,7 @@ class Objective:
         self.targets = Ports(store, "targets", [sizes[n] for n in fed], [heads[n].classes for n in fed])
         self._weights = Ports(store, "sample weights", sizes * 2)  # of the losses, then of the metrics
         self.expects_voids = bool(own) or any(voids.labels_of(head.loss) for head in heads)
+        self._left_out: dict[int, float] = {}
         several = len(heads) > 1
         self.names = [f"{head.port.name}_loss" if several else "" for head in heads]
         self.names += [f"{head.port.name}_" * several + metric.name for head in heads for metric in self.metrics]
@@ -93,26 +93,27 @@ class Objective:
         self.sums = executor.copies(self._sums)[0]
         self.thresholds = executor.copies(self._thresholds)[0] if self._thresholds else np.empty(0)
 
-    @contextmanager
-    def weighing(self, targets: Sequence[np.ndarray], weights: Weights, count: int) -> Iterator[list[np.ndarray]]:
-        """Point the kernels at these weights for a run. Gives the targets with zeros for those that are void."""
-        heads, targets, left_out = self.heads, list(targets), np.zeros(len(self.heads))
-        try:
-            for position, head in enumerate(heads):
-                self._point(position, weights[position] if weights else None, count)
-                if (slot := self._true_target.get(position)) is None:
-                    continue
-                void = voids.find(head, targets[slot], weights[position] if weights else None, self.metrics)
+    def weigh(self, targets: Sequence[np.ndarray], weights: Weights, count: int) -> Sequence[np.ndarray]:
+        """Point the kernels at these weights until `release`. Returns the targets, with zeros for void ones."""
+        for position, head in enumerate(self.heads):
+            given = weights[position] if weights else None
+            self._point(position, given, count)
+            may_be_void = self.expects_voids or (given is not None and np.count_nonzero(given) < given.size)
+            if may_be_void and (slot := self._true_target.get(position)) is not None:
+                void = voids.find(head, targets[slot], given, self.metrics)
                 if void is not None:
-                    targets[slot] = np.where(values.widened(void, targets[slot].ndim), 0, targets[slot])
-                    self._point(len(heads) + position, ~void, count)
-                    left_out[position] = count * np.count_nonzero(void) / void.size
-            yield targets
-            if self.metrics:
-                self.sums[-len(heads) :] += left_out
-        finally:
-            np.asarray(self._weights.words)[:] = 0
-            self._weights.held.clear()
+                    known = np.where(values.widened(void, targets[slot].ndim), 0, targets[slot])
+                    targets = [*targets[:slot], known, *targets[slot + 1 :]]
+                    self._point(len(self.heads) + position, ~void, count)
+                    self._left_out[position] = count * np.count_nonzero(void) / void.size
+        return targets
+
+    def release(self, was_counted: bool) -> None:
+        self._weights.clear()
+        while self._left_out:
+            position, samples = self._left_out.popitem()
+            if was_counted and self.metrics:
+                self.sums[position - len(self.heads)] += samples
 
     def _point(self, port: int, given: np.ndarray | None, count: int) -> None:
         if given is not None:

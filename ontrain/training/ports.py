@@ -43,6 +43,7 @@ class Ports:
 
     def connect(self, executor: Executor) -> None:
         self.words = memoryview(executor.copies(self._view)[0])
+        self._zeros = memoryview(np.zeros_like(self.words))
 
     def point_at(self, arrays: Sequence[np.ndarray], count: int) -> None:
         """The size checks here are what keeps kernels inside the arrays. This is on the path of every step."""
@@ -70,6 +71,11 @@ class Ports:
         self.words[2 * position] = copy.ctypes.data
         may_overflow = array.dtype.char in "dg"
         self.staged[position] = position, array.shape, None if may_overflow else array.dtype, copy
+
+    def clear(self) -> None:
+        """Point at nothing."""
+        self.words[:] = self._zeros
+        self.held.clear()
 
     def receive_into(self, arrays: Sequence[np.ndarray]) -> None:
         """For results: dense float32 arrays of the right sizes, which the caller keeps alive."""

@@ -97,9 +97,12 @@ class Session:
         objective = self.objective
         if weights is None and not objective.expects_voids:
             return self._run(chains.task, chain, inputs, targets, total)
-        weights = weights if total else self.weights_for(targets, weights)
-        with objective.weighing(targets, weights, len(inputs[0])) as known:
-            return self._run(chains.task, chain, inputs, known, total)
+        loss = None
+        try:
+            known = objective.weigh(targets, weights if total else self.weights_for(targets, weights), len(inputs[0]))
+            return (loss := self._run(chains.task, chain, inputs, known, total))
+        finally:
+            objective.release(was_counted=loss is not None)
 
     def weights_for(self, targets: Arrays, weights: Weights) -> Weights:
         objective = self.objective

@@ -59,10 +59,8 @@ def remains(options, use):
 
 @pytest.mark.filterwarnings("ignore::ontrain.TrainingWarning")
 @pytest.mark.parametrize("name", USES)
-def test_after(name, tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path_factory.mktemp("first"))
-    remains(*USES[name])  # the compiler leaves cycles of its own, which hold its callers' frames
-    monkeypatch.chdir(tmp_path_factory.mktemp("second"))
+def test_after(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     gc.disable()
     try:
         _history, references = remains(*USES[name])
