@@ -43,7 +43,7 @@ class Ports:
 
     def connect(self, executor: Executor) -> None:
         self.words = memoryview(executor.copies(self._view)[0])
-        self._zeros = memoryview(np.zeros_like(self.words))
+        self._zeros = np.zeros_like(self.words).data
 
     def point_at(self, arrays: Sequence[np.ndarray], count: int) -> None:
         """The size checks here are what keeps kernels inside the arrays. This is on the path of every step."""
