@@ -9,6 +9,7 @@ from typing import Any
 import ontrain
 from ontrain.cli.arguments import count, named_number, several
 
+_EPOCHS = 10
 _NEEDS_SCHEDULE = {
     "warmup_steps": ("constant", "step", "cosine"),
     "decay_steps": ("step", "cosine"),
@@ -20,7 +21,7 @@ _NEEDS_SCHEDULE = {
 
 def add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the run").add_argument
-    add("--epochs", type=count, default=10, metavar="N", help="passes over the data (default: 10)")
+    add("--epochs", type=count, metavar="N", help=f"passes over the data (default: {_EPOCHS})")
     add("--steps-per-epoch", type=count, metavar="N", help="end an epoch after this many steps")
     add("--no-shuffle", action="store_true", help="take the samples in the files' order")
     add("--class-weight", **several("CLASS=WEIGHT"), help="weights by class name or number, or the word balanced")
@@ -76,11 +77,12 @@ def check(args: argparse.Namespace) -> None:
 
 
 def stated(args: argparse.Namespace) -> list[str]:
-    """The flags that reach `fit` as a schedule or a callback, so that it cannot see one missing from a resumed run."""
+    """The flags that a resumed run must give again, and whose absence `fit` cannot see for itself."""
     given = [
         name for name in (*_NEEDS_SCHEDULE, "early_stopping", "monitor", "min_delta") if vars(args)[name] is not None
     ]
     given += ["keep_best"] * args.keep_best + ["schedule"] * (args.schedule != "constant")
+    given += ["epochs"] * (args.epochs is not None and (args.resume or args.epochs > _EPOCHS))
     return ["--" + name.replace("_", "-") for name in given]
 
 
@@ -88,7 +90,7 @@ def schedule(args: argparse.Namespace, rate: float, samples: int, batch_size: in
     """The learning rate for a run over this many samples: a number, or a function of the step."""
     warmup = args.warmup_steps or 0
     steps_per_epoch = args.steps_per_epoch or math.ceil((samples - round(samples * args.validation_split)) / batch_size)
-    steps = max(args.epochs * steps_per_epoch - warmup, 1)
+    steps = max((args.epochs or _EPOCHS) * steps_per_epoch - warmup, 1)
     if args.schedule == "cosine":
         floor = args.min_learning_rate or 0.0
         if floor > rate:
@@ -105,8 +107,9 @@ def _drop(args: argparse.Namespace) -> float:
 
 def fit_arguments(args: argparse.Namespace, data: ontrain.Dataset) -> dict[str, Any]:
     """The keyword arguments of `Trainer.fit`, apart from the data and the display."""
-    same = ("epochs", "steps_per_epoch", "validation_split", "validation_steps", "checkpoint", "checkpoint_every")
+    same = ("steps_per_epoch", "validation_split", "validation_steps", "checkpoint", "checkpoint_every")
     return {name: getattr(args, name) for name in (*same, "resume")} | {
+        "epochs": args.epochs or _EPOCHS,
         "shuffle": not args.no_shuffle,
         "prefetch": not args.no_prefetch,
         "cache_frozen": not args.no_cache_frozen,

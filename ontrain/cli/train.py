@@ -71,7 +71,7 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     result |= {
         "epochs": history.epochs,
         "steps": trainer.step,
-        "learning_rate": rate if trainer._rate.found is None else trainer._rate.found,
+        "learning_rate": rate,
         "history": history.history,
         "seconds": history.seconds,
         "stopped_early": history.stopped_early,
@@ -148,11 +148,7 @@ def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
     if args.calibration and trainer._calibration is None:
         raise ontrain.OptionError(f"--calibration is for a quantized file, and {args.model} is float32")
     course = functools.partial(fit_options.schedule, args, samples=len(job.data), batch_size=trainer.batch_size)
-    if trainer._rate.is_given:
-        trainer.learning_rate = course(trainer.learning_rate)
-    else:
-        course(trainer.learning_rate)  # a senseless schedule shows now
-        trainer._rate.course = course
+    trainer._rate.follow(trainer._session, course)
     if args.initial_weights:
         trainer.load_checkpoint(args.initial_weights, weights_only=True)
     open_settled(trainer, job.data.x, job.data.y, None, is_for_training=True)

@@ -14,18 +14,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ontrain.data.batches import Samples, Stream
-from ontrain.data.split import ClassWeights, split
 from ontrain.errors import CheckpointError, DataError, DivergenceError, OptionError
 from ontrain.training import resuming
 from ontrain.training.callbacks import Callback, ReduceLROnPlateau, as_callbacks, may_add_figures
-from ontrain.training.evaluation import evaluate, name_the_sample, open_data, prefetched, summing_into
+from ontrain.training.evaluation import evaluate, name_the_sample, prefetched, summing_into
+from ontrain.training.fit_data import parts_of
 from ontrain.training.fit_options import FitOptions
 from ontrain.training.front_cache import FrontCache, front_caches
 from ontrain.training.history import History
 from ontrain.training.optimizer_text import describe, settings_of
 from ontrain.training.pilot import Pilot, Stopped
 from ontrain.training.progress import Progress
-from ontrain.training.rates import RateChoice
 from ontrain.training.run import Run
 from ontrain.training.watch import Watch, warn
 
@@ -49,6 +48,20 @@ def fit(
         guard.fitting = None
 
 
+def _take_up_run(trainer: Trainer, options: FitOptions) -> tuple[Run, FitOptions]:
+    if not options.resume:
+        if options.checkpoint is not None:
+            resuming.check_unused(options.checkpoint, trainer._own_checkpoints)
+        trainer._rate.start_anew(trainer._session)
+        return trainer._run.following(), options
+    if options.checkpoint is not None and os.path.exists(options.checkpoint):
+        trainer.load_checkpoint(options.checkpoint)
+    size = trainer._run.plan.get("batch_size")
+    if not options.is_batch_size_given and type(size) is int and size > 0:
+        options = dataclasses.replace(options, batch_size=size)
+    return trainer._run, options
+
+
 class _Loop:
     def __init__(
         self,
@@ -59,28 +72,16 @@ class _Loop:
         callbacks: Any,
         options: FitOptions,
     ) -> None:
-        self.trainer, self.options = trainer, options
+        self.trainer = trainer
         self.callbacks = as_callbacks(callbacks)
         self.progress = next((each for each in self.callbacks if isinstance(each, Progress)), None)
         if self.progress is None and options.verbose:
             self.progress = Progress(bar=False if options.verbose == 2 else None)
             self.callbacks.append(self.progress)
         with trainer._guard.soon():
-            self.run = self._take_up_run()
-        options = self.options
-        # A checkpoint may have settled the losses.
-        data.layout, real_classes = trainer._layout.taking_voids_of(class_weight)
-        self.data = data
-        self.validation = self._open_validation(validation)
-        self._check_streams()
-        if options.validation_split:
-            assert isinstance(data, Samples)
-            self.data, self.validation = split(
-                data, options.validation_split, trainer._seed, trainer.model._samples_per_invocation
-            )
-        if class_weight is not None:
-            self.data.reweigh = ClassWeights(real_classes, self.data, trainer.model.labels)
-        self._check_fixed_batch()
+            self.run, options = _take_up_run(trainer, options)
+        self.options = options
+        self.data, self.validation = parts_of(trainer, data, validation, class_weight, options)
         self.steps = options.steps_per_epoch or self.data.count_batches(options.batch_size)
         with summing_into(trainer, np.ones_like(trainer._steps.sums)):
             self.figures = list(trainer._steps.take_means())
@@ -312,61 +313,6 @@ class _Loop:
         if self.options.checkpoint is not None:
             self.trainer.save_checkpoint(self.options.checkpoint)
 
-    def _open_validation(self, given: Any) -> Samples | Stream | None:
-        if given is None:
-            return None
-        if self.options.validation_split:
-            raise OptionError("give validation_split or validation_data, not both")
-        # A list is a stream if all its items are pairs or triples, and otherwise means what a tuple does.
-        is_arrays = isinstance(given, tuple) or (isinstance(given, list) and not all(map(_is_batch, given)))
-        if hasattr(given, "shape") or (is_arrays and len(given) not in (2, 3)):
-            raise OptionError("validation_data is (x, y), (x, y, sample_weight), or a stream of batches")
-        try:
-            return open_data(self.data.layout, *(given if is_arrays else (given, None)))
-        except DataError as problem:
-            raise DataError(f"validation_data: {problem}") from None
-
-    def _check_streams(self) -> None:
-        options = self.options
-        if options.validation_steps and self.validation is None and not options.validation_split:
-            raise OptionError("validation_steps needs validation_split or validation_data")
-        if isinstance(self.data, Stream) and options.validation_split:
-            raise OptionError("validation_split needs arrays; with a stream, give validation_data")
-        for data, steps, name in (
-            (self.data, options.steps_per_epoch, "steps_per_epoch"),
-            (self.validation, options.validation_steps, "validation_steps"),
-        ):
-            if isinstance(data, Stream) and data.is_one_shot and steps is None and options.epochs > 1:
-                raise OptionError(
-                    f"an iterator can be read only once, and there are {options.epochs} epochs: pass a function that "
-                    f"returns a new one, or give {name} if it is endless"
-                )
-
-    def _check_fixed_batch(self) -> None:
-        """Refuse now a short last batch that the session would refuse at the end of an epoch."""
-        unit, size = self.trainer._session.unit, self.options.batch_size
-        for what, part in (("training samples", self.data), ("validation samples", self.validation)):
-            if isinstance(part, Samples) and (len(part) % unit or size % unit):
-                raise DataError(
-                    f"the file has a fixed batch of {unit} whose samples it may mix, so the batch size ({size}) and "
-                    f"the number of {what} ({len(part)}) must be multiples of {unit}"
-                )
-
-    def _take_up_run(self) -> Run:
-        trainer, options = self.trainer, self.options
-        if not options.resume:
-            if options.checkpoint is not None:
-                resuming.check_unused(options.checkpoint, trainer._own_checkpoints)
-            if trainer._rate.inherited is not None:  # a schedule that has run its course would leave nothing to learn
-                trainer._rate = RateChoice(is_given=False, course=trainer._rate.course)
-            return trainer._run.following()
-        if options.checkpoint is not None and os.path.exists(options.checkpoint):
-            trainer.load_checkpoint(options.checkpoint)
-        size = trainer._run.plan.get("batch_size")
-        if not options.is_batch_size_given and type(size) is int and size > 0:
-            self.options = dataclasses.replace(options, batch_size=size)
-        return trainer._run
-
     def _check_resumable(self) -> None:
         run, trainer = self.run, self.trainer
         if (saved := run.saved_optimizer) is not None:
@@ -377,7 +323,3 @@ class _Loop:
 
 
 _BUILT_IN_HOOKS = (Callback.on_train_batch_end, Progress.on_train_batch_end)
-
-
-def _is_batch(item: Any) -> bool:
-    return isinstance(item, tuple | list) and len(item) in (2, 3)

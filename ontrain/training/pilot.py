@@ -16,7 +16,7 @@ from ontrain.training.freshness import are_fresh
 from ontrain.training.front_cache import FrontCache
 from ontrain.training.guessing import loss_of_guessing
 from ontrain.training.rate_search import beats_guessing, harmless_rate, quickest_rate, rounded, wrecked_above
-from ontrain.training.rates import set_rate
+from ontrain.training.rates import set_rate, usual_rate
 from ontrain.training.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -100,9 +100,9 @@ class Pilot:
 
     def _find_rate(self) -> None:
         trainer = self._trainer
-        usual, views = type(trainer.optimizer)().learning_rate_at(0), trainer._session.weight_views
+        usual, views = usual_rate(trainer._session), trainer._session.weight_views
         if not math.isfinite(self._start) or (not self._is_good and are_fresh(views[n] for n in trainer.trainable)):
-            rate, reason = float(usual), "the usual one for new weights"
+            rate, reason = usual, "the usual one for new weights"
         else:
             self.mark()
             if self._is_good or self._guessing is None:

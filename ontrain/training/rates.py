@@ -13,17 +13,29 @@ from ontrain.training.session import Session
 
 @dataclass
 class RateChoice:
-    """A rate that was not given is found by `fit`, or is that of the run in a checkpoint."""
+    """A rate that was not given is that of the run in a checkpoint, or else the file's, or else found by `fit`."""
 
     is_given: bool
-    course: Callable[[float], LearningRate] | None = None  # makes a schedule of a rate that was not given
+    recorded: float | None = None  # in the file's circle+ metadata
+    course: Callable[[float], LearningRate] | None = None  # makes a schedule of a number
     found: float | None = None
     inherited: Any = None  # the number or the schedule of a run that was taken up
 
     @property
     def is_open(self) -> bool:
         """Whether `fit` may choose it, and lower it."""
-        return not self.is_given and (self.inherited is None or self.found is not None)
+        return self.found is not None or not (self.is_given or self.recorded or self.inherited is not None)
+
+    def follow(self, session: Session, course: Callable[[float], LearningRate]) -> None:
+        """Make a schedule of the rate, and of any that takes its place."""
+        self.course = course
+        set_rate(session, course(session.optimizer.learning_rate_at(0)))
+
+    def start_anew(self, session: Session) -> None:
+        """A new run inherits nothing: a schedule that has run its course would leave it nothing to learn with."""
+        if self.inherited is not None:
+            self.inherited = self.found = None
+            set_rate(session, self._shaped(self.recorded or usual_rate(session)))
 
     def use(self, session: Session, found: float) -> None:
         set_rate(session, self._shaped(found))
@@ -45,3 +57,7 @@ class RateChoice:
 
 def set_rate(session: Session, rate: LearningRate) -> None:
     session.optimizer = dataclasses.replace(session.optimizer, learning_rate=rate)
+
+
+def usual_rate(session: Session) -> float:
+    return float(type(session.optimizer)().learning_rate_at(0))

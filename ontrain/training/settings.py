@@ -13,7 +13,7 @@ from ontrain.training import losses, voids
 from ontrain.training.default_losses import last_operator, loss_of, usual_loss
 from ontrain.training.losses import Loss, get_loss
 from ontrain.training.metrics import Metric, get_metric
-from ontrain.training.optimizers import SGD, Adam, Optimizer, get_optimizer
+from ontrain.training.optimizers import SGD, Adam, Optimizer, UsualRate, get_optimizer
 from ontrain.training.options import byte_count, flag, integer, number
 from ontrain.training.selection import select
 
@@ -43,7 +43,7 @@ class Settings:
     planner: str | None
     quantization_aware: bool
     keep_zeros: bool
-    left_out: frozenset[str]  # those of "loss", "metrics" and "batch_size" that neither the caller nor circle+ gives
+    left_out: frozenset[str]  # those of "loss", "metrics", "batch_size" and "learning_rate" that are defaults
 
     @property
     def functions(self) -> dict[int, LossFunction]:
@@ -127,10 +127,12 @@ def resolve(
     model._check_static()
     recorded = model._training_defaults
     chosen = _losses(model, loss)
+    own_rate = optimizer.learning_rate if isinstance(optimizer, Optimizer) else None
     given = {
         "loss": recorded or loss,
         "metrics": metrics,
-        "batch_size": (recorded and recorded.batch_size) or batch_size,
+        "batch_size": batch_size,
+        "learning_rate": own_rate if learning_rate is None and not isinstance(own_rate, UsualRate) else learning_rate,
     }
     if batch_size is None:
         per_invocation = model._samples_per_invocation

@@ -85,7 +85,9 @@ class Trainer:
         self._session = session.Session(settings.model, **self._session_options)
         self._connect()
         self._are_losses_settled = "loss" not in settings.left_out
-        self._rate = RateChoice(is_given=not isinstance(settings.optimizer.learning_rate, UsualRate))
+        self._rate = RateChoice(is_given="learning_rate" not in settings.left_out)
+        if not self._rate.is_given and not isinstance(settings.optimizer.learning_rate, UsualRate):
+            self._rate.recorded = self.learning_rate
         self._own_checkpoints: set[str] = set()  # the real paths of those that it has written or loaded
         self._stated_options: list[str] = []  # the caller's own, which a resumed run must have too
         self._guard = Guard()
@@ -201,8 +203,6 @@ class Trainer:
         if options.resume:
             check_conventions(self._conventions, first_look.conventions_of(x, y))
         self._note_conventions(x, y)
-        if isinstance(validation_data, tuple | list) and len(validation_data) in (2, 3):
-            check_agreement(self._conventions, *validation_data[:2])
         data = first_look.open_settled(self, x, y, sample_weight, is_for_training=True, class_weight=class_weight)
         return fit(self, data, validation_data, class_weight, callbacks, options)
 

@@ -47,6 +47,12 @@ def test_resuming_takes_the_runs_rate_and_asks_for_its_other_options(command):
     assert Path("out.tflite").read_bytes() == whole
 
 
+def test_a_long_run_is_not_cut_short_by_the_default_length(command):
+    assert command(ARRAYS, "--epochs", "11", "--checkpoint", "run").status == 0
+    ending = command(ARRAYS.removesuffix("--epochs 4"), "--checkpoint", "run", "--resume")
+    assert (ending.status, "made with --epochs" in ending.err) == (1, True)
+
+
 def test_a_forgotten_resume_is_refused(command):
     assert command(ARRAYS, "--checkpoint", "run").status == 0
     saved = Path("run").read_bytes()

@@ -34,6 +34,13 @@ def test_the_rate_and_the_batch_size_are_the_runs(rate, run):
         np.testing.assert_allclose(resumed.get_weights()[name], array, atol=1e-6)
 
 
+def test_a_rate_in_the_file_is_kept_but_yields_to_the_runs(run, tmp_path):
+    trainer_for(learning_rate=0.5).export(tmp_path / "plus.circle", training_metadata=True)
+    assert run(bare(tmp_path / "plus.circle"), checkpoint=None).learning_rate == 0.5
+    run(bare(tmp_path / "plus.circle", learning_rate=0.002))
+    assert run(bare(tmp_path / "plus.circle"), epochs=2).learning_rate == 0.002
+
+
 def test_a_new_run_does_not_inherit_a_spent_schedule(run, tmp_path):
     run(trainer_for(learning_rate=ontrain.CosineDecay(0.02, 25)))
     trainer = bare()
