@@ -67,7 +67,7 @@ def save(trainer: Trainer, path: PathLike) -> None:
     if "loss" in trainer._settings.left_out and trainer._are_losses_settled:
         header["losses"] = list(map(family_of, trainer._settings.losses.values()))
     if trainer._calibration is not None:
-        header["calibration"], groups["calibration"] = trainer._calibration.saved()
+        header["calibration"], groups["calibration"] = trainer._calibration.saved(measure=not run.saves_quickly)
     checkpoint_file.write(path, header, flatten(groups))
     trainer._own_checkpoints.add(os.path.realpath(path))
 

@@ -120,7 +120,7 @@ class _Loop:
                 if self.progress is not None:
                     self.progress._close()
             if history.interrupted:
-                self._save()
+                self._save(is_last=True)
         finally:
             with trainer._guard.soon():
                 run.sums, run.callback_states = trainer._steps.sums.copy(), run.current_callback_states()
@@ -176,7 +176,7 @@ class _Loop:
                     stack.callback(self.pilot.close)
                     self.pilot.begin(self.steps and self.steps * options.epochs, options.prefetch)
                 while history.epochs < options.epochs and not history.stopped_early and self._epoch():
-                    self._save()
+                    self._save(is_last=history.epochs == options.epochs or history.stopped_early)
             except Stopped:
                 history.interrupted = True
 
@@ -228,7 +228,7 @@ class _Loop:
             warn(f"the stream ran out in epoch {epoch + 1}, after {run.offset} batches in all, so training ends here")
             history.stopped_early = True
         if not run.batch:
-            self._save()
+            self._save(is_last=True)
             return False
         with trainer._guard.soon():
             logs = trainer._take_means() | {"val_" + name: value for name, value in validated.items()}
@@ -309,9 +309,13 @@ class _Loop:
     def _stopped(self) -> bool:
         return self.trainer._stop_requested
 
-    def _save(self) -> None:
+    def _save(self, is_last: bool = False) -> None:
         if self.options.checkpoint is not None:
-            self.trainer.save_checkpoint(self.options.checkpoint)
+            self.run.saves_quickly = not is_last
+            try:
+                self.trainer.save_checkpoint(self.options.checkpoint)
+            finally:
+                self.run.saves_quickly = False
 
     def _check_resumable(self) -> None:
         run, trainer = self.run, self.trainer

@@ -24,6 +24,7 @@ class Run:
 
     # These belong to this process, and are not saved.
     callbacks: list[Any] | None = None  # while `fit` runs; their states then replace `callback_states`
+    saves_quickly: bool = False  # without what an export from the checkpoint alone would need
     iterator: Any = None  # a one-shot stream, which is already at `offset`
 
     def following(self) -> "Run":

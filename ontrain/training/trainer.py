@@ -93,7 +93,7 @@ class Trainer:
         self._guard = Guard()
         self._seed = settings.seed
         self._calibration: Calibration | None = None
-        if settings.model._is_quantized:
+        if Calibration.is_needed(settings.model):
             self._calibration = Calibration(settings.model, self._session, settings.batch_size)
         self._conventions = Conventions()  # those of the data that has been trained on
         self._run = Run()
