@@ -101,7 +101,7 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
     for view, array in copies:
         view[...] = array
     trainer._weight_edits += 1
-    trainer._conventions = used
+    trainer._adopt(used)
     rebuilding.take_over(trainer, settings, session, calibration)
     trainer._own_checkpoints.add(os.path.realpath(path))
     if not weights_only:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ import numpy as np
 
 from ontrain.data.arrays import Arrays, Layout, read
 from ontrain.data.batches import Samples, Stream
+from ontrain.data.classes import class_count
 from ontrain.data.lazy import selected
 from ontrain.formats.conventions import Conventions
 from ontrain.training import rebuilding
@@ -26,14 +28,16 @@ _MOST_SAMPLES = 256
 _MOST_CELLS = 1 << 22
 
 
-def conventions_of(*sides: Any) -> Conventions:
+def conventions_of(trainer: Trainer, x: Any, y: Any) -> Conventions:
     """Those that the readers have put on any of these arrays, or lists or dicts of arrays."""
     found = Conventions()
-    for side in sides:
+    for side in (x, y):
         for array in side.values() if isinstance(side, Mapping) else side if type(side) in (list, tuple) else [side]:
             if isinstance(own := getattr(array, "conventions", None), Conventions):
                 found = found.updated(own)
-    return found
+    output, *others = trainer._layout.outputs
+    fits = found.labels is not None and not others and len(found.labels) == class_count(output)
+    return dataclasses.replace(found, input_range=trainer._pixels.range_of(x), labels=found.labels if fits else None)
 
 
 def open_settled(
@@ -42,6 +46,7 @@ def open_settled(
     """The data, once its targets have settled the default losses. Only training settles them for good."""
     model, settings, is_settled = trainer.model, trainer._settings, trainer._are_losses_settled
     any_values = Layout(model.inputs, model.outputs, dict.fromkeys(settings.losses, "values"))
+    any_values.adapt = trainer._pixels
     data = open_data(
         (trainer._layout if is_settled else any_values).taking_voids_of(class_weight)[0], x, y, sample_weight
     )

@@ -103,12 +103,10 @@ def _left_out_error(names: Collection[str]) -> CheckpointError:
 
 
 def check_conventions(before: Conventions, now: Conventions) -> None:
+    changes = now.changes_from(before)
     for what, field in (("classes", "labels"), ("columns", "columns"), ("input range", "input_range")):
-        old, new = getattr(before, field), getattr(now, field)
-        if old is None or new is None or old == new:
-            continue
-        if field != "input_range" or np.shape(old) != np.shape(new) or not np.allclose(old, new, atol=1e-6):
-            raise changed_error(what, old, new)
+        if field in changes and (old := getattr(before, field)) is not None:
+            raise changed_error(what, old, changes[field])
 
 
 def changed_error(what: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> CheckpointError:

@@ -1,6 +1,5 @@
 """The Trainer: the public face of training."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +9,8 @@ from ontrain._files import PathLike
 from ontrain.backend.plan import MemoryPlan
 from ontrain.data.arrays import Arrays, Weights
 from ontrain.data.batches import Samples
-from ontrain.data.classes import class_count
 from ontrain.data.described import check_agreement
+from ontrain.data.pixel_arrays import PixelInputs
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.model import Model
@@ -83,6 +82,7 @@ class Trainer:
         settings = self._settings
         self._session_options = settings.session_options()
         self._session = session.Session(settings.model, **self._session_options)
+        self._pixels = PixelInputs(settings.model)
         self._connect()
         self._are_losses_settled = "loss" not in settings.left_out
         self._rate = RateChoice(is_given="learning_rate" not in settings.left_out)
@@ -105,6 +105,7 @@ class Trainer:
         settings = self._settings
         self._steps: Any = FunctionSteps(self._session, settings) if settings.functions else self._session
         self._layout = settings.layout()
+        self._layout.adapt = self._pixels
         self._rising_metrics = tuple(each.name for each in settings.metrics if each.kind in ("accuracy", "top_k"))
 
     @property
@@ -201,17 +202,17 @@ class Trainer:
             cache_frozen=cache_frozen,
         )
         if options.resume:
-            check_conventions(self._conventions, first_look.conventions_of(x, y))
+            check_conventions(self._conventions, first_look.conventions_of(self, x, y))
         self._note_conventions(x, y)
         data = first_look.open_settled(self, x, y, sample_weight, is_for_training=True, class_weight=class_weight)
         return fit(self, data, validation_data, class_weight, callbacks, options)
 
     def _note_conventions(self, x: Any, y: Any) -> None:
-        found, outputs = first_look.conventions_of(x, y), self._layout.outputs
-        if found.labels is not None and (len(outputs) > 1 or len(found.labels) != class_count(outputs[0])):
-            found = dataclasses.replace(found, labels=None)
         check_agreement(self._conventions, x, y)
-        self._conventions = self._conventions.updated(found)
+        self._adopt(self._conventions.updated(first_look.conventions_of(self, x, y)))
+
+    def _adopt(self, conventions: Conventions) -> None:
+        self._conventions, self._pixels.trained = conventions, conventions.input_range
 
     def stop(self) -> None:
         """Make `fit` write its checkpoint and return after the current step, with `history.interrupted` set.
