@@ -135,6 +135,8 @@ def match(
 
     if len(outputs) != 1 and (data.classes or names):
         raise ontrain.OptionError("named classes are for one output: choose it with --loss OUTPUT=LOSS or --outputs")
+    if model._new_head and not names and not all(name.isdecimal() for name in data.classes or ()):
+        raise ontrain.DataError("the training data has class numbers, and this data names: match them with --labels")
     return numbered_as(data, names, model, outputs[0])
 
 

@@ -112,3 +112,9 @@ def test_matching_looks_at_each_name_a_few_times(monkeypatch):
     for keep in (True, labels):
         assert classes.kept_rows(keep, 500, tuple(map(str.lower, labels[::-1])), 500, labels)[0] == 499
     assert len(calls) < 20 * len(labels)
+
+
+def test_names_are_not_matched_to_a_new_head_for_numbers(command, write):
+    write("n.csv", "a,b,c,d,kind", *(f"1,2,3,4,{number}" for number in range(3)))
+    line = "train m.tflite --inputs n.csv --target-column kind --new-head --validation-inputs t.csv -o out.tflite"
+    assert "--labels" in command(line)["message"]
