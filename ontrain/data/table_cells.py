@@ -3,8 +3,6 @@
 import re
 import unicodedata
 
-from ontrain._text import clean_name as clean_name
-
 _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "\0": None, "\ufeff": None, "\u200b": None})
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MISSING = {
