@@ -172,6 +172,12 @@ def _defaults(args: argparse.Namespace, model: ontrain.Model) -> Any:
         loss = {output: name for output, _, name in pairs}
     elif len(loss) < 2:
         loss = loss[0] if loss else None
+    if loss is None and _given(args, ("from_logits", "label_smoothing", "ignore_class")):  # as class targets would
+        usual = resolve(model, trainable="none").losses.values()
+        kinds = ["bce" if port.shape[-1:] in ((), (1,)) else "categorical_crossentropy" for port in model.outputs]
+        loss = [
+            kind if type(each) is ontrain.MeanSquaredError else each for each, kind in zip(usual, kinds, strict=True)
+        ]
     return resolve(model, loss=loss, optimizer=vars(args).get("optimizer"), trainable="none")
 
 

@@ -150,7 +150,7 @@ class KeepBest(_BestWeights):
     def on_train_begin(self, logs: Logs) -> None:
         super().on_train_begin(logs)
         self._is_written = True
-        if self._path is not None:
+        if self._path is not None and not getattr(self.trainer, "rank", 0):  # other MPI ranks write nothing
             check_writable(self._path)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:

@@ -7,37 +7,22 @@ import numpy as np
 
 from ontrain.errors import DataError
 from ontrain.formats.model import Model
-from ontrain.graph import Operator, Port
-from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to
+from ontrain.graph import Port
 from ontrain.training import losses
-from ontrain.training.losses import Loss
+from ontrain.training.heads import squashed_by
+from ontrain.training.losses import Loss, get_loss
 
 CLASSES, BINARY, VALUES = "categorical_crossentropy", "binary_crossentropy", "mean_squared_error"
 FAMILIES = (CLASSES, BINARY, VALUES)
 _SQUASHES = {"SOFTMAX": CLASSES, "LOGISTIC": BINARY}
-_KEEP_PROBABILITIES = frozenset({"AVERAGE_POOL_2D", "MEAN", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"})
 _LEAST_CORRELATION = 0.3  # of scores with targets of 0 and 1, for the scores to be a trained classifier's
-
-
-def last_operator(model: Model, position: int, through: frozenset[str] = frozenset()) -> Operator | None:
-    graph = model._graph
-    return graph.producers.get(route_to(graph, graph.outputs[position], RESHAPES | CONVERSIONS | through)[0])
 
 
 def usual_loss(model: Model, position: int) -> Loss:
     """What suits this output before any target has been seen."""
-    if model._new_head and not _squash(model, position):
-        return loss_of(model, position, BINARY if model.outputs[position].shape[-1:] == (1,) else CLASSES)
-    return loss_of(model, position, _recorded(model, position) or _squash(model, position) or VALUES)
-
-
-def loss_of(model: Model, position: int, family: str) -> Loss:
-    kind = losses.LOSSES[family]
-    last = last_operator(model, position)
-    # Probabilities that have been pooled or resized have no logits to go back to.
-    if issubclass(kind, losses.Crossentropy) and _squash(model, position) and last and last.kind not in _SQUASHES:
-        return kind(from_logits=False)
-    return kind()
+    if model._new_head and not squash_of(model, position):
+        return get_loss(BINARY if model.outputs[position].shape[-1:] == (1,) else CLASSES)
+    return get_loss(_recorded(model, position) or squash_of(model, position) or VALUES)
 
 
 def family_of(loss: object) -> str:
@@ -50,7 +35,7 @@ def family_for(model: Model, position: int, targets: np.ndarray, answers: Callab
     """The kind of loss that suits these targets; `answers` gives the model's outputs for the same samples."""
     port, usual = model.outputs[position], family_of(usual_loss(model, position))
     are_class_numbers = targets.shape[1:] != port.shape
-    if _squash(model, position) or _recorded(model, position):
+    if squash_of(model, position) or _recorded(model, position):
         if usual == CLASSES and not are_class_numbers and (targets.min() < 0 or targets.max() > 1):
             raise DataError(
                 f"{port.name!r} is a classifier's output, and its targets, from {targets.min():g} to "
@@ -85,13 +70,12 @@ def to_record(model: Model, chosen: Mapping[int, object], are_default: bool) -> 
         family_of(chosen[position]) if isinstance(chosen.get(position), Loss) else None
         for position in range(len(model.outputs))
     ]
-    unsaid = [None if each == (_squash(model, at) or VALUES) else each for at, each in enumerate(families)]
+    unsaid = [None if each == (squash_of(model, at) or VALUES) else each for at, each in enumerate(families)]
     return tuple(unsaid) if any(unsaid) or model._conventions.losses else None
 
 
-def _squash(model: Model, position: int) -> str | None:
-    last = last_operator(model, position, _KEEP_PROBABILITIES)
-    return _SQUASHES.get(last.kind) if last else None
+def squash_of(model: Model, position: int) -> str | None:
+    return _SQUASHES.get(squashed_by(model._real, model._real.outputs[position]) or "")
 
 
 def _recorded(model: Model, position: int) -> str | None:

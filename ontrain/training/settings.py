@@ -10,7 +10,7 @@ from ontrain.errors import OptionError
 from ontrain.formats.model import Model, load
 from ontrain.formats.traininfo import TrainingInfo
 from ontrain.training import losses, voids
-from ontrain.training.default_losses import last_operator, loss_of, usual_loss
+from ontrain.training.default_losses import CLASSES, squash_of, usual_loss
 from ontrain.training.losses import Loss, get_loss
 from ontrain.training.metrics import Metric, get_metric
 from ontrain.training.optimizers import SGD, Adam, Optimizer, UsualRate, get_optimizer
@@ -51,7 +51,7 @@ class Settings:
 
     def with_losses(self, families: Mapping[int, str]) -> "Settings":
         """With these kinds of loss in the place of the defaults."""
-        chosen = self.losses | {position: loss_of(self.model, position, each) for position, each in families.items()}
+        chosen = self.losses | {position: get_loss(each) for position, each in families.items()}
         metrics = _metrics(self.model, chosen, None) if "metrics" in self.left_out else self.metrics
         return dataclasses.replace(self, losses=chosen, metrics=metrics)
 
@@ -228,8 +228,7 @@ def _loss_weights(model: Model, chosen: list[int], given: Any, is_joint: bool) -
 def _metrics(model: Model, chosen: Mapping[int, Any], given: Any) -> tuple[Metric, ...]:
     if given is None:
         classifies = [
-            isinstance(loss, losses.Crossentropy)
-            or (isinstance(loss, Loss) and getattr(last_operator(model, position), "kind", "") == "SOFTMAX")
+            isinstance(loss, losses.Crossentropy) or (isinstance(loss, Loss) and squash_of(model, position) == CLASSES)
             for position, loss in chosen.items()
         ]
         given = ["accuracy"] if all(classifies) else []

@@ -77,8 +77,8 @@ def test_a_failed_export_keeps_the_training(command, monkeypatch):
 
 def test_logits_get_cross_entropy(command):
     logits = ontrain.load("model.tflite").layers[0].name
-    ending = command(ARRAYS, "--outputs", logits)
-    assert "CategoricalCrossentropy" in ending.out
+    for more in ([], ["--label-smoothing", "0.1"]):
+        assert "CategoricalCrossentropy" in command(ARRAYS, "--outputs", logits, *more).out
 
 
 def test_the_demo_takes_a_free_name(command, monkeypatch):

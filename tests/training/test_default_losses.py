@@ -48,7 +48,7 @@ CASES = {
     "new head for one value": (head(1), X, X[:, 0], VALUES),
     "resized logits": (segmenter(False), *MASKS, CLASSES),
     "new head for masks": (ontrain.load(segmenter(False)).with_new_head(2), *MASKS, CLASSES),
-    "resized probabilities": (segmenter(True), *MASKS, ontrain.CategoricalCrossentropy(from_logits=False)),
+    "resized probabilities": (segmenter(True), *MASKS, CLASSES),
 }
 
 
