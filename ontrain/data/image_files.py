@@ -21,6 +21,7 @@ MOST_PIXELS = 1 << 28  # Pillow's own limit, which is a setting of the whole pro
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF", "JPEG2000")
 _NOT_OF_THIS_FORMAT = (SyntaxError, IndexError, TypeError, struct.error)  # as Pillow's readers say so
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any that ends a JPEG's coded data
+_END_OF_IMAGE = b"\xff\xd9"
 _ORIENTATION, _BITS_PER_SAMPLE, _PHOTOMETRIC, _MAX_SAMPLE_VALUE = 274, 258, 262, 281  # tags of EXIF and TIFF
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -120,16 +121,21 @@ def _check(path: Path) -> float | None:
             return float(np.asarray(image).max()) / _white(image)
         if image.format == "PNG":
             image.verify()
-        elif image.format not in ("JPEG", "MPO") or not _ends_after_one_scan(image):
+        else:
+            image = _without_coded_data(image) if image.format in ("JPEG", "MPO") else image
             image.draft(None, (1, 1))
             image.load()
     return None
 
 
-def _ends_after_one_scan(jpeg: Any) -> bool:
-    """Pillow has read the header, and the first marker after it must be the one that ends the image."""
+def _without_coded_data(jpeg: Any) -> Any:
+    """A blank JPEG with the same tables, if the one scan is whole: then only the tables can stop a decoder."""
+    header_size = jpeg.fp.tell()  # Pillow has read that far
     marker = _MARKER.search(jpeg.fp.read())
-    return marker is not None and marker[0] == b"\xff\xd9"
+    if marker is None or marker[0] != _END_OF_IMAGE:
+        return jpeg
+    jpeg.fp.seek(0)
+    return _identified(io.BytesIO(jpeg.fp.read(header_size) + _END_OF_IMAGE))
 
 
 def _orientation(image: Any) -> int:

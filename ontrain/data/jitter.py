@@ -142,8 +142,9 @@ class _Follower:
         laid = self._laid_out(port.shape if port and are_numbers else shape)
         if laid and not (are_numbers and laid.channels_first) and not self._may_hold_places(values, laid, are_numbers):
             has_weights = weight is not None and math.prod(weight.shape[1:]) > 1
-            smooth = rule in ("values", "binary") and not has_weights and _has_fractions(values)
-            self.movers[id(array)] = Mover(self._jitter, laid, smooth and (rule == "values" or values.max() <= 1))
+            has_no_voids = rule == "values" or (rule == "binary" and 0 <= values.min() <= values.max() <= 1)
+            smooth = has_no_voids and not has_weights and _has_fractions(values)
+            self.movers[id(array)] = Mover(self._jitter, laid, smooth)
             self.has_maps = True
             return laid
         if not _is_about_the_whole(values, shape, rule, are_numbers):
@@ -155,25 +156,28 @@ class _Follower:
         return varies(array) and getattr(array, "jitter", None) in (None, self._jitter)
 
     def _laid_out(self, shape: Shape) -> Geometry | None:
-        """How a sample lies over the picture: with the picture's proportions, at any resolution."""
+        """How a sample lies over the picture, at any resolution."""
         picture = self._picture
         while len(shape) > 3 and shape[0] == 1:
             shape = shape[1:]
-        ways = []
-        if len(shape) == 3:
-            ways = [Geometry(shape[0], shape[1], shape[2]), Geometry(shape[1], shape[2], shape[0], True)]
-            ways = ways[::-1] if picture.channels_first else ways
-        elif len(shape) == 2 and (min(shape) >= _SMALLEST_SIDE or shape == (picture.height, picture.width)):
-            ways = [Geometry(shape[0], shape[1], 1)]
-        for way in ways:
-            # Each side may have been rounded up or down on the way.
-            skew = abs(way.height * picture.width - way.width * picture.height)
-            if min(way.height, way.width) > 1 and skew < picture.height + picture.width:
-                return way
-        cells = picture.height * picture.width
-        if len(shape) in (1, 2) and shape[0] == cells >= _SMALLEST_SIDE**2:
+        if len(shape) in (1, 2) and shape[0] == picture.height * picture.width >= _SMALLEST_SIDE**2:
             return Geometry(picture.height, picture.width, math.prod(shape[1:]))
-        return None
+        if len(shape) == 2:
+            plane = Geometry(shape[0], shape[1], 1)
+            is_map = _is_large(plane) or shape == (picture.height, picture.width)
+            return plane if is_map and self._skew(plane) < 1 else None
+        if len(shape) != 3:
+            return None
+        ways = [Geometry(shape[0], shape[1], shape[2]), Geometry(shape[1], shape[2], shape[0], True)]
+        like, other = ways[::-1] if picture.channels_first else ways
+        if _is_large(other) and self._skew(other) < min(self._skew(like), 1):
+            return other
+        return like if _is_large(like) or (min(like.height, like.width) > 1 and self._skew(like) < 1) else None
+
+    def _skew(self, plane: Geometry) -> float:
+        """How far its proportions are from the picture's. Rounding each side explains up to 1."""
+        height, width = self._picture.height, self._picture.width
+        return abs(plane.height * width - plane.width * height) / (height + width)
 
     def _may_hold_places(self, values: np.ndarray, laid: Geometry, are_numbers: bool) -> bool:
         """Directions have a sign, and a detector's grid has marks beside offsets. Moving either is not enough."""
@@ -188,11 +192,13 @@ class _Follower:
         return not is_picture and bool(marks.any()) and _has_fractions(channels[:, ~marks])
 
 
+def _is_large(plane: Geometry) -> bool:
+    return min(plane.height, plane.width) >= _SMALLEST_SIDE
+
+
 def _is_about_the_whole(values: np.ndarray, shape: Shape, rule: str, are_numbers: bool) -> bool:
     """Whether these are classes of the whole picture, which a flip or a crop leaves as they are."""
-    if values.dtype.kind not in "biuf":
-        return math.prod(shape) == 1
-    if are_numbers:
+    if are_numbers or values.dtype.kind not in "biuf":
         return math.prod(shape) == 1
     if sum(size > 1 for size in shape) > 1:
         return False

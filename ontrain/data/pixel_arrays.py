@@ -17,7 +17,7 @@ from ontrain.formats.model import Model
 from ontrain.graph import Port
 
 _SAMPLES_LOOKED_AT = 32
-_CELLS_LOOKED_AT = 4096
+_FEWEST_PICTURES, _ROWS_LOOKED_AT = 8, 4
 _SMALLEST_SIDE = 8  # of a plane of numbers that is taken for a grey picture with nothing else to say so
 
 
@@ -82,7 +82,7 @@ class PixelInputs:
         return given.view() if isinstance(given, np.ndarray) else given
 
     def range_of(self, x: Any) -> Range | None:
-        """The range that training on these inputs uses, where they say it or their values show it exactly."""
+        """The range that training on these inputs uses, where they say it or their values show it."""
         if not self._ports or (geometry := geometry_of((port := self._ports[0]).shape)) is None:
             return None
         given = self._first_picture(x)
@@ -92,11 +92,17 @@ class PixelInputs:
         has_metadata = METADATA_NAME in self._model._entries or self._model._conventions.input_range is not None
         if not has_metadata or only_range(port) or not isinstance(given, np.ndarray) or given.dtype.kind not in "fiu":
             return None
-        if len(port.shape) < 2 or not given.size or math.prod(given.shape[1:]) != math.prod(port.shape):
+        if (
+            min(len(port.shape), geometry.width) < 2
+            or not given.size
+            or math.prod(given.shape[1:]) != math.prod(port.shape)
+        ):
             return None
         if _is_bytes(given) and (self.trained or self._stated[port]):
             return None
-        return _shown_range(channels_last(np.asarray(given[:1]), geometry).reshape(-1, geometry.channels))
+        pictures = channels_last(np.asarray(given[spread(len(given), _FEWEST_PICTURES)]), geometry)
+        rows = pictures[:, :: max(geometry.height // _ROWS_LOOKED_AT, 1)].astype(np.float32)
+        return _shown_range(rows) if np.isfinite(rows).all() else None
 
     def _wanted(self, port: Port) -> Range | None:
         only = only_range(port)
@@ -131,15 +137,20 @@ def _rescaled(array: Any, source: Range, wanted: Range, geometry: Geometry) -> C
     return Converted(array, tuple(array.shape[1:]), convert)
 
 
-def _shown_range(cells: np.ndarray) -> Range | None:
-    """The one usual range on whose 256 levels all these values lie, if they take enough of them to rule out chance."""
-    cells, found = cells[:: max(len(cells) // _CELLS_LOOKED_AT, 1)].astype(np.float64), []
+def _shown_range(rows: np.ndarray) -> Range | None:
+    """The one usual range on whose 256 levels these rows of pictures lie, or else that they just fill."""
+    exact, filled = [], []
     for usual in USUAL:
-        low, high = map(np.asarray, usual)
-        if low.size in (1, cells.shape[1]):
-            levels = (cells - low) * (255 / (high - low))
-            with np.errstate(invalid="ignore"):
-                nearest = np.rint(levels).clip(0, 255)
-                if abs(levels - nearest).max() < 0.01 and len(np.unique(nearest)) >= 16:
-                    found.append(usual)
+        low, high = (np.asarray(end, np.float32) for end in usual)
+        if low.size in (1, rows.shape[-1]):
+            levels = (rows - low) * (255 / (high - low))
+            least, most, nearest = levels.min(), levels.max(), np.rint(levels)
+            if least < -0.01 or most > 255.01:
+                continue
+            # Fewer levels, or values with no likeness to their neighbours, could be anything.
+            if abs(levels - nearest).max() < 0.01 and len(np.unique(nearest)) >= 16:
+                exact.append(usual)
+            elif len(rows) >= _FEWEST_PICTURES and least < 40 and most > 200:
+                filled += [usual] if np.diff(levels, axis=2).std() < levels.std() else []
+    found = exact or filled
     return found[0] if len(found) == 1 else None

@@ -114,8 +114,8 @@ def rescaling(real: Graph, number: int) -> tuple[float, float]:
             operands = [
                 real.tensors[route_to(real, operand, _CONSTANT_CARRIERS)[0]].data for operand in operator.inputs
             ]
-            constants = [data for data in operands if data is not None and data.size and np.isfinite(data).all()]
-            if len(operands) != 2 or len(constants) != 1:
+            constants = [data for data in operands if data is not None and data.size and data.dtype.kind in "fiu"]
+            if len(operands) != 2 or len(constants) != 1 or not np.isfinite(constants[0]).all():
                 break
             value, leads = float(constants[0].mean(dtype=np.float64)), operands[0] is not None
             if operator.kind == "ADD":
@@ -132,7 +132,7 @@ def rescaling(real: Graph, number: int) -> tuple[float, float]:
 
 def rescaled_from(factor: float, offset: float) -> Range | None:
     """The range that `x * factor + offset` is meant for: it shrinks bytes, centres, or gives another usual range."""
-    if factor <= 0 or (factor, offset) == (1, 0):
+    if not (1e-6 < factor < 1e6 and abs(offset) < 1e6) or (factor, offset) == (1, 0):
         return None
     centre = -offset / factor
     if 1 / 300 < factor < 1 / 30 or 20 < centre < 200:

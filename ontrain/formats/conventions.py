@@ -86,9 +86,11 @@ def picture_inputs(graph: Graph) -> list[int]:
 
 def byte_range(tensor: Tensor | Port) -> InputRange | None:
     """The range in which pixels are the very bytes of an 8-bit input."""
-    if tensor.dtype not in ("uint8", "int8"):
-        return None
-    return as_range(real_range(tensor.quantization, tensor.dtype) if tensor.quantization else CODE_RANGES[tensor.dtype])
+    if tensor.dtype in ("uint8", "int8"):
+        with contextlib.suppress(ValueError):  # a scale that no picture has
+            quantization = tensor.quantization
+            return as_range(real_range(quantization, tensor.dtype) if quantization else CODE_RANGES[tensor.dtype])
+    return None
 
 
 def write(editor: Editor, graph: Graph, recorded: Conventions, used: Conventions) -> None:

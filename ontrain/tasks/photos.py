@@ -28,6 +28,7 @@ def read_images(
     `flip` mirrors half of the images, and `crop` keeps a random part, with at least that share of each side.
     """
     check_arguments(model, classes)
+    model._check_static()
     if len(model.inputs) != 1:
         raise DataError(f"a folder of images fills one input, but the model has {len(model.inputs)}")
     data = image_dataset(folder, model.inputs[0], PictureOptions(input_range, flip, crop), range_source(model))

@@ -108,12 +108,15 @@ def test_a_truncated_image_is_named_before_any_is_used(tmp_path, save, read, nam
         read()
 
 
-def test_a_sound_jpeg_is_checked_without_decoding_whatever_follows_it(tmp_path, save, read, monkeypatch):
+def test_a_jpeg_may_have_a_trailer_but_no_damaged_table(tmp_path, save, read):
     save("a/1.jpg", NOISE)
-    with (tmp_path / "a/1.jpg").open("ab") as file:
-        file.write(b"a phone's film clip \xff\x01")
-    monkeypatch.setattr("PIL.ImageFile.ImageFile.load", lambda image: pytest.fail("decoded"))
+    path = tmp_path / "a/1.jpg"
+    path.write_bytes(content := path.read_bytes() + b"a phone's film clip \xff\x01")
     assert len(read()) == 1
+    counts = content.index(b"\xff\xc4") + 5  # of the codes of each length
+    path.write_bytes(content[:counts] + b"\xfe" * 16 + content[counts + 16 :])
+    with pytest.raises(ontrain.DataError, match=r"1\.jpg"):
+        read()
 
 
 def test_a_page_that_was_saved_as_a_photo_is_named(tmp_path, save, read):
