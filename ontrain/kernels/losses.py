@@ -36,7 +36,7 @@ def _huber(p: Any, y: Any, _: Any, delta: Any) -> tuple[Any, Any]:
 
 
 def _binary_from_logits(z: Any, y: Any, *_: Any) -> tuple[Any, Any]:
-    return lanes.softplus(z) - z * y, lanes.logistic(z) - y
+    return lanes.softplus(z) - where(y == 0, 0, z * y), lanes.logistic(z) - y
 
 
 def _binary(p: Any, y: Any, *_: Any) -> tuple[Any, Any]:
@@ -74,13 +74,15 @@ _cell_loss = chosen_formula(_CELL_LOSSES.__getitem__, 4, 2)
 def _focal(log_p: Any, y: Any, alpha: Any, gamma: Any) -> tuple[Any, Any]:
     miss = -lanes.expm1(log_p)
     factor = -y * alpha * lanes.power(miss, gamma)
-    return factor * log_p, factor * (1 - where(miss > 0, gamma * log_p * (1 - miss) / miss, 0))
+    slope = factor * (1 - where(miss > 0, gamma * log_p * (1 - miss) / miss, 0))
+    return where(y == 0, 0, factor * log_p), where(y == 0, 0, slope)  # a masked class has a logit of -inf
 
 
 # (log probability, target, alpha, gamma) -> (value, gradient for the log probability) for one class.
 _CLASS_LOSSES: dict[str, Any] = {"plain": lambda log_p, y, *_: (where(y == 0, 0, -y * log_p), -y), "focal": _focal}
 _class_loss = chosen_formula(_CLASS_LOSSES.__getitem__, 4, 2)
 _clipped = formula(lambda p: lanes.clip(p, EPSILON, 1 - EPSILON))
+_weighed = formula(lambda value, weight: where(weight == 0, 0, value * weight))  # even if it is not finite
 _ratio = formula(lambda a, b: where(a == 0, 0, a / b))
 
 
@@ -126,9 +128,9 @@ def cell_loss(c: Criterion, work: Work) -> None:
             if group == 1:
                 weight = load_first(floats_at(c.weights[WEIGHTS]), work.first * size + j, end - j)
             loss, slope = _cell_loss(c, load(c.prediction, j), load(c.target, j) * c.keep + c.spread, c.alpha, c.gamma)
-            total += first_lanes(loss * weight, end - j, 0)
+            total += first_lanes(_weighed(loss, weight), end - j, 0)
             if present(c.gradient):
-                store_first(c.gradient, j, slope * weight * factor, end - j)
+                store_first(c.gradient, j, _weighed(slope, weight * factor), end - j)
         value, position = value + lane_sum(total), end
     c.total[work.part * c.total_step] += value * c.scale
 
@@ -159,7 +161,7 @@ def class_loss(c: Criterion, work: Work) -> None:
             total, slopes = total + first_lanes(loss, columns - j, 0), slopes + first_lanes(slope, columns - j, 0)
             if present(c.gradient):
                 store_first(dx, j, slope, columns - j)
-        value += lane_sum(total) * weight
+        value += lane_sum(total) * weight if weight else 0.0
         if present(c.gradient):
             slopes = lane_sum(slopes) / norm
             for j in range(0, columns, LANES):
@@ -167,7 +169,7 @@ def class_loss(c: Criterion, work: Work) -> None:
                     slope = (load(dx, j) - exp(load(x, j) * c.beta - top) * slopes) * c.beta
                 else:
                     slope = _ratio(load(dx, j), load(x, j)) - slopes
-                store_first(dx, j, slope * (factor * weight), columns - j)
+                store_first(dx, j, _weighed(slope, factor * weight), columns - j)
     c.total[work.part * c.total_step] += value * c.scale
 
 

@@ -59,6 +59,27 @@ def test_a_cell_at_zero_passes_on_no_gradient(then, value, slope):
     np.testing.assert_allclose(trainer.gradients(x, ZEROS + 3)["0/kernel"], wanted, rtol=1e-4)
 
 
+@pytest.mark.parametrize("loss", ["mse", "categorical_crossentropy"])
+def test_a_sample_that_weighs_nothing_may_give_anything(loss):
+    trainer, x = trainer_for(after_a_layer(lambda op, x: op("LOG", x)), loss=loss), np.abs(X) + 1
+    weights = np.arange(24) % 3
+    padded = x * (weights > 0)[:, None]
+    np.testing.assert_equal(trainer.gradients(padded, Y, weights), trainer.gradients(x, Y, weights))
+    assert trainer.evaluate(x, Y, sample_weight=weights)["loss"] == pytest.approx(
+        trainer.train_step(padded, Y, weights)
+    )
+
+
+@pytest.mark.parametrize("loss", ["categorical_crossentropy", "categorical_focal_crossentropy", "bce"])
+def test_a_class_may_be_masked_by_minus_infinity(loss):
+    masked, low = (
+        trainer_for(after_a_layer(lambda op, x, last=last: op("ADD", x, np.float32([0, 0, 0, last]))), loss=loss)
+        for last in (-np.inf, -200)
+    )
+    assert masked.train_step(X, Y) == low.train_step(X, Y)
+    assert bits(masked) == bits(low)
+
+
 @pytest.mark.parametrize("loss", ["mse", squared])
 @pytest.mark.parametrize("options", [{}, {"threads": 2, "parallel": "samples"}], ids=str)
 def test_the_operator_is_named_and_the_rate_is_not_blamed(loss, options):
