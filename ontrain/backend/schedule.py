@@ -24,7 +24,8 @@ from ontrain.ops.loops import copy, fill
 from ontrain.ops.views import Buffer, Destination, Kind, Range, View
 
 Feeder = Callable[[Emitter, int, View], None]  # emits the call that fills the graph's n-th input
-_GROWING = ("ADD", "SUB", "MUL", "SQUARE", "SQUARED_DIFFERENCE", "POW", "SUM")  # a result can pass its operands
+# These can give an integer that float32 does not hold, or divide by zero.
+_GROWING = ("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "SQUARE", "SQUARED_DIFFERENCE", "POW", "SUM", "CAST")
 
 
 class Schedule:

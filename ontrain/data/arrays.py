@@ -10,6 +10,7 @@ import numpy as np
 
 from ontrain.data import values
 from ontrain.data.described import Described
+from ontrain.data.given import any_array, batch_shape, is_one_sample, squeezed, unequal
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape
 
@@ -167,24 +168,24 @@ class Layout:
         for what, arrays in (("targets", targets), ("sample weights", weights or ())):
             for array in arrays:
                 if array is not None and len(array) != len(inputs[0]):
-                    raise _unequal(len(inputs[0]), "inputs", len(array), what)
+                    raise unequal(len(inputs[0]), "inputs", len(array), what)
         if self._weightless and (self.rules[0] == "binary" or not _has_classes(targets[0], self.outputs[0])):
             weights = [_without(self._weightless, targets[0], weights and weights[0])]
         return inputs, targets, weights
 
     def arrange_inputs(self, x: Any) -> list[Any]:
-        if isinstance(x, list | tuple) and len(x) == len(self.inputs) == 1 and _is_one_sample(x[0], self.inputs[0]):
+        if isinstance(x, list | tuple) and len(x) == len(self.inputs) == 1 and is_one_sample(x[0], self.inputs[0]):
             x = np.asarray(x[0])[None]
         arrays = []
         for port, given in zip(self.inputs, _by_port(x, self.inputs, range(len(self.inputs)), "input"), strict=True):
             what = f"input {port.name!r}"
             array = _real_array(self.adapt(port, given), what, port)
-            if _squeezed(array.shape[1:]) != _squeezed(port.shape):
-                hint = "; add a first axis for the samples" if _is_one_sample(array, port) else ""
-                raise DataError(f"{what} takes arrays shaped {_batch_shape(port.shape)}, not {array.shape}{hint}")
+            if squeezed(array.shape[1:]) != squeezed(port.shape):
+                hint = "; add a first axis for the samples" if is_one_sample(array, port) else ""
+                raise DataError(f"{what} takes arrays shaped {batch_shape(port.shape)}, not {array.shape}{hint}")
             arrays.append(_reshaped(array, port.shape))
             if len(array) != len(arrays[0]):
-                raise _unequal(len(arrays[0]), f"samples of {self.inputs[0].name!r}", len(array), f"of {port.name!r}")
+                raise unequal(len(arrays[0]), f"samples of {self.inputs[0].name!r}", len(array), f"of {port.name!r}")
         return arrays
 
     def check_values(self, inputs: Any, targets: Any, weights: Any, indices: np.ndarray | None = None) -> None:
@@ -202,9 +203,9 @@ class Layout:
     def _arrange_targets(self, y: Any) -> list[Any]:
         if self.free:
             if isinstance(y, Mapping):
-                return NamedArrays([_any_array(array, f"target {name!r}") for name, array in y.items()], list(y))
+                return NamedArrays([any_array(array, f"target {name!r}") for name, array in y.items()], list(y))
             several = isinstance(y, list | tuple) and all(len(getattr(array, "shape", ())) for array in y)
-            return [] if y is None else [_any_array(array, "the targets") for array in (y if several else [y])]
+            return [] if y is None else [any_array(array, "the targets") for array in (y if several else [y])]
         if y is None:
             raise DataError("there are inputs but no targets: give y, or a stream of (x, y) batches")
         given = _by_port(y, self._all_outputs, self._chosen, "target")
@@ -270,36 +271,16 @@ def _by_port(given: Any, ports: Sequence[Port], chosen: Sequence[int], what: str
     return [given]
 
 
-def _any_array(given: Any, what: str) -> Any:
-    """An ndarray, or a lazy array, of at least one sample."""
-    if np.ma.is_masked(given):
-        raise DataError(f"{what}: the array has masked values; fill them first")
-    is_lazy = isinstance(getattr(given, "dtype", None), np.dtype) and hasattr(given, "shape")
-    is_lazy = is_lazy and hasattr(given, "__getitem__") and hasattr(given, "__len__") and not hasattr(given, "iloc")
-    if isinstance(given, np.memmap) or (is_lazy and not isinstance(given, np.ndarray | np.generic)):
-        array = given
-    else:
-        try:
-            array = np.asarray(given.detach() if hasattr(given, "detach") else given)
-        except (ValueError, TypeError, RuntimeError) as problem:
-            raise DataError(f"{what}: the data does not make one array ({problem})") from None
-    if not len(array.shape):
-        raise DataError(f"{what}: expected an array with a sample in each row, not {type(given).__name__}")
-    if not len(array):
-        raise DataError(f"{what}: there are no samples")
-    return array
-
-
 def _real_array(given: Any, what: str, port: Port | None = None) -> Any:
     if isinstance(given, Quantized) and port is not None:
         return _dequantized(_real_array(given.codes, what), what, port)
-    array = _any_array(given, what)
+    array = any_array(given, what)
     kind = np.dtype(array.dtype).kind
     if kind == "O" and isinstance(array, np.ndarray):  # as a table with columns of several types gives
         for sample, row in enumerate(array):
             if not all(isinstance(cell, int | float | np.integer | np.floating | np.bool_) for cell in np.ravel(row)):
                 raise DataError(f"sample {sample} of {what} is not made of numbers: {str(row)[:60]!r}")
-        return _any_array(array.tolist(), what)
+        return any_array(array.tolist(), what)
     if kind not in "biuf":
         raise DataError(f"{what}: expected real numbers, not {'text' if kind in 'SUT' else array.dtype}")
     return array
@@ -323,15 +304,15 @@ def _dequantized(codes: Any, what: str, port: Port) -> Any:
 def _target(given: Any, port: Port, rule: str) -> Any:
     what = f"the target for {port.name!r}"
     if rule == "free":
-        return _any_array(given, what)
+        return any_array(given, what)
     array = _real_array(given, what, port)
     has_classes = bool(port.shape) and port.shape[-1] > 1
-    if _squeezed(array.shape[1:]) == _squeezed(port.shape):
+    if squeezed(array.shape[1:]) == squeezed(port.shape):
         return _reshaped(array, port.shape)
-    if has_classes and _squeezed(array.shape[1:]) == _squeezed(port.shape[:-1]):
+    if has_classes and squeezed(array.shape[1:]) == squeezed(port.shape[:-1]):
         return _reshaped(array, port.shape[:-1])
-    numbers = f", or {_batch_shape(port.shape[:-1])} for class numbers" if has_classes else ""
-    raise DataError(f"{what} must be shaped {_batch_shape(port.shape)}{numbers}, not {array.shape}")
+    numbers = f", or {batch_shape(port.shape[:-1])} for class numbers" if has_classes else ""
+    raise DataError(f"{what} must be shaped {batch_shape(port.shape)}{numbers}, not {array.shape}")
 
 
 def _weight(given: Any, port: Port, rule: str) -> Any:
@@ -339,9 +320,9 @@ def _weight(given: Any, port: Port, rule: str) -> Any:
     array = _real_array(given, what)
     shapes = [port.shape[:rank] for rank in range(len(port.shape) + (rule != "classes"))] or [()]
     for shape in shapes:
-        if _squeezed(array.shape[1:]) == _squeezed(shape):
+        if squeezed(array.shape[1:]) == squeezed(shape):
             return _reshaped(array, shape)
-    raise DataError(f"{what} must be shaped {' or '.join(map(_batch_shape, shapes))}, not {array.shape}")
+    raise DataError(f"{what} must be shaped {' or '.join(map(batch_shape, shapes))}, not {array.shape}")
 
 
 def _has_classes(targets: Any, port: Port) -> bool:
@@ -366,21 +347,3 @@ def _reshaped(array: Any, shape: Shape) -> Any:
     if isinstance(array, np.ndarray):
         return array.reshape(len(array), *shape)
     return Converted(array, shape, lambda chosen, indices: chosen.reshape(len(indices), *shape))
-
-
-def _squeezed(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]
-
-
-def _is_one_sample(array: Any, port: Port) -> bool:
-    return getattr(array, "shape", None) == port.shape and port.shape[:1] not in ((), (1,))
-
-
-def _batch_shape(shape: Shape) -> str:
-    return f"(N, {', '.join(map(str, shape))})" if shape else "(N,)"
-
-
-def _unequal(count: int, what: str, other_count: int, other: str) -> DataError:
-    return DataError(
-        f"there are {count} {what} but {other_count} {other}: sample {min(count, other_count)} is incomplete"
-    )

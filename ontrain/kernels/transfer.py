@@ -64,11 +64,11 @@ class Integers(Arguments):
 
 @kernel
 def check_exact(i: Integers, work: Work) -> None:
-    """Report a result that may have been rounded."""
-    largest = 0.0
+    """Report a result that may have been rounded, or is no number."""
+    exact = True
     for j in range(i.size * work.count):
-        largest = max(largest, abs(i.x[j]))
-    if largest >= LARGEST_WHOLE and not i.control[BAD_DATA]:
+        exact &= abs(i.x[j]) < LARGEST_WHOLE
+    if not exact and not i.control[BAD_DATA]:
         i.control[BAD_DATA] = INEXACT + i.operator
 
 

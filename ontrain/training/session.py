@@ -134,7 +134,9 @@ class Session:
     def _bad_data(self) -> DataError:
         if (index := int(self._control[BAD_DATA]) - control.INEXACT) < 0:
             return DataError(_BAD_VALUE)
-        return DataError(f"{self.operator_name(index)} gives an integer of 2^24 or more, which ontrain would round")
+        name = self.operator_name(index)
+        fault = "divides by zero, or " * ("DIV" in name or "MOD" in name) + "gives an integer of 2^24 or more"
+        return DataError(f"{name} {fault}, which ontrain would round")
 
     def train(
         self,

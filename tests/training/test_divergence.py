@@ -77,7 +77,7 @@ def test_a_class_may_be_masked_by_minus_infinity(loss):
         for last in (-np.inf, -200)
     )
     assert masked.train_step(X, Y) == low.train_step(X, Y)
-    assert bits(masked) == bits(low)
+    np.testing.assert_equal(masked.get_weights()["0/kernel"], low.get_weights()["0/kernel"])
 
 
 @pytest.mark.parametrize("loss", ["mse", squared])

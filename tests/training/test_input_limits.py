@@ -41,3 +41,12 @@ def test_so_are_those_that_the_model_computes():
     with pytest.raises(ontrain.DataError, match=r"sample 2: operator 0 \(MUL\) gives an integer of 2\^24"):
         trainer.train_step(ids, np.zeros((4, 2)))
     assert trainer.step == 0
+
+
+def test_an_integer_division_by_zero_is_refused():
+    builder = ModelBuilder()
+    share = builder.op("FLOOR_DIV", [[12], builder.input((1,), dtype="int32")], (1,), dtype="int32")
+    trainer = trainer_for(builder.build(builder.op("CAST", [share], (1,))), loss="mse", trainable="none")
+    assert trainer.predict(np.array([5, -5])).tolist() == [2, -3]
+    with pytest.raises(ontrain.DataError, match=r"operator 0 \(FLOOR_DIV\) divides by zero"):
+        trainer.predict(np.array([5, 0]))
