@@ -1,13 +1,15 @@
 """The kernels' metrics, beside a loss that the user wrote in Python."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ontrain.data import values
-from ontrain.data.arrays import Arrays, each
+from ontrain.data.arrays import Arrays, NamedArrays, each, position_of
 from ontrain.errors import DataError
+from ontrain.graph import Port, Shape
 from ontrain.training import voids
 from ontrain.training.metrics import Metric
 from ontrain.training.objective import BINARY_ACCURACY, Objective
@@ -29,20 +31,37 @@ class FunctionMetrics:
     def true_targets(self, targets: Arrays, count: int) -> Arrays:
         """Copies of the functions' targets, as the metrics take them."""
         heads, truths = self._objective.heads, []
-        if self._metrics and len(targets) != len(heads):
-            raise DataError(f"metrics need one target array for each of the {len(heads)} outputs")
+        places = self._places(targets, count) if self._metrics else []
         for slot in self._own if self._metrics else ():
-            name, target, shape = self._metrics[0].name, targets[slot], (count, *heads[slot].port.shape)
-            fitting = [each for each in (shape, shape[:-1]) if each and math.prod(each) == target.size]
-            if target.dtype.kind not in "biuf" or not fitting:
-                raise DataError(f"{name} cannot compare outputs {shape} with targets {target.shape}")
-            truths.append(truth := target.reshape(fitting[0]).copy())
+            name, target, port = self._metrics[0].name, targets[places[slot]], heads[slot].port
+            if (shape := _fitted_shape(target, port, count)) is None:
+                raise DataError(f"{name} cannot compare outputs {(count, *port.shape)} with targets {target.shape}")
+            truths.append(truth := target.reshape(shape).copy())
             bounds = voids.bounds_of(heads[slot], truth, self._metrics)
             if bounds.whole and (wrong := truth[values.outside(truth, bounds) & ~np.isin(truth, bounds.ignored)]).size:
                 raise DataError(
                     f"{name} cannot take a target of {wrong[0]:g}: {bounds.expected}, or 255 or -1 for none"
                 )
         return truths
+
+    def _places(self, targets: Arrays, count: int) -> list[int]:
+        """Where among the targets each head's is. The keys of a dict count if they name the outputs."""
+        ports = [head.port for head in self._objective.heads]
+        if len(targets) != len(ports):
+            raise DataError(f"metrics need one target array for each of the {len(ports)} outputs")
+        slots = list(range(len(ports)))
+        if not isinstance(targets, NamedArrays):
+            return slots
+        named = [position_of(name, ports) if isinstance(name, str) else None for name in targets.names]
+        if set(named) == set(slots):
+            return list(map(named.index, slots))
+        for a, b in itertools.combinations(slots, 2):
+            if _fitted_shape(targets[a], ports[b], count) and _fitted_shape(targets[b], ports[a], count):
+                raise DataError(
+                    f"metrics cannot tell which output the target {targets.names[a]!r} is for: "
+                    f"call the targets {[port.name for port in ports]}, or give them as a list"
+                )
+        return slots
 
     def learn(self, loss_of: Valuation, outputs: Arrays, targets: Arrays) -> None:
         """Where the graph does not tell what an output is, ask the function, once.
@@ -52,10 +71,11 @@ class FunctionMetrics:
         """
         while self._unknown:
             slot = self._unknown.pop()
-            losses = [_loss_at(level, slot, loss_of, outputs, targets) for level in (-0.5, -0.25, 0.25, 0.5)]
+            place = self._places(targets, len(outputs[0]))[slot]
+            losses = [_loss_at(level, slot, place, loss_of, outputs, targets) for level in (-0.5, -0.25, 0.25, 0.5)]
             below, above = (high - low > 1e-4 * abs(high) for low, high in (losses[:2], losses[2:]))
             self._objective.thresholds[slot] = 0.5 if above and not below else 0.0
-            if above and below and targets[slot].size == outputs[slot].size:
+            if above and below and targets[place].size == outputs[slot].size:
                 self._figures = [
                     (at, BINARY_ACCURACY if at == slot and metric.may_be_binary else metric)
                     for at, metric in self._figures
@@ -68,9 +88,15 @@ class FunctionMetrics:
         return totals, [sums[slot - heads] for slot, _ in self._figures]
 
 
-def _loss_at(level: float, slot: int, loss_of: Valuation, outputs: Arrays, targets: Arrays) -> float:
+def _fitted_shape(target: np.ndarray, port: Port, count: int) -> Shape | None:
+    """That of the output, or that of class numbers for it."""
+    shapes = [(count, *port.shape), (count, *port.shape[:-1])] if target.dtype.kind in "biuf" else []
+    return next((shape for shape in shapes if math.prod(shape) == target.size), None)
+
+
+def _loss_at(level: float, slot: int, place: int, loss_of: Valuation, outputs: Arrays, targets: Arrays) -> float:
     made, aims = each(outputs, np.array), each(targets, np.array)
-    made[slot][...], aims[slot][...] = level, 0
+    made[slot][...], aims[place][...] = level, 0
     try:
         with np.errstate(all="ignore"):
             return loss_of(made, aims)

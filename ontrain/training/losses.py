@@ -70,15 +70,25 @@ class Crossentropy(Loss):
 class CategoricalCrossentropy(Crossentropy):
     """Cross-entropy over the last axis; targets are distributions or class numbers."""
 
+    from_logits: bool | None = None
+    label_smoothing: float = 0.0
+
 
 @dataclass(frozen=True)
 class SparseCategoricalCrossentropy(CategoricalCrossentropy):
     """Keras' name for cross-entropy with class numbers as targets."""
 
+    ignore_class: int | None = None
+    _: KW_ONLY
+    label_smoothing: float = 0.0
+
 
 @dataclass(frozen=True)
 class BinaryCrossentropy(Crossentropy):
     """Cross-entropy of each element on its own."""
+
+    from_logits: bool | None = None
+    label_smoothing: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,19 @@ def test_metrics_beside_a_function_are_the_built_in_ones():
     assert own.evaluate(X, Y) == pytest.approx(trainer_for(metrics=metrics).evaluate(X, Y) | {"loss": 0}, rel=1e-5)
 
 
+def test_metrics_find_their_targets_by_name():
+    def nothing(outputs, targets):
+        return 0.0, [None, None]
+
+    own, sides = trainer_for(two_heads(), loss=nothing, metrics=["accuracy"]), Y % 2
+    wanted = trainer_for(two_heads(), loss="categorical_crossentropy").evaluate(X, [sides, Y])
+    found = own.evaluate(X, {"classes": Y, "boxes": sides})
+    for name in ("boxes_accuracy", "classes_accuracy"):
+        assert found[name] == pytest.approx(wanted[name])
+    with pytest.raises(ontrain.DataError, match="cannot tell which output the target 'kind' is for"):
+        own.evaluate(X, {"kind": Y, "side": sides})
+
+
 def test_fine_tuning_a_two_output_detector():
     trainer, targets = trainer_for(two_heads(), loss=detection), {"box": BOXES, "class": Y}
     assert ontrain.check_loss(detection, trainer.predict(X), targets) < 1e-6

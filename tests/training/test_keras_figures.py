@@ -56,6 +56,12 @@ def test_loss_and_gradient(case):
     assert trainer.train_step(x, y, weights) == pytest.approx(case["value"], rel=1e-5)
 
 
+def test_the_usual_positions_of_keras_are_taken():
+    assert ontrain.AdamW(1e-3, 0.01) == ontrain.AdamW(weight_decay=0.01)
+    assert ontrain.BinaryCrossentropy(True, 0.1) == ontrain.BinaryCrossentropy(from_logits=True, label_smoothing=0.1)
+    assert ontrain.SparseCategoricalCrossentropy(True, 255).ignore_class == 255
+
+
 def test_schedules():
     cosine, step = ontrain.CosineDecay(0.5, 7, 0.1, warmup_steps=3), ontrain.StepDecay(0.5, 4, 0.3)
     np.testing.assert_allclose([cosine(n) for n in range(13)], FIGURES["schedules"]["cosine"], rtol=1e-6)
