@@ -8,13 +8,15 @@ from ontrain.data.geometry import Geometry, geometry_of
 from ontrain.data.pictures import Examples
 from ontrain.data.pixel_range import BYTES, CENTRED, IMAGENET, UNIT, USUAL, Found, Range, rescaling
 from ontrain.errors import Error
+from ontrain.formats.metadata import as_range, same_range
 from ontrain.formats.model import Model
 from ontrain.graph import Port
 from ontrain.tasks.layer_evidence import Layer, Probe, convolutions, is_untrained, layers_of, made_scenes
 
-# These two are tried so that they are not mistaken for a usual range, and never chosen: the first is rare, and the
-# second may need its channels reversed.
-_HALVES, _CENTRED_BYTES = (-0.5, 0.5), (-115.0, 140.0)
+# These are tried so that they are not mistaken for a usual range, and never chosen: they are rare, and centred bytes
+# may need their channels reversed.
+_HALVES, _CENTRED_BYTES, _MNIST = (-0.5, 0.5), (-115.0, 140.0), (-0.424, 2.821)
+_NEAR_LEVELS, _NEAR_IMAGENET_LEVELS = 40, 80  # the second stands for any standardized set of everyday photos
 _PICTURES = 8
 _FEWEST_LAYERS = 3
 _LEAD = 0.015  # in misfit, of the best range over the next
@@ -38,9 +40,8 @@ def shown_range(model: Model, port: Port, examples: Examples) -> Found | None:
         return folded
     probed = convolutions(model, layers) if len(model.inputs) == 1 else []
     if len(probed) >= _FEWEST_LAYERS:
-        ranges = [UNIT, CENTRED, _HALVES, *([IMAGENET] if geometry.channels == 3 else [])]
-        ranges += [BYTES, _CENTRED_BYTES] if gain < _MOST_GAIN_FOR_BYTES else []
         photos = examples(_PICTURES)
+        ranges = _candidates(photos, may_be_bytes=gain < _MOST_GAIN_FOR_BYTES)
         try:
             misfits, uncancelled = _fits(model, probed, geometry, photos, ranges)
         except Error:  # an operator that cannot run, which the trainer will name if it matters
@@ -50,6 +51,16 @@ def shown_range(model: Model, port: Port, examples: Examples) -> Found | None:
         if uncancelled.min() < _NO_NORM:
             return None  # a folded batch norm makes small weights too, whatever the pixels are centred on
     return folded if 0 < gain < _FOLDED_GAIN else None
+
+
+def _candidates(photos: np.ndarray, may_be_bytes: bool) -> list[Range]:
+    ranges = [UNIT, CENTRED, _HALVES, IMAGENET if photos.shape[-1] == 3 else _MNIST]
+    if deviation := float(photos.std()):
+        # Training may have standardized its own data, with figures that a few pictures only come near.
+        standardized = as_range((-photos.mean() / deviation, (255 - photos.mean()) / deviation))
+        reaches = [_NEAR_IMAGENET_LEVELS if each == IMAGENET else _NEAR_LEVELS for each in ranges]
+        ranges += [] if any(map(same_range, ranges, [standardized] * len(ranges), reaches)) else [standardized]
+    return ranges + ([BYTES, _CENTRED_BYTES] if may_be_bytes else [])
 
 
 def clear_best(misfits: np.ndarray, uncancelled: np.ndarray) -> int | None:

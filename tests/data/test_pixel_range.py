@@ -104,11 +104,11 @@ def test_fresh_weights_take_any_range_but_keep_to_a_folded_rescaling(photos, fac
     assert_read_as(photos, colour_model(kernel=kernel * factor, bias=offset * kernel.sum(1)), expected)
 
 
-def normalized_network(value_range):
+def normalized_network(value_range, darkening=1):
     """Convolutions into which a batch norm was folded that had seen pictures in this range."""
     rng, b = np.random.default_rng(1), ModelBuilder()
     low, high = map(np.array, value_range)
-    tensor, x = b.input((1, 16, 16, 3)), low + blotches(32, seed=5) / 255 * (high - low)
+    tensor, x = b.input((1, 16, 16, 3)), low + blotches(32, seed=5) // darkening / 255 * (high - low)
     for _ in range(4):
         kernel = rng.normal(size=(16, 3, 3, x.shape[-1])) + rng.normal(size=(16, 1, 1, x.shape[-1]))
         y = np.einsum("nyxchw,ohwc->nyxo", np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2)), kernel)
@@ -131,6 +131,13 @@ def test_layers_with_a_folded_batch_norm_show_their_range(photos, true_range):
 def test_an_unusual_range_is_not_taken_for_a_usual_one(photos, true_range):
     with pytest.raises(ontrain.OptionError, match="--input-range"):
         ontrain.read_images(photos, normalized_network(true_range), classes="data")
+
+
+def test_a_range_that_standardizes_the_data_is_not_taken_for_a_usual_one(tmp_path):
+    dark = PICTURES // 3
+    model = normalized_network((-dark.mean() / dark.std(), (255 - dark.mean()) / dark.std()), darkening=3)
+    with pytest.raises(ontrain.OptionError, match="--input-range"):
+        ontrain.read_images(save_photos(tmp_path, dark), model, classes="data")
 
 
 def test_later_data_gets_the_range_of_the_first():
