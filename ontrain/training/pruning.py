@@ -51,11 +51,12 @@ def _is_pruned(values: np.ndarray, weight: Weight, tensor: Tensor, cells_in_mode
     is_rounded = steps is not None or tensor.dtype != "float32"
     strong, in_channels = [], 0
     for axis in (0, -1):
-        # Training lets some channels decay. Rounding makes zeros of those, but leaves others nearby that are faint.
+        # Training lets some channels decay. Rounding makes zeros of those, but leaves as many that are only faint.
         peaks = _rows(np.abs(values) if steps is None else steps, axis).max(1)
         strong.append(peaks > (0 if steps is None else _FAINT * peaks.max()))
-        if np.array_equal(strong[-1], peaks > 0):
-            in_channels += int((peaks == 0).sum()) * values.size // len(peaks)
+        empty, weak = int((peaks == 0).sum()), int((~strong[-1]).sum())
+        if 2 * empty > weak:
+            in_channels += empty * values.size // len(peaks)
     enough = min(values.size / 2, _LEAST_SHARE * cells_in_model) if is_rounded else 1
     if in_channels >= enough and not weight.name.endswith("embeddings"):  # whose empty rows are for unseen words
         return True
