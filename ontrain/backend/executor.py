@@ -107,20 +107,17 @@ class Executor:
         """[slots, cells], each laid out as the weights that train are."""
         return self._state.view(np.float32).reshape(len(self.store.slots), self.store.trainable_bytes // 4)
 
-    def over_samples(self, program: Program, leave_out: str = "", micro_batch: int = 0) -> Stage:
-        """A program that the arenas cannot hold gets its own, which lasts as long as the stage."""
-        strategy, arenas = self.strategy, self.arenas
-        if program.arena_bytes > self.arena_bytes:
-            arenas = _allocate(program.arena_bytes).reshape(1, -1)
-        calls = [call for call in program.calls if call.phase != leave_out]
-        stage = self._bind(calls, program.offsets, arenas, micro_batch or strategy.micro_batch)
-        stage.header[runner.SAMPLE_TEAMS] = len(arenas)
-        return stage
+    def over_samples(self, program: Program, leave_out: str = "") -> Stage:
+        return self._over(self.arenas, [call for call in program.calls if call.phase != leave_out], program)
 
     def in_first_arena(self, calls: Sequence[Call], program: Program) -> Stage:
         """Some of a program's calls, for one team."""
-        stage = self._bind(calls, program.offsets, self.arenas[:1], self.strategy.micro_batch)
-        stage.header[runner.SAMPLE_TEAMS] = 1
+        return self._over(self.arenas[:1], calls, program)
+
+    def _over(self, arenas: np.ndarray, calls: Sequence[Call], program: Program) -> Stage:
+        assert program.arena_bytes <= self.arena_bytes
+        stage = self._bind(calls, program.offsets, arenas, self.strategy.micro_batch)
+        stage.header[runner.SAMPLE_TEAMS] = len(arenas)
         return stage
 
     def cells(self, buffer: Buffer, program: Program) -> np.ndarray:

@@ -104,8 +104,8 @@ class Assembly:
         self.graph, self.unit = graph, unit = runnable(real, real.outputs, model._samples_per_invocation, extremes)
         shapes = {weight.name: weight.shape for weight in model._weights}
         shapes.update({name: ends.shape for name, ends in self.ranges.items()})
-        self.pruned = pruned_weights(model, trainable) if keep_zeros else set()
-        self.store = store = Store(shapes, trainable, updates.slots_of(optimizer), self.pruned)
+        pruned = pruned_weights(model, trainable) if keep_zeros else set()
+        self.store = store = Store(shapes, trainable, updates.slots_of(optimizer), pruned)
         self.optimizer = optimizer
         self.anchor = store.words("anchor", np.zeros(1, np.int64))
         self.squares = store.words("squares", np.zeros(threads))
@@ -131,7 +131,7 @@ class Assembly:
         self.context.register_tensors()
         self.memory_plan = describe(self.context, unit)
 
-    def context_for(self, task: Passage, **changes: int) -> BackendContext:
+    def context_for(self, task: Passage) -> BackendContext:
         """A further graph on the same weights."""
         main = self.context
-        return BackendContext(task.graph, self.store, task, replace(main.strategy, segments=1, **changes), main.planner)
+        return BackendContext(task.graph, self.store, task, replace(main.strategy, segments=1), main.planner)

@@ -14,7 +14,7 @@ from ontrain.data.described import Described
 from ontrain.errors import DataError, DivergenceError
 from ontrain.formats import parking
 from ontrain.formats.model import Model
-from ontrain.graph import Graph, Shape
+from ontrain.graph import Shape
 from ontrain.kernels import control
 from ontrain.kernels.control import APPROVED, BAD_DATA, DECAY, RATE, SAMPLES, TOTAL
 from ontrain.passes.weights import weight_values
@@ -291,21 +291,6 @@ class Session:
         self._run(task, chain, inputs, None, None)
         return results
 
-    def _inference(self, task: Passage, **changes: int) -> tuple[Chain, bool]:
-        """A chain for a further graph on the model's inputs, and whether it runs inside the planned arenas."""
-        task.limits = self.steps.task.limits
-        context = self._assembly.context_for(task, **changes)
-        context.inference.place(context.planner, enough=self.executor.arena_bytes)
-        task.connect(self.executor)
-        stage = self.executor.over_samples(context.inference, micro_batch=context.strategy.micro_batch)
-        return Chain([stage]), context.inference.arena_bytes <= self.executor.arena_bytes
-
-    def side_pass(self, graph: Graph, unit: int, shapes: Sequence[Shape]) -> Callable[[Arrays], list[np.ndarray]]:
-        """A function from inputs to the outputs, with samples of these shapes, of another graph on these weights."""
-        task = Passage(graph, self._assembly.store, unit, name="side ")
-        chain, _ = self._inference(task, micro_batch=1)
-        return lambda inputs: self.pass_through(task, chain, inputs, shapes)
-
     @cached_property
     def _front(self) -> tuple[Passage, Chain, list[Shape]] | None:
         assembly = self._assembly
@@ -313,13 +298,16 @@ class Session:
         if graphs is None or self.unit > 1 or self.extra_state:
             return None
         head = Remainder(graphs[1], assembly.store, self.objective)
-        context = assembly.context_for(head)
-        context.plan()
         passage = Passage(graphs[0], assembly.store, 1, name="front ")
-        chain, fits = self._inference(passage)
-        if not fits or context.arena_bytes > self.executor.arena_bytes:
+        passage.limits = self.steps.task.limits
+        before, after = assembly.context_for(passage), assembly.context_for(head)
+        before.inference.place(before.planner, enough=self.executor.arena_bytes)
+        after.plan()
+        if max(before.inference.arena_bytes, after.arena_bytes) > self.executor.arena_bytes:
             return None
-        self._head = Chains(assembly, self.executor, head, context, self.steps.pulls)
+        passage.connect(self.executor)
+        self._head = Chains(assembly, self.executor, head, after, self.steps.pulls)
+        chain = Chain([self.executor.over_samples(before.inference)])
         return passage, chain, [passage.graph.tensors[number].shape for number in passage.fetched]
 
     def front_shapes(self) -> list[Shape] | None:
