@@ -31,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     check_destinations([args.plot], keep=[args.model])
+    if not (args.memory or args.plot) and (ignored := trainer_options.given_options(args)):
+        raise ontrain.OptionError(f"{ignored[0]} has an effect only with --memory or --plot")
     model = trainer_options.load_without_data(args)
     result = _facts(model)
     terminal.say(f"{args.model}: {model._summary()}")
@@ -64,7 +66,8 @@ def _facts(model: ontrain.Model) -> dict[str, Any]:
             for operator in operators
         ],
         "labels": model.labels,
-        "input_range": model._input_range,
+        "input_range": model._conventions.input_range,
+        "damaged_metadata": model._metadata_damage,
         "training_metadata": recorded and dataclasses.asdict(recorded),
         "unsupported": _obstacles(model),
     }
@@ -77,11 +80,12 @@ def _port(port: Port) -> dict[str, Any]:
 
 
 def _obstacles(model: ontrain.Model) -> list[str]:
-    from ontrain.passes.prepare import unsupported_operators
+    from ontrain.passes.obstacles import grouped
+    from ontrain.passes.prepare import causes
 
     try:
         model._check_static()
-        return unsupported_operators(model._real)
+        return grouped(causes(model._real))
     except ontrain.ModelError as problem:
         return [str(problem)]
 
@@ -96,7 +100,7 @@ def _show(facts: dict[str, Any], all_operators: bool, terminal: Terminal) -> Non
     layers = [
         (
             layer["index"],
-            layer["kind"],
+            layer["kind"] + " (fixed)" * layer["fixed"],
             _shape(layer["output_shape"]),
             f"{layer['parameters']:,}",
             ", ".join(f"{name} {_shape(shape)}" for name, shape in layer["weights"].items()),
@@ -114,9 +118,11 @@ def _show(facts: dict[str, Any], all_operators: bool, terminal: Terminal) -> Non
         more = ", ..." if len(labels) > _LABELS_SHOWN else ""
         terminal.say(f"labels ({len(labels)}): {', '.join(map(repr, labels[:_LABELS_SHOWN]))}{more}")
     if facts["input_range"]:
-        from ontrain.data.pictures import describe_range
+        from ontrain.data.pixel_range import describe_range
 
         terminal.say(f"input range in the metadata: {describe_range(facts['input_range'])}")
+    if damage := facts["damaged_metadata"]:
+        terminal.say(f"labels and normalization cannot be read: {damage}")
     if recorded := facts["training_metadata"]:
         settings = (
             f"{name} {value:g}" if type(value) is float else f"{name} {value}"

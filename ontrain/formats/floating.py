@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ontrain.errors import ModelError, UnsupportedModelError
-from ontrain.formats import metadata, schema, sharing
+from ontrain.errors import UnsupportedModelError
+from ontrain.formats import conventions, schema, sharing
 from ontrain.formats.editor import Editor
 from ontrain.formats.reader import describe
 from ontrain.formats.subgraph_editor import SubgraphEditor
 from ontrain.graph import Graph, Operator, Tensor, Weight
-from ontrain.passes.quantization import is_quantized, real_range
+from ontrain.passes.quantization import is_quantized
 from ontrain.passes.real import to_real
 from ontrain.passes.weights import weight_values
 
@@ -39,7 +39,7 @@ def make_float32(editor: Editor, graph: Graph, weights: Sequence[Weight], values
         if own_values or not any(map(_obstacle, other.graph.tensors)):
             _convert(editor.other(other.index), other.graph, own_weights, own_values)
     editor.set_entry(_REDUCED_PRECISION, None)
-    _record_byte_range(editor, graph)
+    conventions.keep_quantized_range(editor, graph)
 
 
 def _obstacle(tensor: Tensor) -> str:
@@ -101,16 +101,3 @@ def _copy_of(stored: Any, operator: Operator, inputs: list[int]) -> Any:
         if hasattr(options, field):
             setattr(options, field, value)
     return made
-
-
-def _record_byte_range(editor: Editor, graph: Graph) -> None:
-    """Apps feed bytes to a quantized image input as they are, but need to be told how to scale a float one."""
-    if len(graph.inputs) != 1 or (stored := editor.entry(metadata.METADATA_NAME)) is None:
-        return
-    try:
-        recorded = metadata.Metadata(stored, {}).input_range()
-    except ModelError:
-        return
-    image = graph.tensors[graph.inputs[0]]
-    if image.quantization is not None and metadata.is_image(image.shape) and not recorded:
-        editor.metadata().set_input_range(real_range(image.quantization, image.dtype), image.shape)

@@ -1,6 +1,5 @@
 """Giving a model new classes, as a new file in the scheme of the old."""
 
-import json
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -93,9 +92,7 @@ def _replace_in_other_signatures(editor: Editor, site: Site, count: int, rows: d
 
 
 def _write_metadata(editor: Editor, model: "Model", site: Site, names: Names) -> None:
-    if stored := editor.entry(conventions.ENTRY_NAME):
-        of_inputs = {name: value for name, value in json.loads(stored).items() if name not in ("labels", "losses")}
-        editor.set_entry(conventions.ENTRY_NAME, json.dumps(of_inputs).encode() if of_inputs else None)
+    conventions.forget_outputs(editor)
     if names is None and editor.entry(metadata.METADATA_NAME) is None:
         return
     outputs, output = model._whole.outputs, model._graph.outputs[0]

@@ -19,8 +19,11 @@ from ontrain.formats.metadata import METADATA_NAME, InputRange, Metadata
 from ontrain.formats.reader import graph_of
 from ontrain.formats.sources import read_source
 from ontrain.graph import Graph, Port, Shape, Weight
+from ontrain.passes.front_end import fixed_layers
 from ontrain.passes.quantization import is_quantized
 from ontrain.passes.real import to_real
+from ontrain.passes.runtime_rules import check_rules
+from ontrain.passes.types import check_types
 from ontrain.passes.weights import find_weights
 
 _MOST_ROWS_SHOWN = 200
@@ -35,6 +38,7 @@ class Layer:
     name: str  # of its output tensor
     output_shape: Shape  # in one invocation of the file
     weights: Mapping[str, Shape]
+    fixed: bool = False  # part of a front end, such as a mel matrix: it trains only by name, or with "all"
 
     @property
     def parameters(self) -> int:
@@ -63,8 +67,11 @@ class Model:
         if outputs is not None:
             graph = ends.cut(graph, aliases, outputs)
         self._graph = graph
+        check_types(graph, self._format)
+        if self._format == "tflite":
+            check_rules(graph)
         self._weights = _weights_within(graph, self._whole_weights)
-        self._real = _with_shapes(to_real(graph, self._weights))
+        self._real = _with_shapes(to_real(graph, self._weights, self._whole))
         shapes = {number: self._real.tensors[number].shape for number in graph.inputs + graph.outputs}
         self._samples_per_invocation = samples = ends.samples_per_invocation(list(shapes.values()))
         ports = {n: ends.port(graph.tensors[n], shape, samples, aliases.get(n, ())) for n, shape in shapes.items()}
@@ -75,12 +82,9 @@ class Model:
         self._training_defaults = (
             None if settings is None else traininfo.read_training_info(settings, len(self._whole.operators))
         )
-        described = self._metadata() if METADATA_NAME in self._entries else None
-        self._input_range = described.input_range() if described else None
-        labels = described.labels() if described else None
-        fitting = labels and any(len(labels) in port.shape for port in self.outputs)
-        self.labels: tuple[str, ...] | None = labels if fitting else None
-        self._conventions = conventions.read(self._entry(conventions.ENTRY_NAME), self._input_range, self.labels)
+        self._conventions = self._read_conventions()
+        self.labels: tuple[str, ...] | None = self._conventions.labels
+        self._input_range = self._conventions.input_range
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
@@ -89,11 +93,12 @@ class Model:
         for weight in self._weights:
             if weight.layer is not None:
                 owned.setdefault(weight.layer, {})[weight.name] = weight.shape
-        layers = []
+        layers, fixed = [], fixed_layers(self._graph, self._weights)
         for operator in sorted(self._graph.operators, key=lambda operator: operator.index):
             if operator.index in owned and operator.outputs:
                 output = self._real.tensors[operator.outputs[0]]
-                layers.append(Layer(operator.index, operator.kind, output.name, output.shape, owned[operator.index]))
+                index = operator.index
+                layers.append(Layer(index, operator.kind, output.name, output.shape, owned[index], index in fixed))
         return tuple(layers)
 
     def with_new_head(self, classes: int | Iterable[str], keep: Any = None) -> "Model":
@@ -132,22 +137,24 @@ class Model:
         data = self._entries.get(name)
         return None if data is None or not len(data) else data.tobytes()
 
-    def _metadata(self) -> Metadata | None:
+    def _read_conventions(self) -> conventions.Conventions:
         """Inference needs no metadata, so a model whose metadata is damaged still loads, without it."""
+        input_range = labels = None
         try:
-            return Metadata(self._entry(METADATA_NAME), packed_files(self._data))
+            if METADATA_NAME in self._entries:
+                described = Metadata(self._entry(METADATA_NAME), packed_files(self._data))
+                input_range, labels = described.input_range(), described.labels()
+            found = conventions.read(self._entry(conventions.ENTRY_NAME), input_range, labels)
         except ModelError as problem:
             self._metadata_damage = str(problem)
-            return None
+            found = conventions.read(None, input_range, labels)
+        fitting = (each for each in (found.labels, labels) if each and any(len(each) in p.shape for p in self.outputs))
+        return replace(found, labels=next(fitting, None))
 
     def _check_metadata(self, remedy: str) -> None:
         """For whoever is about to do without labels or a normalization that the file may once have had."""
         if self._metadata_damage:
             raise ModelError(f"{self._metadata_damage}. Its labels and normalization cannot be read: {remedy}")
-
-    @property
-    def _source_range(self) -> InputRange | None:
-        return self._input_range
 
     def _with_data(self, data: bytes) -> "Model":
         """The uncut model in an edited file."""

@@ -1,6 +1,7 @@
 """What a file would lose or misstate if it were packed again, in its own format or the other."""
 
 import functools
+import re
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -11,6 +12,7 @@ from flatbuffers.table import Table
 from ontrain.errors import ModelError
 from ontrain.formats import schema, tflite
 from ontrain.formats.tables import field_offset, has_fields_from
+from ontrain.passes.runtime_rules import FUSED_SIGN_BIT, FUSED_TANH
 
 _SHUFFLED_FLOAT32 = 127  # a weights format of circle's FULLY_CONNECTED
 _FIRST_CIRCLE_OPTIONS = 240  # circle numbers its own options down from 254
@@ -119,6 +121,10 @@ def _only_in_circle(model: Any) -> Iterator[str]:
         for operator in subgraph.operators:
             if getattr(operator.builtinOptions, "weightsFormat", 0) == _SHUFFLED_FLOAT32:
                 yield "shuffled float32 weights"
+            fused = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
+            is_recurrent = re.search("LSTM|RNN|SVDF", tflite.name_of(operator.builtinOptions))
+            if fused in (FUSED_TANH, FUSED_SIGN_BIT) and not is_recurrent:
+                yield "a fused TANH or SIGN_BIT, which LiteRT ignores"
         for tensor in subgraph.tensors:
             if tensor.compressionType:
                 yield "compressed tensors"

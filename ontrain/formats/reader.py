@@ -11,6 +11,8 @@ from ontrain.formats import limits, schema, tflite
 from ontrain.formats.options import table_name
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Shape, Tensor, topological_order
 from ontrain.passes.quantization import BIAS_TYPES, CODE_RANGES
+from ontrain.passes.runtime_rules import as_litert_runs
+from ontrain.passes.types import with_runtime_types
 
 _NUMPY_TYPES = frozenset(
     {"bool", "float16", "float32", "float64", "complex64", "complex128"}
@@ -58,7 +60,7 @@ def graph_of(model: Any, format: str, index: int = 0) -> Graph:
     graph = Graph(_with_signed_hybrids(tensors, operators), topological_order(operators), inputs, outputs)
     stored = {number for number, tensor in enumerate(main.tensors) if _is_stored(tensor, model.buffers)}
     _check_flow(graph, stored)
-    return graph
+    return as_litert_runs(with_runtime_types(graph)) if format == "tflite" else graph
 
 
 def describe(number: int, name: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels import formulas
+from ontrain.ops import integers
 from ontrain.ops.layer import Layer
 from ontrain.ops.loops import compute
 from ontrain.ops.node import Node
@@ -21,7 +22,7 @@ CLAMPS: dict[str, Range] = {
     "RELU_0_TO_1": (0.0, 1.0),
 }
 FUSED_ACTIVATIONS = (None, "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")  # by the schema's numbers
-_COMPARISONS = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL")
+COMPARISONS = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL")
 _VARIANTS = ("COPY", "SCALE", "FILL", "TANH_GELU", "TRUNCATE", "TRUNCATED_DIV", "NOT_ZERO")  # no operator's name
 
 
@@ -38,7 +39,7 @@ class Elementwise(Op):
     def check_types(self, node: Node) -> None:
         if node.kind == "SELECT_V2" and node.input(0).dtype != "bool":
             raise node.malformed(f"its condition is {node.input(0).dtype}, not bool")
-        node.same_type(*node.slots[node.kind == "SELECT_V2" :], result=node.kind not in _COMPARISONS)
+        node.same_type(*node.slots[node.kind == "SELECT_V2" :], result=node.kind not in COMPARISONS)
 
     def shapes(self, node: Node) -> list[Shape]:
         count = len(formulas.operands_of(self.row(node)))
@@ -46,13 +47,20 @@ class Elementwise(Op):
             raise node.malformed(f"it has {len(node.operator.inputs)} inputs, but takes {count}")
         shape = node.broadcast(*map(node.shape, range(count)))
         self.check_types(node)
+        integers.check_constants(node)
         return [shape]
 
     def fold(self, node: Node) -> list[np.ndarray] | None:
         if (values := known(node)) is None:
             return None
+        if self.row(node) in integers.EXACT and integers.is_integer(values[-1].dtype.name):
+            return [integers.EXACT[self.row(node)](*values)]
         result = formulas.evaluate(self.row(node), [value.astype(np.float64) for value in values], node.option("alpha"))
         return [result]
+
+    def expand(self, node: Node, add: Add) -> list[int] | None:
+        result = integers.spelled(node, add) if integers.is_integer(node.output().dtype) else None
+        return None if result is None else [result]
 
     def differentiable(self, node: Node) -> Collection[int]:
         return [slot for slot, rule in enumerate(formulas.RULES[self.row(node)][1:]) if rule]
@@ -111,7 +119,7 @@ class Activation(Clamp):
 
 @register("CAST")
 class Cast(Elementwise):
-    limits = "Integers are exact up to 2^24, and do not wrap around. No gradient passes through an integer"
+    limits = "A narrower integer keeps the low bits. No gradient passes through an integer"
 
     def row(self, node: Node) -> str:
         dtype = node.output().dtype

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ontrain.graph import Shape
+from ontrain.ops import integers
 from ontrain.ops.layer import Layer
 from ontrain.ops.loops import compute, copy
 from ontrain.ops.node import Node
@@ -56,6 +57,13 @@ class Sum(_Reduction):
             node.floats(0)
         return shapes
 
+    def expand(self, node: Node, add: Add) -> list[int] | None:
+        if (dtype := node.output().dtype) not in integers.NARROW:
+            return None
+        x, axes = node.operator.inputs
+        total = add("SUM", integers.widened(add, x), axes, dtype="int64", **node.operator.options)
+        return [integers.wrapped(add, total, dtype)]
+
     def _factor(self, node: Node) -> float:
         return node.output().size / node.input(0).size if node.kind == "MEAN" else 1.0
 
@@ -76,6 +84,9 @@ class Extreme(_Reduction):
         if node.kind == "REDUCE_MAX":
             return None
         (x, axes), dtype = node.operator.inputs, node.output().dtype
+        if dtype in integers.NARROW:  # whose negatives would wrap around
+            least = add(node.kind, integers.widened(add, x), axes, dtype="int64", **node.operator.options)
+            return [add("IDENTITY", least, dtype=dtype)]
         largest = add("REDUCE_MAX", add("NEG", x, dtype=dtype), axes, dtype=dtype, **node.operator.options)
         return [add("NEG", largest, dtype=dtype)]
 

@@ -14,8 +14,13 @@ from ontrain.ops.registry import Op, register
 def _settings(node: Node) -> dict[str, Any]:
     *leading, columns = node.shape(0)
     logarithm = node.kind == "LOG_SOFTMAX"
-    beta = 1.0 if logarithm else node.option("beta", 1.0)
+    beta = _beta(node)
     return {"rows": math.prod(leading), "columns": columns, "beta": beta, "logarithm": logarithm}
+
+
+def _beta(node: Node) -> float:
+    """A runtime reads a softmax with no options as having a beta of 0."""
+    return 1.0 if node.kind == "LOG_SOFTMAX" else node.option("beta", 0.0)
 
 
 @register("SOFTMAX", "LOG_SOFTMAX")
@@ -24,7 +29,7 @@ class SoftmaxOp(Op):
         node.floats(0)
         if not node.shape(0):
             raise node.malformed("its input is a scalar")
-        if not math.isfinite(beta := node.option("beta", 1.0)):
+        if not math.isfinite(beta := _beta(node)):
             raise node.malformed(f"its beta is {beta}")
         return [node.shape(0)]
 

@@ -1,16 +1,17 @@
 """From a model's real-valued graph to the one that the backend runs."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from ontrain.errors import ModelError, UnsupportedModelError
-from ontrain.graph import Graph, Operator, needed_for
+from ontrain.graph import Graph, Operator, Tensor, needed_for
+from ontrain.kernels.transfer import LARGEST_WHOLE
 from ontrain.ops import OPS, Node
+from ontrain.ops.elementwise import COMPARISONS
+from ontrain.passes import obstacles
 from ontrain.passes.expand import expand
 from ontrain.passes.fuse import fuse_clamps, fuse_padding
 from ontrain.passes.shapes import TYPES, examine
-
-_MOST_LISTED = 12
+from ontrain.passes.types import value_operands
 
 
 def varying_tensors(graph: Graph, sources: Collection[int]) -> set[int]:
@@ -23,6 +24,7 @@ def varying_tensors(graph: Graph, sources: Collection[int]) -> set[int]:
 
 
 def refusals(graph: Graph) -> dict[Operator, str]:
+    """Why each operator that cannot run is so. The cause is empty where the fault lies with an earlier one."""
     graph, refused = examine(graph)
     varying = varying_tensors(graph, graph.inputs)
     for operator in graph.operators:
@@ -31,11 +33,36 @@ def refusals(graph: Graph) -> dict[Operator, str]:
             for slot in OPS[operator.kind].shared_slots(node):
                 if node.has(slot) and operator.inputs[slot] in varying:
                     refused[operator] = f"{operator}: its input {slot} must be the same for every sample"
+            for tensor in value_operands(operator, graph.tensors):
+                if excess := _inexact(tensor, operator.kind):
+                    refused[operator] = f"{operator}: its constant {excess}"
     return refused
 
 
-def unsupported_operators(graph: Graph) -> list[str]:
-    return list(refusals(graph).values())
+def _inexact(tensor: Tensor, reader: str = "") -> str | None:
+    """Integers travel as float32. One that is only compared with those, or bounds them, may be any size."""
+    if tensor.data is None or tensor.data.dtype.kind not in "iu" or reader in COMPARISONS:
+        return None
+    low, high = int(tensor.data.min(initial=0)), int(tensor.data.max(initial=0))
+    worst = max(0 if reader == "MAXIMUM" else low, 0 if reader == "MINIMUM" else high, key=abs)
+    if abs(worst) <= LARGEST_WHOLE:
+        return None
+    return f"{tensor.name!r} holds the integer {worst:,}, and integers are exact only up to {LARGEST_WHOLE:,}"
+
+
+def causes(graph: Graph) -> dict[Operator, str]:
+    """The operators that cannot run through a fault of their own."""
+    return {operator: cause for operator, cause in refusals(graph).items() if cause}
+
+
+def check_supported(graph: Graph) -> None:
+    """Raise one error that lists them all."""
+    if found := causes(graph):
+        blocked = varying_tensors(graph, [number for operator in found for number in operator.outputs])
+        trained = varying_tensors(graph, [number for number, tensor in enumerate(graph.tensors) if tensor.weight])
+        lines = [f"  {line}" for line in obstacles.grouped(found)]
+        advice = obstacles.advice(graph, blocked, trained)
+        raise UnsupportedModelError("\n".join(["ontrain cannot run these operators:", *lines, advice]))
 
 
 def cut(graph: Graph, outputs: Sequence[int], inputs: Sequence[int] | None = None) -> Graph:
@@ -48,39 +75,12 @@ def cut(graph: Graph, outputs: Sequence[int], inputs: Sequence[int] | None = Non
 def prepare(graph: Graph, outputs: Sequence[int]) -> Graph:
     """The graph for these tensors. Raises one error that lists every operator that they need and we lack."""
     graph = cut(graph, outputs)
-    if refused := refusals(graph):
-        raise UnsupportedModelError(_explain(graph, refused))
+    check_supported(graph)
     for tensor in (graph.tensors[number] for number in graph.inputs + graph.outputs):
         if tensor.dtype not in TYPES or tensor.encoding:
             raise UnsupportedModelError(f"tensor {tensor.name!r} is {tensor.encoding or tensor.dtype}")
+        if excess := _inexact(tensor):
+            raise UnsupportedModelError(f"tensor {excess}")
         if tensor.size == 0:
             raise ModelError(f"tensor {tensor.name!r} is empty: its shape is {list(tensor.shape)}")
     return cut(fuse_padding(fuse_clamps(expand(graph))), outputs)
-
-
-def _explain(graph: Graph, refused: dict[Operator, str]) -> str:
-    groups: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for operator, reason in refused.items():
-        groups[operator.kind, reason.removeprefix(str(operator))].append(operator.index)
-    lines = [
-        f"  {kind if kind.isprintable() else repr(kind)} (operator{'s' * (len(indices) > 1)} "
-        f"{', '.join(map(str, indices))}){cause}"
-        for (kind, cause), indices in groups.items()
-    ]
-    tainted = varying_tensors(graph, [number for operator in refused for number in operator.outputs])
-    trained = varying_tensors(graph, [number for number, tensor in enumerate(graph.tensors) if tensor.weight])
-    ends = [
-        number
-        for operator in graph.operators
-        if operator.outputs and operator.outputs[0] in tainted
-        for number in operator.inputs
-        if number in trained and number not in tainted and number in graph.producers
-    ]
-    ends += [number for number in graph.outputs if number in trained and number not in tainted]
-    names = list(dict.fromkeys(graph.tensors[number].name for number in ends))[:_MOST_LISTED]
-    advice = (
-        f"To train what comes before them, cut the model there: load(..., outputs={names})"
-        if names
-        else "No layer comes before them, so there is no place to cut the model with load(..., outputs=)"
-    )
-    return "\n".join(["ontrain cannot run these operators:", *lines, advice])

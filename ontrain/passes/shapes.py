@@ -9,6 +9,7 @@ from ontrain.errors import ModelError, UnsupportedModelError
 from ontrain.graph import Graph, Operator, Shape, Tensor
 from ontrain.ops import OPS, Node, Op
 from ontrain.ops.elementwise import CLAMPS, FUSED_ACTIVATIONS
+from ontrain.passes.obstacles import describe_unknown
 
 TYPES = frozenset(("float32", "float64", "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"))
 MOST_CELLS = 2**31 - 1
@@ -23,22 +24,28 @@ def infer_shapes(graph: Graph) -> Graph:
 
 
 def examine(graph: Graph) -> tuple[Graph, dict[Operator, str]]:
-    """The graph with its shapes and folded values, and why each unsupported operator is so."""
+    """The graph with its shapes and values, and why each refused operator is so, if the fault is its own."""
     tensors, refused, folded = list(graph.tensors), {}, 0
     # Past a shape that is only a guess, a clash does not show that the file is malformed.
     guessed = {number for number in graph.inputs if any(tensors[number].dynamic_axes)}
+    blocked: set[int] = set()  # what comes after an operator that cannot run
     for operator in graph.operators:
         if operator.outputs and all(tensors[number].data is not None for number in operator.outputs):
             continue
         doubtful = not guessed.isdisjoint(operator.inputs)
+        given = [tensors[number] for number in operator.inputs if number in blocked]
         try:
             infer(operator, tensors, fold=folded < _FOLDED_IN_ALL)
         except UnsupportedModelError as problem:
-            refused[operator], doubtful = str(problem), True
+            # An operand that is empty, of a strange type or not folded may be so through its maker.
+            handed_down = operator.kind in OPS and any(tensor.dtype != "float32" or not tensor.size for tensor in given)
+            refused[operator], doubtful = "" if handed_down else str(problem), True
         except ModelError as problem:
             if not doubtful:
                 raise
-            refused[operator] = str(problem)
+            refused[operator] = "" if given else str(problem)
+        if given or operator in refused:
+            blocked.update(operator.outputs)
         folded += sum(tensors[number].size for number in operator.outputs if tensors[number].data is not None)
         if doubtful:
             guessed.update(operator.outputs)
@@ -71,7 +78,7 @@ def _data(node: Node) -> list[int]:
 def _op_for(node: Node) -> Op:
     operator = node.operator
     if (op := OPS.get(node.kind)) is None or (op.internal and "custom" in operator.options):
-        raise UnsupportedModelError(str(operator))
+        raise UnsupportedModelError(describe_unknown(operator))
     fewest, most = op.operands
     if not fewest <= len(operator.inputs) <= most:
         wanted = fewest if fewest == most else f"{fewest} to {most}"
@@ -80,11 +87,13 @@ def _op_for(node: Node) -> Op:
         raise node.malformed("it has no output")
     for slot in range(fewest):
         node.input(slot)
-    for tensor in (*map(node.input, node.slots), *map(node.output, range(len(operator.outputs)))):
+    ends = {f"input {slot}": node.input(slot) for slot in node.slots}
+    ends |= {f"output {slot}": node.output(slot) for slot in range(len(operator.outputs))}
+    for end, tensor in ends.items():
         if tensor.encoding or tensor.dtype not in TYPES:
-            raise node.unsupported(f"its tensor {tensor.name!r} is {tensor.encoding or tensor.dtype}")
+            raise node.unsupported(f"its {end} is {tensor.encoding or tensor.dtype}")
         if tensor.variable and not op.takes_state:
-            raise node.unsupported(f"its tensor {tensor.name!r} is a variable")
+            raise node.unsupported(f"its {end} is a variable")
     if not 0 <= (activation := node.option("fused_activation_function")) < len(FUSED_ACTIVATIONS):
         raise node.malformed(f"its fused activation is {activation}, which the schema does not define")
     return op

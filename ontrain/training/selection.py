@@ -8,26 +8,35 @@ from typing import Any
 from ontrain.errors import OptionError
 from ontrain.formats.model import Model
 from ontrain.graph import Weight
+from ontrain.passes.prepare import check_supported, cut
 
 _KEYWORDS = ("layers", "all", "bias", "none")
 
 
 def select(model: Model, outputs: Iterable[int], trainable: Any) -> tuple[str, ...]:
     """The names that `trainable` selects, in the file's order, among the weights that these outputs depend on."""
-    weights = reachable_weights(model, outputs)
+    outputs = list(outputs)
+    try:
+        return _select(model, reachable_weights(model, outputs), trainable)
+    except OptionError as problem:
+        refusal = problem
+    # Weights may be missing because they sit in operators that cannot run, which is then the cause.
+    check_supported(cut(model._real, [model._real.outputs[position] for position in outputs]))
+    raise refusal
+
+
+def _select(model: Model, weights: list[Weight], trainable: Any) -> tuple[str, ...]:
+    fixed = {layer.index for layer in model.layers if layer.fixed}
+    in_layers = [weight for weight in weights if weight.layer is not None and weight.layer not in fixed]
     if trainable is None:
-        chosen = _default(model, weights)
+        chosen = _default(model, weights, in_layers)
     elif isinstance(trainable, str) and trainable in _KEYWORDS:
         if trainable == "none":
             return ()
-        chosen = [
-            weight
-            for weight in weights
-            if trainable == "all" or (weight.layer is not None and (trainable == "layers" or weight.is_bias))
-        ]
+        chosen = weights if trainable == "all" else [w for w in in_layers if trainable == "layers" or w.is_bias]
     elif isinstance(trainable, numbers.Integral) and not isinstance(trainable, bool) and int(trainable) >= 0:
         running = {operator.index: position for position, operator in enumerate(model._graph.operators)}
-        layers = sorted({weight.layer for weight in weights if weight.layer is not None}, key=running.__getitem__)
+        layers = sorted({weight.layer for weight in in_layers if weight.layer is not None}, key=running.__getitem__)
         last = set(layers[::-1][: int(trainable)])
         chosen = [weight for weight in weights if weight.layer in last]
     else:
@@ -56,11 +65,10 @@ def reachable_weights(model: Model, outputs: Iterable[int]) -> list[Weight]:
     return [weight for weight in model._weights if any(index in operators for index, _ in weight.uses)]
 
 
-def _default(model: Model, weights: list[Weight]) -> list[Weight]:
+def _default(model: Model, weights: list[Weight], in_layers: list[Weight]) -> list[Weight]:
     if head := [weight for weight in weights if weight.name in model._new_head]:
         return head
     recorded = set(model._training_defaults.trainable_ops) if model._training_defaults else set()
-    in_layers = [weight for weight in weights if weight.layer is not None]
     return [weight for weight in in_layers if weight.layer in recorded] if recorded else in_layers
 
 

@@ -31,6 +31,8 @@ def assign(
             raise OptionError(f"the {what} {name!r} is shaped {views[name].shape}, not {array.shape}")
         with np.errstate(over="ignore"):
             checked[name] = array.astype(views[name].dtype, copy=False)
+        if array.dtype.kind in "iu" and not np.array_equal(checked[name], array):
+            raise OptionError(f"the {what} {name!r} is {checked[name].dtype}, which would round these integers")
         if finite and not np.isfinite(checked[name]).all():
             raise OptionError(f"the {what} {name!r} holds values that are not finite")
     for name, array in checked.items():

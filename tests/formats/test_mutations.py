@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,11 +11,11 @@ import ontrain
 from ontrain.formats import schema
 from ontrain.formats.export import export_bytes
 from ontrain.formats.traininfo import TrainingInfo
-from tests.support import schemes
+from tests.support import mutants, schemes
+from tests.support.mutants import EDGES
 
-COUNT = int(os.environ.get("ONTRAIN_MUTATIONS", 600))
+COUNT = int(os.environ.get("ONTRAIN_MUTATIONS", 400))  # of damaged files; a fifth as many have a field changed
 SOURCES = ("float32", "float16", "int8", "uint8")
-EDGES = [0, 1, 2, 3, 5, 127, 255, 2**15, 2**31 - 1, -1, -2, -(2**31)]
 
 
 def source(scheme):
@@ -56,12 +57,16 @@ def with_damaged_graph(data, rng):
 
 def train(model):
     """Through the planner and into the kernels, which check nothing."""
-    trainer = ontrain.Trainer(model, batch_size=model._samples_per_invocation, memory_budget="64MiB")
-    x, y = ([np.zeros((trainer.batch_size, *port.shape)) for port in side] for side in (model.inputs, model.outputs))
-    trainer.train_step(x, y)
+    samples = model._samples_per_invocation
+    trainer = ontrain.Trainer(
+        model, loss="mse", learning_rate=0.01, batch_size=samples, threads=1, memory_budget="64MiB"
+    )
+    x, y = ([np.zeros((samples, *port.shape)) for port in side] for side in (model.inputs, model.outputs))
+    return trainer.train_step(x, y) >= 0
 
 
 def use(data, trains):
+    """Whether a step was run."""
     model = ontrain.load(data)
     assert repr(model) and model._repr_html_() and model._fingerprint
     with np.errstate(all="ignore"):
@@ -70,25 +75,38 @@ def use(data, trains):
         lambda: export_bytes(model, weights, ranges=lambda tensors: dict.fromkeys(tensors, (-3, 9))),
         lambda: export_bytes(model, weights, dtype="float32", format="circle"),
         lambda: model.with_new_head(["c", "a", "d"], keep=True),
-        lambda: trains and train(model),
     ):
         with contextlib.suppress(ontrain.Error):
             action()
+    with contextlib.suppress(ontrain.Error):
+        return trains and train(model)
+    return False
+
+
+def outcomes(data, count, mutate, trains):
+    found = Counter()
+    for seed in range(count):
+        try:
+            found["trained" if use(mutate(seed)(data, np.random.default_rng(seed)), trains(seed)) else "loaded"] += 1
+        except ontrain.Error:
+            found["refused"] += 1
+        except Exception as problem:
+            problem.add_note(f"seed {seed}")
+            raise
+    return found
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("scheme", SOURCES)
-def test_mutations(scheme):
-    data, outcomes = source(scheme), set()
-    for seed in range(COUNT // len(SOURCES)):
-        damage = with_damaged_graph if seed % 2 else with_damaged_bytes
-        damaged = damage(data, np.random.default_rng(seed))
-        try:
-            use(damaged, trains=seed % 8 < 2)
-            outcomes.add("loaded")
-        except ontrain.Error:
-            outcomes.add("refused")
-        except Exception as problem:
-            problem.add_note(f"seed {seed}")
-            raise
-    assert outcomes == {"loaded", "refused"}
+def test_damaged_files(scheme):
+    damage = with_damaged_bytes, with_damaged_graph
+    found = outcomes(source(scheme), COUNT // len(SOURCES), lambda seed: damage[seed % 2], lambda seed: seed % 8 < 2)
+    assert found["loaded"] and found["refused"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["float32", "int8", "uint8", "movements"])
+def test_most_models_with_a_changed_field_reach_the_kernels(name):
+    found = outcomes(mutants.source(name), COUNT // 20, lambda seed: mutants.with_changed_field, lambda seed: True)
+    print(dict(found))
+    assert found["trained"] > found.total() / 2

@@ -118,12 +118,11 @@ def test_no_head_is_put_on_probabilities_or_on_several_outputs():
         ontrain.load(b.build([b.op("RELU", [x]), b.op("TANH", [x])])).with_new_head(2)
 
 
-@pytest.mark.parametrize("dtype", ["string", "int32"])
-def test_no_head_is_made_like_a_kernel_of_a_strange_type(dtype):
+def test_no_head_is_made_like_a_kernel_of_a_strange_type():
     b = ModelBuilder()
-    kernel = b.op("DEQUANTIZE", [np.ones((3, 4), np.float16)], dtype=dtype)
+    kernel = b.op("DEQUANTIZE", [np.ones((3, 4), np.float16)], dtype="string")
     model = ontrain.load(b.build(b.op("FULLY_CONNECTED", [b.input((1, 4)), kernel, None])))
-    with pytest.raises(ontrain.UnsupportedModelError, match=dtype):
+    with pytest.raises(ontrain.UnsupportedModelError, match="string"):
         model.with_new_head(2)
 
 

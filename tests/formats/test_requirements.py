@@ -32,9 +32,10 @@ def test_a_transposed_convolution_that_gains_a_relu():
     x = b.op("QUANTIZE", [b.input((1, 1, 1, 4))], dtype="int8", quantization=(1 / 127, 0))
     operands = [[1, 1, 1, 3], b.constant(CODES.reshape(3, 1, 1, 4), quantization=(1 / 127, 0)), x]
     y = b.op("TRANSPOSE_CONV", operands, dtype="int8", quantization=(6 / 255, -128), version=2)
-    y = b.op("RELU", [y], dtype="int8", quantization=(6 / 255, -128), version=2)
+    kernel = b.constant(CODES[:, :3], quantization=(1 / 127, 0))
+    y = b.op("FULLY_CONNECTED", [y, kernel, None], dtype="int8", quantization=(0.1, 0), version=4)
     data = export_bytes(ontrain.load(b.build(y)), {}, dtype="float32")
-    assert requirements(data) == ([("RELU", 2), ("TRANSPOSE_CONV", 4)], "2.13.0")
+    assert requirements(data) == ([("FULLY_CONNECTED", 4), ("TRANSPOSE_CONV", 4)], "2.13.0")
 
 
 def test_a_product_whose_scales_grow():

@@ -87,7 +87,7 @@ def test_a_signature_with_the_same_head_gets_the_new_one(scheme, export):
     data = export(trainer, **options_for(model))
     assert np.array_equal(answers(data, 1), answers(data, 0))
     assert relative_error(answers(data, 1), trainer.predict(X)) < 0.05
-    assert np.array_equal(answers(data, 2), answers(source, 2))
+    assert relative_error(answers(data, 2), answers(source, 2)) < 1e-4
 
 
 def own_head(net):

@@ -129,7 +129,7 @@ def test_fused_activations(layer, activation):
     def build(net):
         y, plain = FUSING[layer](net, activation)
         if activation in ("TANH", "SIGN_BIT"):  # the schema has them, but LiteRT's kernels apply only clamps
-            net.expect(lambda *operands: ACTIVATIONS[activation](plain(*operands[:-1])) + operands[-1])
+            net.expect(lambda *operands: ACTIVATIONS[activation](plain(*operands[:-1])) + operands[-1], "circle")
         return net.op("ADD", [y, net.x()])  # something must train, even behind SIGN_BIT
 
     check(build)

@@ -35,7 +35,7 @@ def test_concatenation_of_a_constant_a_weight_and_one_tensor_twice():
 
 def test_concatenation_with_a_fused_activation():
     def build(net):
-        net.expect(lambda a, b: np.maximum(np.concatenate([a, b], 1), 0))
+        net.expect(lambda a, b: np.maximum(np.concatenate([a, b], 1), 0), "circle")
         return net.op("CONCATENATION", [net.x(2, 3), net.x(2, 9)], axis=1, fused_activation_function="RELU")
 
     check(build)

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import ontrain
+from ontrain.formats import schema
+from ontrain.formats.builder import ModelBuilder
 from tests.support.finite_differences import check_gradients
 from tests.support.lstm import lstm_inputs, lstm_weights
 from tests.support.operators import Net, ints, refusal, trainer_for
@@ -215,3 +217,36 @@ def test_a_loss_that_no_gradient_can_leave():
         return net.real(net.op("ARG_MAX", [net.x(1, 4), ONE], dtype="int64"))
 
     assert "no gradient reaches" in refusal(build, ontrain.UnsupportedModelError)
+
+
+def test_operators_are_not_blamed_for_what_an_unsupported_one_hands_them():
+    def build(net):
+        unsized = net.op("FlexErf", [net.x(1, 4)])
+        spectrum = net.op("RESHAPE", [net.op("RFFT2D", [unsized], dtype="complex64"), ints(-1)], dtype="complex64")
+        sizes = net.op("CUMSUM", [ints(1, 3), ZERO], (2,), dtype="int32")
+        reshaped = net.op("RESHAPE", [net.op("COMPLEX_ABS", [spectrum]), sizes])
+        return net.op("FULLY_CONNECTED", [net.op("ADD", [reshaped, unsized]), net.weight(3, 4), None])
+
+    lines = refusal(build, ontrain.UnsupportedModelError).splitlines()[1:-2]
+    assert [line.split()[0] for line in lines] == ["FlexErf", "RFFT2D", "CUMSUM", "COMPLEX_ABS"]
+
+
+def test_a_suggested_cut_says_what_it_leaves():
+    b = ModelBuilder()
+    y = b.op("COS", [b.op("FULLY_CONNECTED", [b.input((1, 4)), zeros(3, 4), None], name="first")], (1, 3))
+    with pytest.raises(ontrain.UnsupportedModelError, match=r"\['first'\]\)\n.* 1 of its 3 weights.* 12 of its 20 par"):
+        ontrain.Trainer(b.build(b.op("FULLY_CONNECTED", [y, zeros(2, 3), zeros(2)])))
+
+
+@pytest.mark.parametrize("trainable", [None, "all", 1, ["0/kernel"]])
+@pytest.mark.parametrize("cause", ["compiled for the Edge TPU", "input 1 is int2", "input 1 is quantized in blocks"])
+def test_weights_that_cannot_be_read_are_not_said_to_be_missing(cause, trainable):
+    b = ModelBuilder()
+    x, kernel = b.input((1, 4)), b.constant(np.zeros(4, np.int8), quantization=(1, 0))
+    stored = b.main.tensors[kernel]
+    stored.shape, stored.type = [2, 4], schema.TYPE_CODES["int2" if "int2" in cause else "int4"]
+    if "blocks" in cause:
+        stored.quantization.details = schema.new("BlockwiseQuantization", blockSize=4)
+    y = b.op("edgetpu-custom-op", [x], (1, 2)) if "TPU" in cause else b.op("FULLY_CONNECTED", [x, kernel, None], (1, 2))
+    with pytest.raises(ontrain.UnsupportedModelError, match=cause):
+        ontrain.Trainer(b.build(y), trainable=trainable)

@@ -1,0 +1,124 @@
+"""Layers that nobody trained: the matrices and filters of signal processing, which a converter stores as weights.
+
+Each test is one that trained or randomly drawn weights pass by no chance.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ontrain.graph import Graph, Operator, Weight
+from ontrain.passes.weights import CARRIERS, route_to, values_at_layer
+
+_LINEAR = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D")
+_NEED_POSITIVES = frozenset({"LOG", "SQRT", "RSQRT", "POW"})
+_KEEP_SIGNS = CARRIERS | {"ADD", "MUL", "DIV", "MAXIMUM", "MINIMUM", "SUM", "MEAN", "AVERAGE_POOL_2D", "STRIDED_SLICE"}
+_LUMAS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 3, 1 / 3, 1 / 3]])  # BT.601, BT.709, the mean
+_ROUNDING = 0.02  # of a row's largest value: int8 codes are that close
+_ROWS_TRIED, _COLUMNS_TRIED = 24, 1024
+
+
+def fixed_layers(graph: Graph, weights: Iterable[Weight]) -> set[int]:
+    """Their operator indices. The last layers before an output are a head, and no front end."""
+    uses = {use for weight in weights if weight.layer is not None and not weight.is_bias for use in weight.uses}
+    layers = {index for index, _ in uses}
+    positive, ahead = set[int](), set[int]()  # the tensors that must not go below 0, and those that reach a layer
+    for operator in reversed(graph.operators):
+        if operator.kind in _NEED_POSITIVES or (
+            operator.kind in _KEEP_SIGNS and positive.intersection(operator.outputs)
+        ):
+            positive.update(operator.inputs)
+        if operator.index in layers or ahead.intersection(operator.outputs):
+            ahead.update(operator.inputs)
+    fixed, learned = set(), set[int]()  # layers, and the tensors that come after one which is not fixed
+    for operator in graph.operators:
+        is_first = learned.isdisjoint(operator.inputs)
+        slot = next((slot for slot in (1, 0) if (operator.index, slot) in uses), None)
+        rows = _filters(graph, operator, slot) if slot is not None and ahead.intersection(operator.outputs) else None
+        if rows is not None and _is_designed(operator, rows, is_first, operator.outputs[0] in positive):
+            fixed.add(operator.index)
+        elif operator.index in layers or not (is_first or operator.kind == "SHAPE"):
+            learned.update(operator.outputs)
+    return fixed
+
+
+def _filters(graph: Graph, layer: Operator, slot: int) -> np.ndarray | None:
+    """The kernel as [output channels, taps, input channels], if the layer is a linear map with distinct values."""
+    route = route_to(graph, layer.inputs[slot])[1]
+    if layer.kind not in _LINEAR or any(graph.tensors[n].data is None for step in route for n in step.inputs[1:]):
+        return None
+    kernel = values_at_layer(graph, layer.inputs[slot])
+    if kernel.ndim < 2 or not np.isfinite(kernel).all() or kernel.min() == kernel.max():
+        return None
+    if layer.kind == "DEPTHWISE_CONV_2D":
+        return kernel.reshape(-1, kernel.shape[-1], 1).swapaxes(0, 1)
+    if layer.kind == "BATCH_MATMUL" and bool(layer.options.get("adjoint_rhs" if slot else "adjoint_lhs")) != bool(slot):
+        kernel = kernel.swapaxes(-1, -2)
+    return kernel.reshape(*((len(kernel), -1) if layer.kind == "CONV_2D" else (-1, 1)), kernel.shape[-1])
+
+
+def _is_designed(layer: Operator, filters: np.ndarray, is_first: bool, stays_positive: bool) -> bool:
+    rows = filters.reshape(len(filters), -1)
+    if rows.min() >= 0 and (stays_positive or (is_first and _are_bands(rows))):  # such as mel filters
+        return True
+    if layer.options.get("fused_activation_function"):
+        return False
+    if _are_sinusoids(rows) or _are_sinusoids(rows[::2]):
+        return True
+    return is_first and (_mixes_colours(filters) or _keeps_channels_apart(layer, filters) or _are_symmetric(filters))
+
+
+def _are_bands(rows: np.ndarray) -> bool:
+    """Whether each row is one short run of cells, which overlap: a bank of filters over a spectrum."""
+    used = rows > 0
+    runs = np.count_nonzero(np.diff(used, prepend=False, append=False), axis=1) // 2
+    return bool(runs.max() == 1 and used.sum(1).max() > 1 and used.mean() <= 0.5)
+
+
+def _are_sinusoids(rows: np.ndarray) -> bool:
+    """Whether the rows are waves of evenly rising frequency under one window, as in a DFT or a DCT.
+
+    Then a row's neighbours add up to it times a factor that depends on the column alone, and swings from 2 to -2.
+    """
+    if min(rows.shape) < 8:
+        return False
+    rows = rows[:_ROWS_TRIED, :: -(-rows.shape[1] // _COLUMNS_TRIED)].astype(np.float64)
+    for each in (rows, rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)):
+        middle, sums = each[1:-1], each[:-2] + each[2:]
+        for _ in range(2):  # the first row, and the seam between cosines and sines, break the rule
+            factors = (middle * sums).sum(0) / np.maximum(np.square(middle).sum(0), 1e-30)
+            errors = np.square(sums - factors * middle).sum(1)
+            best = np.argsort(errors)[: max(len(errors) * 3 // 4, 4)]
+            middle, sums = middle[best], sums[best]
+        typical = np.median(np.square(middle).sum(1))  # a few large rows among dead ones would fit any rule
+        if errors[best].mean() < 0.01 * typical and np.ptp(np.percentile(factors, (10, 90))) > 2.5:
+            return True
+    return False
+
+
+def _mixes_colours(filters: np.ndarray) -> bool:
+    """Whether one of up to three results is the brightness of RGB or BGR, as in grey, YUV and XYZ."""
+    if len(filters) > 3 or filters.shape[1:] != (1, 3):
+        return False
+    totals = filters.sum(2, keepdims=True)
+    shares = filters / np.where(totals == 0, np.inf, totals)
+    return bool((np.abs(shares - np.concatenate([_LUMAS, _LUMAS[:, ::-1]])).max(2) < _ROUNDING / 4).any())
+
+
+def _keeps_channels_apart(layer: Operator, filters: np.ndarray) -> bool:
+    """Whether each result is one value rescaled, or the step to the next: a normalization, window or emphasis."""
+    count, taps, channels = filters.shape
+    if channels == 1 and (layer.kind == "DEPTHWISE_CONV_2D" or count == 1) and taps <= 2:
+        return True
+    rows = filters.reshape(count, -1)
+    if rows.shape[1] < 2 or np.count_nonzero(rows, axis=1).max() > 1:
+        return False
+    return taps > 1 or not np.array_equal(rows, rows[0, 0] * np.eye(*rows.shape))  # a layer may start as the identity
+
+
+def _are_symmetric(filters: np.ndarray) -> bool:
+    """Whether every filter reads the same backwards, but for its sign: a blur, an edge detector, a sinc or a Gabor."""
+    if filters.shape[1] < 3 or not np.ptp(filters, axis=1).any():
+        return False
+    gaps = np.minimum(*(np.abs(filters + sign * filters[:, ::-1]).max((1, 2)) for sign in (1, -1)))
+    return bool((gaps <= _ROUNDING / 2 * np.abs(filters).max((1, 2))).all())
