@@ -4,7 +4,7 @@ import numpy as np
 
 from ontrain.data.dataset import Dataset
 from ontrain.data.geometry import Geometry, geometry_of
-from ontrain.data.jitter import Jittered, Move
+from ontrain.data.jitter import Move
 from ontrain.data.lazy import dequantized, reshaped
 from ontrain.data.pictures import PictureOptions, Pictures, RangeSource, fitted, pillow
 from ontrain.data.pixel_arrays import channels_last, holds_pixels
@@ -24,11 +24,7 @@ def array_dataset(
         could = geometry and geometry_of(array.shape[1:]) and not codes
         advice = "; with --input-range, pixel values are resized as images" if could else ""
         raise DataError(f"{name} has samples shaped {array.shape[1:]}, but {port.name!r} takes {port.shape}{advice}")
-    if codes:
-        return Dataset(dequantized(samples, port))
-    return Dataset(
-        Jittered(samples, geometry, options.jitter) if options.jitter and geometry and array.ndim > 2 else samples
-    )
+    return Dataset(dequantized(samples, port) if codes else samples)
 
 
 def _are_pictures(array: np.ndarray, port: Port, options: PictureOptions, ranges: RangeSource) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ontrain.data.arrays import Layout, read, varies
 from ontrain.data.geometry import Geometry, geometry_of
-from ontrain.data.lazy import LazyArray, spread
+from ontrain.data.lazy import spread
 from ontrain.errors import DataError, OptionError
 from ontrain.graph import Port, Shape
 
@@ -75,17 +75,6 @@ class Mover:
         before = np.floor(centres - 0.5).astype(np.intp)
         weight = (centres - 0.5 - before).astype(np.float32).reshape(-1, *(1,) * (3 - axis))
         return plane.take(before, axis, mode="clip") * (1 - weight) + plane.take(before + 1, axis, mode="clip") * weight
-
-
-class Jittered(LazyArray):
-    """Pictures of real values, which training flips and crops."""
-
-    def __init__(self, array: Any, geometry: Geometry, jitter: Jitter) -> None:
-        super().__init__(array.shape, lambda indices: read(array, indices))
-        self.jitter, self._mover = jitter, Mover(jitter, geometry, _has_fractions(_some_of(array)))
-
-    def augmented(self, indices: np.ndarray, seed: int) -> np.ndarray:
-        return self._mover(self[indices], indices, seed)
 
 
 def movers_for(layout: Layout, inputs: Sequence[Any], targets: Any, weights: Any) -> dict[int, Mover]:

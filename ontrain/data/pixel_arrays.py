@@ -1,12 +1,13 @@
 """Pictures among the arrays that a trainer is given, which all get one range."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ontrain.data.arrays import Converted, position_of, read
+from ontrain.data.arrays import Converted, Quantized, position_of, read
 from ontrain.data.geometry import Geometry, geometry_of
 from ontrain.data.lazy import spread
 from ontrain.data.pictures import scaled
@@ -14,10 +15,11 @@ from ontrain.data.pixel_range import BYTES, USUAL, Range, only_range, recorded_r
 from ontrain.formats.conventions import Conventions, picture_inputs
 from ontrain.formats.metadata import METADATA_NAME, same_range
 from ontrain.formats.model import Model
-from ontrain.graph import Port
+from ontrain.graph import Port, Shape
 
 _SAMPLES_LOOKED_AT = 32
 _FEWEST_PICTURES, _ROWS_LOOKED_AT = 8, 4
+_REPEATS_LOOKED_AT = 64
 _SMALLEST_SIDE = 8  # of a plane of numbers that is taken for a grey picture with nothing else to say so
 
 
@@ -38,9 +40,8 @@ def holds_pixels(array: Any, port: Port, stated: Range | None, is_picture: bool)
     if geometry is None or not len(array):
         return False
     is_picture |= len(port.shape) > 2 and geometry.channels == 3 and min(geometry.height, geometry.width) > 1
-    planes = geometry_of(tuple(array.shape[1:])) if len(array.shape) > 2 or len(port.shape) < 2 else geometry
-    has_planes = planes and max(len(array.shape) - 1, len(port.shape)) > 1
-    if not is_picture and not (planes and has_planes and min(planes.height, planes.width) >= _SMALLEST_SIDE):
+    planes = geometry_of(tuple(array.shape[1:])) if len(array.shape) > 2 else geometry if len(port.shape) > 1 else None
+    if not is_picture and not (planes and min(planes.height, planes.width) >= _SMALLEST_SIDE):
         return False
     values = read(array, spread(len(array), _SAMPLES_LOOKED_AT))
     peak = values.max()
@@ -59,10 +60,15 @@ class PixelInputs:
         self._ports = [model.inputs[position] for position in picture_inputs(model._graph)]
         self._stated = {port: stated_range(model, port) for port in model.inputs if geometry_of(port.shape)}
         self.trained: Range | None = None
+        self._last_shape: Shape = ()
+        self._repeats = 0
 
     def __call__(self, port: Port, given: Any) -> Any:
         if port not in self._stated:
             return given
+        if not isinstance(given, Quantized) and not isinstance(getattr(given, "dtype", None), np.dtype):
+            with contextlib.suppress(ValueError, TypeError, RuntimeError):  # the layout says what is wrong
+                given = np.asarray(given)  # a list of pictures, or another library's tensor
         own = _own_range(given)
         if own is None and not _is_bytes(given):
             return given
@@ -100,6 +106,10 @@ class PixelInputs:
             return None
         if _is_bytes(given) and (self.trained or self._stated[port]):
             return None
+        self._repeats = self._repeats + 1 if given.shape == self._last_shape else 0
+        self._last_shape = given.shape
+        if self._repeats > _REPEATS_LOOKED_AT and self._repeats % _REPEATS_LOOKED_AT:
+            return None  # looking at every batch would slow the steps of a small model
         pictures = channels_last(np.asarray(given[spread(len(given), _FEWEST_PICTURES)]), geometry)
         rows = pictures[:, :: max(geometry.height // _ROWS_LOOKED_AT, 1)].astype(np.float32)
         return _shown_range(rows) if np.isfinite(rows).all() else None
@@ -123,7 +133,7 @@ def _own_range(array: Any) -> Range | None:
 
 def _is_bytes(array: Any) -> bool:
     dtype = getattr(array, "dtype", None)
-    return isinstance(dtype, np.dtype) and dtype == np.uint8 and len(array.shape) > 1
+    return isinstance(dtype, np.dtype) and dtype == np.uint8 and len(array.shape) > 1 and not np.ma.is_masked(array)
 
 
 def _rescaled(array: Any, source: Range, wanted: Range, geometry: Geometry) -> Converted:

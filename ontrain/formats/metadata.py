@@ -100,8 +100,10 @@ class Metadata:
         for output in self._main.get("outputs", []):
             for file in output.get("files", []):
                 if file.get("type") == _AXIS_LABELS and file.get("name") in self.files:
-                    content = decoded(self.files[file["name"]]).text
-                    return tuple(re.split("\r\n|\r|\n", content.rstrip("\r\n")))
+                    lines = re.split("\r\n|\r|\n", decoded(self.files[file["name"]]).text)
+                    while lines and not lines[-1].strip():
+                        lines.pop()
+                    return tuple(lines)
         return None
 
     def input_range(self) -> InputRange | None:

@@ -15,7 +15,7 @@ from ontrain.passes.weights import weight_values
 from ontrain.training.trainer import Trainer
 
 _KINDS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-_MOST_LAYERS = 40
+_MOST_LAYERS, _MOST_CELLS = 40, 1 << 25
 _PLACES = 200  # in each picture, at which a layer is sampled
 _CHANCE = 4.5  # standard errors
 _CANCELLING_WEIGHT = 0.25
@@ -107,7 +107,8 @@ class Probe:
         self._trainer = Trainer(cut, loss="mse", metrics=(), trainable="none", batch_size=1, threads=1)
 
     def fit(self, pictures: np.ndarray, value_range: Range) -> Fit:
-        random, sampled = np.random.default_rng(0), [[] for _ in self._layers]  # type: ignore[var-annotated]
+        random = np.random.default_rng(0)
+        sampled: list[list[np.ndarray]] = [[] for _ in self._layers]
         for picture in pictures:
             values = self._run(scaled(picture, value_range, self._geometry))
             for layer, answers in zip(self._layers, sampled, strict=True):
@@ -133,7 +134,8 @@ def convolutions(model: Model, layers: Sequence[Layer]) -> list[Layer]:
             is_whole = shape[3] == layer.kernel.shape[3]  # neither grouped nor with a depth multiplier
             if is_whole and shape[1] * shape[2] > 1 and all(np.array(shape[1:3]) > _taps(layer).max((1, 2))):
                 chosen.append(layer)
-    return chosen[:_MOST_LAYERS]
+    cells = np.cumsum([model._real.tensors[layer.operator.inputs[0]].size for layer in chosen])
+    return chosen[: min(_MOST_LAYERS, int((cells <= _MOST_CELLS).sum()))]
 
 
 def _taps(layer: Layer) -> np.ndarray:
@@ -165,18 +167,21 @@ def _fit_of(layer: Layer, answers: np.ndarray) -> Fit:
 
 def made_scenes(geometry: Geometry, count: int) -> np.ndarray:
     """Discs of all sizes that hide each other, which have the edges, contrast and brightness of everyday photos."""
-    random, height, width = np.random.default_rng(0), 2 * geometry.height, 2 * geometry.width
-    scenes, side = np.empty((count, height, width, geometry.channels), np.float32), max(height, width, 512)
-    for scene in scenes:
-        scene[...] = tone = 0.45 + random.normal(0, 0.1) + random.normal(0, 0.05, geometry.channels)
-        discs = 6000 * height * width // side**2 + 1
-        radii = np.minimum(3 / np.sqrt(random.random(discs)), 250) * side / 512
-        colours = tone + random.normal(0, 0.25, (discs, 1)) + random.normal(0, 0.06, (discs, geometry.channels))
-        for radius, (y, x), colour in zip(radii, random.random((discs, 2)) * (height, width), colours, strict=True):
-            box = tuple(
-                slice(max(int(at - radius), 0), min(int(at + radius) + 1, n)) for at, n in ((y, height), (x, width))
-            )
-            rows, columns = np.ogrid[box]
-            scene[box][(rows - y) ** 2 + (columns - x) ** 2 <= radius**2] = colour
-    halved = scenes.clip(0, 1).reshape(count, geometry.height, 2, geometry.width, 2, -1).mean((2, 4))
+    random = np.random.default_rng(0)
+    return np.array([_scene(geometry, random) for _ in range(count)])
+
+
+def _scene(geometry: Geometry, random: np.random.Generator) -> np.ndarray:
+    """Drawn at twice its size, for soft edges. A small picture is a part of a larger scene."""
+    height, width, channels = 2 * geometry.height, 2 * geometry.width, geometry.channels
+    tone, side = 0.45 + random.normal(0, 0.1) + random.normal(0, 0.05, channels), max(height, width, 512)
+    scene, discs = np.full((height, width, channels), tone, np.float32), 6000 * height * width // side**2 + 1
+    radii = np.minimum(3 / np.sqrt(random.random(discs)), 250) * side / 512
+    colours = tone + random.normal(0, 0.25, (discs, 1)) + random.normal(0, 0.06, (discs, channels))
+    for radius, (y, x), colour in zip(radii, random.random((discs, 2)) * (height, width), colours, strict=True):
+        top, left = max(int(y - radius), 0), max(int(x - radius), 0)
+        box = scene[top : int(y + radius) + 1, left : int(x + radius) + 1]
+        rows, columns = np.ogrid[top : top + box.shape[0], left : left + box.shape[1]]
+        box[(rows - y) ** 2 + (columns - x) ** 2 <= radius**2] = colour
+    halved = scene.clip(0, 1).reshape(geometry.height, 2, geometry.width, 2, channels).mean((1, 3))
     return np.rint(255 * halved).astype(np.uint8)

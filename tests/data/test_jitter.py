@@ -85,14 +85,6 @@ def test_pictures_that_are_their_own_targets_move_once():
     np.testing.assert_array_equal(batch.targets[0], batch.inputs[0])
 
 
-def test_real_values_are_moved_and_not_scaled():
-    real = RNG.normal(size=(COUNT, *IMAGE.shape)).astype(np.float32)
-    x = array_dataset(real, "x", IMAGE, PictureOptions(flip=True), None, False).x
-    batch = trained_on(x, real, IMAGE.shape, "values")
-    np.testing.assert_array_equal(batch.targets[0], batch.inputs[0])
-    assert {np.array_equal(new, old[:, ::-1]) for new, old in zip(batch.inputs[0], real, strict=True)} == {True, False}
-
-
 @pytest.mark.parametrize(
     ("y", "shape", "rule"),
     [

@@ -55,6 +55,7 @@ def test_bytes_that_are_no_pictures_stay(shape, most):
 def test_a_trainer_gives_bytes_the_files_range():
     told, plain, real = trainer(TOLD), trainer(colour_model()), np.float32(PICTURES / 127.5 - 1)
     np.testing.assert_allclose(told.predict(PICTURES), plain.predict(real), atol=1e-6)
+    np.testing.assert_allclose(told.predict(list(PICTURES)), plain.predict(real), atol=1e-6)
     np.testing.assert_allclose(told.predict(0 * PICTURES), plain.predict(0 * real - 1), atol=1e-6)
     np.testing.assert_array_equal(plain.predict(PICTURES), plain.predict(np.float32(PICTURES)))
     for given, meant in ((PICTURES // 128, np.float32(PICTURES // 128)), (PICTURES, real), (PICTURES, real)):

@@ -8,7 +8,7 @@ from ontrain.formats import conventions
 from ontrain.formats.archive import packed_files
 from ontrain.formats.builder import ModelBuilder
 from ontrain.formats.editor import Editor
-from ontrain.formats.metadata import METADATA_NAME, same_range
+from ontrain.formats.metadata import METADATA_NAME, Metadata, same_range
 from tests.support.pictures import colour_model, recording
 
 PER_CHANNEL = ((-2.1, -2.0, -1.8), (2.2, 2.4, 2.6))
@@ -59,6 +59,11 @@ def test_labels_go_to_the_output_that_they_fit_and_leave_the_rest():
     model = recording(model, labels=("c", "ü"), columns=("x",))
     assert model.labels == ("c", "ü") and packed_files(model._data) == {"labels.txt": "c\nü\n".encode()}
     assert model._conventions == conventions.Conventions((0, 1), ("x",), ("c", "ü"))
+
+
+def test_a_label_file_may_be_in_a_code_page_and_end_in_blank_lines():
+    entry = recording(passing((1, 2)), labels=("a", "b"))._entry(METADATA_NAME)
+    assert Metadata(entry, {"labels.txt": "собака\r\nкошка\r\n  \r\n".encode("cp1251")}).labels() == ("собака", "кошка")
 
 
 @pytest.mark.parametrize("shapes", [[(1, 1)], [(1, 2), (1, 2)], [(1, 7)]], ids=["sigmoid", "two fit", "cut"])
