@@ -98,11 +98,8 @@ class PixelInputs:
         has_metadata = METADATA_NAME in self._model._entries or self._model._conventions.input_range is not None
         if not has_metadata or only_range(port) or not isinstance(given, np.ndarray) or given.dtype.kind not in "fiu":
             return None
-        if (
-            min(len(port.shape), geometry.width) < 2
-            or not given.size
-            or math.prod(given.shape[1:]) != math.prod(port.shape)
-        ):
+        fits = len(given.shape) > 1 and given.size and math.prod(given.shape[1:]) == math.prod(port.shape)
+        if not fits or min(len(port.shape), geometry.width) < 2:
             return None
         if _is_bytes(given) and (self.trained or self._stated[port]):
             return None

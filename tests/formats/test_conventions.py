@@ -63,7 +63,8 @@ def test_labels_go_to_the_output_that_they_fit_and_leave_the_rest():
 
 def test_a_label_file_may_be_in_a_code_page_and_end_in_blank_lines():
     entry = recording(passing((1, 2)), labels=("a", "b"))._entry(METADATA_NAME)
-    assert Metadata(entry, {"labels.txt": "собака\r\nкошка\r\n  \r\n".encode("cp1251")}).labels() == ("собака", "кошка")
+    names = ("лошадь", "кошка")
+    assert Metadata(entry, {"labels.txt": "\r\n".join([*names, "  ", ""]).encode("cp1251")}).labels() == names
 
 
 @pytest.mark.parametrize("shapes", [[(1, 1)], [(1, 2), (1, 2)], [(1, 7)]], ids=["sigmoid", "two fit", "cut"])
