@@ -1,19 +1,15 @@
 """Reading and showing text that came from a file."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-# The encodings that charset_normalizer chooses among, each with a handicap that is added to the mess that it finds in
-# that reading. A few names look sound in dozens of code pages, and then the more usual one has to win.
-_HANDICAPS = {
-    **{"utf_8": -10.0, "utf_16": -10.0, "utf_32": -10.0},
-    **{"cp1252": 1.0, "cp1251": 1.1, "cp932": 1.15, "cp949": 1.15, "gbk": 1.2},
-    **{"utf_16_le": 4.5, "utf_16_be": 4.5, "latin_1": 9.0},
-}
-_NO_TEXT = 3.5  # UTF-16, read a byte at a time, has a mess of 4
-_NARROW = [name for name in _HANDICAPS if not name.startswith(("utf_16", "utf_32"))]  # in which a line ends in one byte
+# A few names look sound in dozens of code pages, so only these are offered. Latin-1 reads any bytes.
+_NARROW = ("utf_8", "cp1251", "cp1252", "cp1253", "latin_1")
+_ENCODINGS = (*_NARROW, "utf_16", "utf_32", "utf_16_le", "utf_16_be")
+_NO_TEXT = 3.5  # UTF-16, read a byte at a time, has a chaos of 4
 
 
 class Decoded(NamedTuple):
@@ -21,24 +17,15 @@ class Decoded(NamedTuple):
     encoding: str
 
 
-def decoded(data: bytes, among: Iterable[str] = _HANDICAPS) -> Decoded:
+def decoded(data: bytes, among: Iterable[str] = _ENCODINGS) -> Decoded:
     """The text in bytes whose encoding nobody has stated."""
-    from charset_normalizer import CharsetMatch, from_bytes  # slow to import, and `import ontrain` needs none of it
+    from charset_normalizer import from_bytes  # slow to import, and `import ontrain` needs none of it
 
-    readings = from_bytes(
-        data,
-        chunk_size=1 << 16,
-        threshold=float("inf"),
-        cp_isolation=list(among),
-        preemptive_behaviour=False,
-        language_threshold=float("inf"),
-    )
-
-    def doubt(reading: CharsetMatch) -> tuple[bool, float]:
-        return reading.chaos > _NO_TEXT, reading.chaos + min(_HANDICAPS[name] for name in reading.could_be_from_charset)
-
-    best = min(readings, key=doubt)
-    return Decoded(str(best), best.encoding)
+    sample = data * (256 // (len(data) + 1) | 1)  # a few letters are not judged; an odd count keeps a cut one cut
+    readings = from_bytes(sample, 1, 1 << 17, math.inf, list(among), preemptive_behaviour=False)
+    # They come best first, but for a few names repeated in many rows a code page can rank above sound UTF-8.
+    best = max(readings, key=lambda reading: "utf_8" in reading.could_be_from_charset and reading.chaos < _NO_TEXT)
+    return Decoded(data.decode(best.encoding).removeprefix("\ufeff"), best.encoding)
 
 
 def decoded_names(names: Sequence[bytes]) -> list[str]:

@@ -113,7 +113,7 @@ def fit_arguments(args: argparse.Namespace, data: ontrain.Dataset) -> dict[str, 
         "shuffle": not args.no_shuffle,
         "prefetch": not args.no_prefetch,
         "cache_frozen": not args.no_cache_frozen,
-        "class_weight": _class_weight(args.class_weight, list(data.classes or ())),
+        "class_weight": class_weight(args, data),
         "sample_weight": data.sample_weight,
         "callbacks": _callbacks(args),
     }
@@ -133,7 +133,8 @@ def _callbacks(args: argparse.Namespace) -> list[ontrain.Callback]:
     return callbacks + [ontrain.HistoryLogger(path) for path in args.history]
 
 
-def _class_weight(texts: list[str] | None, classes: list[str]) -> Any:
+def class_weight(args: argparse.Namespace, data: ontrain.Dataset) -> Any:
+    texts, classes = args.class_weight, list(data.classes or ())
     if not texts or texts == ["balanced"]:
         return texts and "balanced"
     try:
@@ -141,6 +142,6 @@ def _class_weight(texts: list[str] | None, classes: list[str]) -> Any:
     except argparse.ArgumentTypeError as problem:
         raise ontrain.OptionError(f"--class-weight: {problem}") from None
     return {
-        classes.index(name) if name in classes else int(name) if name.isdecimal() else name: weight
+        classes.index(name) if name in classes else int(name) if name.removeprefix("-").isdecimal() else name: weight
         for name, weight in pairs
     }

@@ -151,7 +151,8 @@ def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
     trainer._rate.follow(trainer._session, course)
     if args.initial_weights:
         trainer.load_checkpoint(args.initial_weights, weights_only=True)
-    open_settled(trainer, job.data.x, job.data.y, None, is_for_training=True)
+    weights = fit_options.class_weight(args, job.data)
+    open_settled(trainer, job.data.x, job.data.y, job.data.sample_weight, is_for_training=True, class_weight=weights)
     return trainer
 
 

@@ -143,7 +143,9 @@ def listed(names: Sequence[str]) -> str:
 def read_labels(path: FilePath) -> list[str]:
     """A name on each line, which may follow its number, as Teachable Machine writes them."""
     with reading(path), open(path, "rb") as file:
-        text = decoded(file.read()).text
+        text, encoding = decoded(file.read())
+    if not encoding.startswith("utf"):
+        _log.info(f"{path} is read as {encoding}")
     names = [name for name in map(clean_name, text.rstrip("\x1a").splitlines()) if name]
     if not names:
         raise DataError(f"{path} is empty")

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ontrain.data.arrays import Arrays, Layout, read
-from ontrain.data.batches import Samples, Stream
+from ontrain.data.batches import Batch, Samples, Stream
 from ontrain.data.classes import class_count
 from ontrain.data.lazy import selected
+from ontrain.data.values import widened
 from ontrain.formats.conventions import Conventions
 from ontrain.training import rebuilding
 from ontrain.training.default_losses import family_for
@@ -75,7 +76,7 @@ def _use_losses(trainer: Trainer, families: Mapping[int, str]) -> None:
         view[...] = array
     session.step = old.step
     if calibration is not None and trainer._calibration is not None:
-        calibration = calibration.taken_up(*trainer._calibration.saved())
+        calibration.inherit(trainer._calibration)
     rebuilding.take_over(trainer, settings, session, calibration)
 
 
@@ -98,4 +99,14 @@ def _families(trainer: Trainer, data: Samples | Stream) -> dict[int, str]:
         results = trainer.predict([selected(array, rows) for array in source.inputs])
         return results if isinstance(results, list) else [results]
 
-    return {at: family_for(model, at, read(array, rows), answers) for at, array in enumerate(source.targets)}
+    return {at: family_for(model, at, _targets(source, at, rows), answers) for at in range(len(source.targets))}
+
+
+def _targets(source: Samples | Batch, position: int, rows: np.ndarray) -> np.ndarray:
+    """These rows, with 0 for a void label, which a weight of 0 marks and which must have no say."""
+    targets = read(source.targets[position], rows)
+    if not source.weights or source.weights[position] is None:
+        return targets
+    weights = read(source.weights[position], rows)
+    counts = widened(np.asarray(weights.any(tuple(range(targets.ndim, weights.ndim)))), targets.ndim)
+    return np.where(counts | ((targets >= 0) & (targets <= 1)), targets, 0)

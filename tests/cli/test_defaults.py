@@ -81,6 +81,15 @@ def test_logits_get_cross_entropy(command):
         assert "CategoricalCrossentropy" in command(ARRAYS, "--outputs", logits, *more).out
 
 
+@pytest.mark.parametrize("option", ["--class-weight 255=0", "--sample-weight w.npy", "--ignore-class 255"])
+def test_a_void_label_is_left_out(option, command):
+    y = np.load("y.npy")
+    np.save("w", y < 2)
+    np.save("y", np.where(y < 2, y, 255))
+    assert command(ARRAYS).status == 1
+    assert command(f"{ARRAYS} {option} --learning-rate 0.3 --json").json["history"]["accuracy"][-1] == 1
+
+
 def test_the_demo_takes_a_free_name(command, monkeypatch):
     digits = type("Digits", (), {"images": np.zeros((40, 8, 8)), "target": np.arange(40) % 10})
     monkeypatch.setattr("sklearn.datasets.load_digits", digits)

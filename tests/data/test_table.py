@@ -186,7 +186,7 @@ def test_no_row_is_skipped_without_a_word(read, caplog):
         ("cp1251", ("да", "нет")),
         ("cp1252", ("Käse", "Nüsse", "Äpfel")),
         ("cp1252", ("niña", "niño", "señor")),
-        ("cp949", ("강아지", "고양이")),
+        ("cp1253", ("γάτα", "σκύλος")),
         ("utf-8", ("maçã", "€5", "猫")),
     ],
 )

@@ -101,3 +101,9 @@ def test_a_checkpoint_brings_its_loss(tmp_path):
 def test_values_are_no_targets_for_a_softmax():
     with pytest.raises(ontrain.DataError, match="neither class numbers nor probabilities"):
         trainer_for(mlp()).fit(X, X[:, :3], verbose=False)
+
+
+def test_void_labels_have_no_say():
+    trainer = trainer_for(head(1))
+    trainer.fit(X, np.where(Y < 2, Y, 255), sample_weight=Y < 2, verbose=False)
+    assert list(trainer.loss.values()) == [BINARY]
