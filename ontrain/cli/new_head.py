@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import ontrain
+from ontrain.cli.fit_options import class_weight
 from ontrain.cli.trainer_options import FROM_DATA, kept_classes
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def attach(
     from ontrain.data.classes import read_labels
 
     names = read_labels(args.labels) if args.labels else data.classes
-    classes: Any = args.new_head or names or _count_classes(data.y)
+    classes: Any = args.new_head or names or _count_classes(data.y, _void_labels(args, data))
     if names and len(names) == args.new_head:
         classes = names
     elif names and args.new_head:
@@ -66,17 +67,28 @@ def _old_rows(model: ontrain.Model, data: ontrain.Dataset) -> dict[int, int] | N
     return dict(enumerate(class_order(data, model, output)))
 
 
-def _count_classes(targets: Any) -> int:
+def _void_labels(args: argparse.Namespace, data: ontrain.Dataset) -> list[Any]:
+    weights = class_weight(args, data)
+    weightless = [label for label, weight in weights.items() if not weight] if isinstance(weights, dict) else []
+    return [label for label in (args.ignore_class, *weightless) if isinstance(label, int)]
+
+
+def _count_classes(targets: Any, voids: list[int]) -> int:
     import numpy as np
 
     if math.prod(targets.shape[1:]) > 1 and (targets.ndim == 2 or targets.dtype.kind == "f"):
         return int(targets.shape[-1])
     numbers = np.asarray(targets[:])
+    numbers = np.where(np.isin(numbers, voids), 0, numbers)
     sound = (numbers >= 0) & (numbers < _MOST_NUMBERED_CLASSES) & (numbers == np.floor(numbers * 1.0))
     if not sound.all():
         where = tuple(np.argwhere(~sound)[0])
         raise ontrain.DataError(
             f"sample {where[0]} has the target {numbers[where]}, which is no class number: "
             "give the head's size, as in --new-head 1"
+        )
+    if numbers.max() == 255 and not (numbers == 254).any():
+        raise ontrain.DataError(
+            "the targets hold 255, which often marks those to leave out: add --ignore-class 255, or give --new-head 256"
         )
     return int(numbers.max()) + 1

@@ -90,6 +90,14 @@ def test_a_void_label_is_left_out(option, command):
     assert command(f"{ARRAYS} {option} --learning-rate 0.3 --json").json["history"]["accuracy"][-1] == 1
 
 
+def test_a_new_head_has_no_class_for_the_void_label(command):
+    np.save("y", np.where(np.load("y.npy") < 2, np.load("y.npy"), 255))
+    assert "--ignore-class 255" in command(ARRAYS, "--new-head").err
+    for option in ("--ignore-class 255", "--class-weight 255=0"):
+        assert command(f"{ARRAYS} --new-head {option}").status == 0
+        assert ontrain.load("out.tflite").outputs[0].shape == (2,)
+
+
 def test_the_demo_takes_a_free_name(command, monkeypatch):
     digits = type("Digits", (), {"images": np.zeros((40, 8, 8)), "target": np.arange(40) % 10})
     monkeypatch.setattr("sklearn.datasets.load_digits", digits)
