@@ -11,7 +11,6 @@ import flatbuffers
 import numpy as np
 from circle_schema.v0_10 import circle
 
-from ontrain._text import decoded
 from ontrain.errors import ModelError
 from ontrain.formats import limits, tflite
 
@@ -83,7 +82,7 @@ def snake_case(field: str) -> str:
 
 
 def text(value: bytes | str | None) -> str:
-    return decoded(value).text if isinstance(value, bytes) else value or ""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value or ""
 
 
 def numbers(vector: Any) -> list[Any]:
