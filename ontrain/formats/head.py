@@ -43,7 +43,7 @@ def with_new_head(model: "Model", classes: Any, keep: Any) -> "Model":
     WeightStore(editor, blank._whole, blank._whole_weights, values).write(lambda tensors: {})
     result = model._with_data(editor.to_bytes(model._format))
     result._new_head = tuple(head.weights)
-    result._metadata_damage = model._metadata_damage
+    result._head_keeps_rows, result._metadata_damage = bool(rows), model._metadata_damage
     return result
 
 

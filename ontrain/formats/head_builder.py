@@ -67,9 +67,13 @@ class HeadBuilder:
     def _replace(self, rows: dict[int, int]) -> int:
         site, editor = self._site, self.editor
         assert site.layer is not None
-        layer = editor.operators[site.layer.index]
-        layer.inputs = [site.source, *self._weights(keeps_rows=bool(rows))]
         last = old = site.layer.outputs[0]
+        operands = [site.source, *self._weights(keeps_rows=bool(rows))]
+        if site.layer.kind == "BATCH_MATMUL":  # which has no bias
+            editor.subgraph.operators.remove(editor.operators[site.layer.index])
+            editor.add_operator("FULLY_CONNECTED", operands, last, keep_num_dims=len(self._shape) > 2)
+        else:
+            editor.operators[site.layer.index].inputs = operands
         self._resize(last)
         for step in site.tail:
             stored, slot, old = editor.operators[step.index], step.inputs.index(old), step.outputs[0]

@@ -83,9 +83,9 @@ def _slot_of_scores(graph: Graph, real: Graph, operator: Operator, squashed: boo
 
 
 def _is_head(graph: Graph, real: Graph, layer: Operator, tail: list[Operator], squashed: bool) -> bool:
-    if layer.kind not in ("FULLY_CONNECTED", "CONV_2D"):
+    if layer.kind not in ("FULLY_CONNECTED", "CONV_2D", "BATCH_MATMUL") or layer.options.get("adjoint_lhs"):
         return False
-    kernel = shape_at_layer(graph, layer.inputs[1])
+    kernel = shape_at_layer(graph, layer.inputs[1])[:: -1 if _has_classes_last(layer) else 1]
     if len(kernel) != (4 if layer.kind == "CONV_2D" else 2):
         return False
     if layer.kind == "CONV_2D":
@@ -105,11 +105,16 @@ def _is_head(graph: Graph, real: Graph, layer: Operator, tail: list[Operator], s
     return all(real.tensors[step.outputs[0]].shape[-1:] == kernel[:1] for step in (layer, *tail))
 
 
+def _has_classes_last(layer: Operator) -> bool:
+    return layer.kind == "BATCH_MATMUL" and not layer.options.get("adjoint_rhs")
+
+
 def old_head(site: Site) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel, laid out as its layer reads it, and the whole bias of the layer to be replaced."""
+    """The kernel, with a row for each class, and the whole bias of the layer to be replaced."""
     assert site.layer is not None
     graph, weights, index = site.graph, site.weights, site.layer.index
     kernel = values_at_layer(graph, site.layer.inputs[1])
+    kernel = kernel.T if _has_classes_last(site.layer) else kernel
     owners = {index, site.bias_add.index if site.bias_add else index}
     parts = [weight for weight in weights if weight.is_bias and not owners.isdisjoint(use[0] for use in weight.uses)]
     bias = np.zeros(len(kernel), np.float32)

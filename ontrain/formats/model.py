@@ -56,6 +56,7 @@ class Model:
         self._data, self._path, self._format = data, path, schema.format_of(data)
         self._outputs_option, self._input_shapes_option = outputs, input_shapes
         self._new_head: tuple[str, ...] = ()
+        self._head_keeps_rows = False
         self._metadata_damage: str | None = None
         stored = schema.unpack(data)
         self._whole = graph = graph_of(stored, self._format)  # as the file has it, which is what export writes
@@ -212,7 +213,7 @@ def load(source: Any, outputs: Any = None, input_shapes: Any = None) -> Model:
         source._input_shapes_option if input_shapes is None else input_shapes,
     )
     model._new_head = tuple(weight.name for weight in model._weights if weight.name in source._new_head)
-    model._metadata_damage = source._metadata_damage
+    model._head_keeps_rows, model._metadata_damage = source._head_keeps_rows, source._metadata_damage
     return model
 
 

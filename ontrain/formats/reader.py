@@ -68,7 +68,9 @@ def describe(number: int, name: str) -> str:
 
 
 def _check_references(model: Any, format: str) -> None:
-    """The indices outside the main subgraph, which export follows too."""
+    """What lies outside the main subgraph, which export follows too."""
+    if format == "tflite" and model.version != schema.TFLITE_VERSION:
+        raise ModelError(f"the file has schema version {model.version}, and runtimes read only {schema.TFLITE_VERSION}")
     for code in model.operatorCodes:
         if format == "tflite" and schema.builtin_code(code) < 0:
             raise ModelError(f"the file is a .tflite, but lists {schema.operator_kind(code)}, which only circle has")
@@ -164,12 +166,12 @@ def _values(raw: np.ndarray, shape: Shape, dtype: str, label: str) -> np.ndarray
         return None
     count = math.prod(shape)
     needed = (count + 1) // 2 if dtype == "int4" else count * np.dtype(dtype).itemsize
-    if len(raw) != needed:
+    if len(raw) < needed:  # some writers pad a buffer
         raise ModelError(f"{label} is {dtype} of shape {shape}, which takes {needed} bytes; its buffer has {len(raw)}")
     if dtype == "int4":
         halves = np.stack([raw << 4, raw], axis=1).view(np.int8) >> 4  # the low half comes first
         return halves.reshape(-1)[:count].reshape(shape)
-    return raw.view(dtype).reshape(shape)
+    return raw[:needed].view(dtype).reshape(shape)
 
 
 def _quantization(stored: Any, shape: Shape, dtype: str, data: np.ndarray | None, label: str) -> Quantization | None:

@@ -235,3 +235,26 @@ def test_scores_over_the_length_of_the_features_and_over_their_own():
     )
     with pytest.raises(ontrain.UnsupportedModelError, match="no head to replace"):
         classifier(of_scores=True).with_new_head(2)
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (1, 2, 4)])
+@pytest.mark.parametrize("adjoint", [False, True])
+def test_a_matrix_product_is_a_head_too(adjoint, shape):
+    b, rng = ModelBuilder(), np.random.default_rng(0)
+    y = b.op("BATCH_MATMUL", [b.input(shape), rng.normal(size=(5, 4) if adjoint else (4, 5))], adjoint_rhs=adjoint)
+    data, x = b.build(b.op("MUL", [y, np.float32(8)])), rng.normal(size=(3, *shape[1:]))
+    model = ontrain.load(data).with_new_head(2, keep=[4, 1])
+    assert np.allclose(litert.run(model._data, x), litert.run(data, x)[..., [4, 1]], atol=1e-5)
+
+
+@pytest.mark.parametrize("part", [b"M001", b"nine, niner"], ids=["entry", "archive"])
+def test_damaged_metadata_is_an_error_only_where_it_is_needed(part, caplog):
+    model = ontrain.load(described_model()._data.replace(part, part[::-1]))
+    assert model.labels is None and not caplog.records
+    assert export_bytes(model, weights_of(model)) == model._data
+    with pytest.raises(ontrain.ModelError, match=r"damaged.*keep="):
+        model.with_new_head(["one", "two"], keep=True)
+    renewed = model.with_new_head(["one", "two"])
+    assert ontrain.load(renewed._data).labels == ("one", "two")
+    with pytest.raises(ontrain.ModelError, match=r"damaged.*remedy"):
+        renewed._check_metadata("a remedy")

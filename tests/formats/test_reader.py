@@ -204,3 +204,19 @@ def test_weights_of_zeros_may_have_the_scale_zero(scales):
     model = ontrain.load(b.build(b.op("DEQUANTIZE", [b.constant(codes, quantization=(scales, 0))])))
     assert real_values(model._whole.tensors[0]).tolist() == (codes * np.c_[scales]).tolist()
     assert model._whole.tensors[0].quantization is not None
+
+
+def test_a_buffer_may_be_padded():
+    b, y = dense()
+    b.model.buffers[2].data = schema.as_bytes(np.float32([1, 2, 3, 99]))
+    data = b.build(y)
+    assert read_graph(data).tensors[2].data.tolist() == litert.run(data, np.zeros((1, 4)))[0].tolist() == [1, 2, 3]
+
+
+def test_another_version_of_the_schema():
+    b, y = dense()
+    b.model.version = 2
+    with pytest.raises(ValueError, match="version"):
+        litert.interpreter(b.build(y))
+    with pytest.raises(ModelError, match="schema version 2"):
+        ontrain.load(b.build(y))
