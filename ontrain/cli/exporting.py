@@ -11,25 +11,14 @@ from ontrain.cli.arguments import load_model, several
 from ontrain.cli.terminal import Terminal
 
 _MOST_TRAINING_SAMPLES = 1000
-_NOTABLE_DROP = 0.02
 
 
 def add_export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the trained file").add_argument
     add("-o", "--output", metavar="FILE", help="a .tflite or .circle file, which may be MODEL itself")
     add("--dtype", choices=("float32",), help="write a float model (default: the file's own types)")
-    add("--calibration", **several("FILE"), help="inputs to measure quantized ranges on (default: training's)")
+    add("--calibration", **several("FILE"), help="inputs to round and check a quantized file by (default: training's)")
     add("--circle-plus", action="store_true", help="record the optimizer, loss and batch size as circle+ metadata")
-
-
-def with_true_range(args: argparse.Namespace, model: ontrain.Model, data: ontrain.Dataset) -> ontrain.Model:
-    """Where the metadata tells apps how to scale pixels, it must say what training did."""
-    from ontrain.formats.metadata import is_image
-
-    is_told = model._input_range is not None and data.input_range not in (None, model._input_range)
-    if args.input_range and is_told and is_image(model._graph.tensors[model._graph.inputs[0]].shape):
-        return model._with_input_range(data.input_range)  # type: ignore[arg-type]
-    return model
 
 
 def rehearse(args: argparse.Namespace, trainer: ontrain.Trainer) -> None:
@@ -89,7 +78,4 @@ class Trial:
         terminal.say(f"on {self._count:,} {self._part} samples:")
         terminal.say(f"  as trained     - {describe(self._trained)}")
         terminal.say(f"  quantized file - {describe(figures)}")
-        drop = self._trained.get("accuracy", 0) - figures.get("accuracy", 0)
-        if drop > _NOTABLE_DROP and not args.quantization_aware:
-            terminal.warn(f"quantization costs {100 * drop:.1f} points of accuracy: try --quantization-aware")
         return {"samples": self._count, "data": self._part, "trained": self._trained, **figures}

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ontrain.graph import Quantization
+from ontrain.graph import Quantization, Shape
 from ontrain.passes.quantization import along_axis, dequantize, kernel_codes, quantize
 
 _DAMPING = 0.01  # of the mean variance: the weight of directions in which no sample went
@@ -37,7 +37,7 @@ class Moments:
         rows = rows - self._origin
         self._count += rows.shape[1]
         self._sum += rows.sum(1, keepdims=True)
-        blocks = self.split(rows)
+        blocks = self._split(rows)
         self._products += blocks @ blocks.transpose(0, 2, 1)
 
     @property
@@ -48,24 +48,29 @@ class Moments:
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._products).all())
 
-    def split(self, rows: np.ndarray) -> np.ndarray:
+    def _split(self, rows: np.ndarray) -> np.ndarray:
         """[groups, any, depth] as [groups x blocks, block, any], filled up with zeros."""
         groups, count, depth = rows.shape
         padded = np.zeros((groups, self._blocks * self._block, count), rows.dtype)
         padded[:, :depth] = rows.transpose(0, 2, 1)
         return padded.reshape(-1, self._block, count)
 
-    def join(self, blocks: np.ndarray) -> np.ndarray:
+    def in_blocks(self, kernel: np.ndarray) -> np.ndarray:
+        return self._split(kernel.ravel()[self.cells])
+
+    def as_stored(self, blocks: np.ndarray, shape: Shape) -> np.ndarray:
         groups, results, depth = self.cells.shape
-        return blocks.reshape(groups, -1, results)[:, :depth].transpose(0, 2, 1)
+        flat = np.empty(self.cells.size, blocks.dtype)
+        flat[self.cells] = blocks.reshape(groups, -1, results)[:, :depth].transpose(0, 2, 1)
+        return flat.reshape(shape)
 
     def metric(self, centred: bool) -> np.ndarray:
         """For each block, the H by which an error e in the kernel costs e H e. A bias takes up the mean's part."""
-        offset = self.split(self._sum / self._count)
+        offset = self._split(self._sum / self._count)
         metric = self._products / np.float64(self._count) - offset * offset.transpose(0, 2, 1)
         diagonal = np.arange(self._block)
         variance = metric[:, diagonal, diagonal].mean(1, keepdims=True).clip(0)
-        mean = self.split(self.mean)
+        mean = self._split(self.mean)
         if not centred:
             metric += mean * mean.transpose(0, 2, 1)
         # The second term outweighs the rounding of the sums, which could make H indefinite.
@@ -80,23 +85,15 @@ class Moments:
 def round_together(
     values: np.ndarray, grid: Quantization, dtype: str, moments: Moments, *, centred: bool, may_rescale: bool
 ) -> tuple[np.ndarray, Quantization]:
-    """Codes, and their grid. No block of a result ends worse than by rounding to nearest, and zeros stay zero."""
+    """Codes, and their grid. With `centred`, the caller adds the error's `shift` to the bias."""
     metric = moments.metric(centred)
-
-    def in_blocks(array: np.ndarray) -> np.ndarray:
-        return moments.split(np.broadcast_to(array, values.shape).ravel()[moments.cells])
-
-    def as_stored(blocks: np.ndarray) -> np.ndarray:
-        flat = np.empty(values.size, blocks.dtype)
-        flat[moments.cells] = moments.join(blocks)
-        return flat.reshape(values.shape)
 
     def rescaled(codes: np.ndarray) -> Quantization:
         """A scale is not rounded, so it can carry the part of an update that changes a channel's gain."""
         if not may_rescale:
             return grid
         rounded = dequantize(codes, grid)
-        pull = as_stored(metric @ in_blocks(rounded))
+        pull = moments.as_stored(metric @ moments.in_blocks(rounded), values.shape)
         others = tuple(axis for axis in range(values.ndim) if len(grid.scale) == 1 or axis != grid.axis)
         missing, present = ((pull * each).sum(others).ravel() for each in (values - rounded, rounded))
         gain = np.divide(missing, present, np.zeros_like(missing), where=present > 0)
@@ -107,13 +104,34 @@ def round_together(
         return nearest, grid
     grid = rescaled(nearest)
     scale, zero_point = (along_axis(each, grid.axis, values.ndim) for each in (grid.scale, grid.zero_point))
-    wanted, step = in_blocks(values), in_blocks(scale)
-    # Counted from the zero point. Closed bounds hold a pruned cell at zero.
-    low, high = (in_blocks((end - zero_point).astype(np.float32)) * (wanted != 0) for end in kernel_codes(dtype))
-    fed, plain = _feed_back(wanted, step, low, high, metric), in_blocks((nearest - zero_point).astype(np.float32))
-    costs = [((error := wanted - steps * step) * (metric @ error)).sum(1, keepdims=True) for steps in (fed, plain)]
-    codes = (as_stored(np.where(costs[0] < costs[1], fed, plain)) + zero_point).astype(nearest.dtype)
+    low, high = (end - zero_point for end in kernel_codes(dtype))
+    codes = (_steps(values, nearest - zero_point, scale, low, high, moments, metric) + zero_point).astype(nearest.dtype)
     return codes, rescaled(codes)
+
+
+def round_to_halves(values: np.ndarray, moments: Moments) -> np.ndarray:
+    """The same for float16, where each cell has a step of its own. It holds any whole number of them up to 2048."""
+    nearest = values.astype(np.float16)
+    step = np.spacing(np.abs(nearest).clip(max=32768)).astype(np.float32)
+    most = np.minimum(2048, np.finfo(np.float16).max / step)
+    return _steps(values, nearest / step, step, -most, most, moments, moments.metric(centred=False)) * step
+
+
+def _steps(
+    values: np.ndarray,
+    nearest: np.ndarray,
+    step: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    moments: Moments,
+    metric: np.ndarray,
+) -> np.ndarray:
+    """Each value as a whole number of its steps. No block ends worse than with `nearest`, and zeros stay zero."""
+    spread = (np.broadcast_to(each, values.shape).astype(np.float32) for each in (values, nearest, step, low, high))
+    wanted, plain, step, low, high = map(moments.in_blocks, spread)
+    fed = _feed_back(wanted, step, low * (wanted != 0), high * (wanted != 0), metric)
+    costs = [((error := wanted - steps * step) * (metric @ error)).sum(1, keepdims=True) for steps in (fed, plain)]
+    return moments.as_stored(np.where(costs[0] < costs[1], fed, plain), values.shape)
 
 
 def _feed_back(

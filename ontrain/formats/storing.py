@@ -7,7 +7,7 @@ import numpy as np
 from ontrain.errors import ModelError
 from ontrain.formats.calibration import FIXED_OPERANDS, Ranges, recalibrate
 from ontrain.formats.editor import Editor
-from ontrain.formats.feedback import Moments, round_together
+from ontrain.formats.feedback import Moments, round_to_halves, round_together
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor, Weight
 from ontrain.passes.quantization import (
     BIAS_TYPES,
@@ -33,11 +33,11 @@ class WeightStore:
         self._weight_at = {use: weight for weight in weights for use in weight.uses}
         self._activations: dict[int, Quantization] = {}  # new parameters, by tensor
         self._operands: dict[Use, Quantization] = {}  # those of weights, as their layers see them
-        self._moments: Mapping[str, Moments] = {}
+        self._moments: Mapping[str, Moments] | None = None
 
     def write(self, ranges: Ranges | None, moments: Mapping[str, Moments] | None = None) -> None:
         """A kernel that has `moments` is rounded so that its errors cancel, and its bias takes up what is left."""
-        self._moments = moments or {}
+        self._moments = moments
         self._write_activations(ranges)
         # A bias takes its scale from its layer's input and kernel, so it comes last.
         scaled_biases = [weight for weight in self._weights if self._is_scaled_bias(weight)]
@@ -87,7 +87,9 @@ class WeightStore:
         is_fixed = self._keeps_scale(weight, coded)
         new = old if is_fixed else refit(values, weight_values(self._graph, weight), old, coded.dtype, floor)
         codes = quantize(values, new, coded.dtype) if self._fits(coded, stored) else None
-        if changed and coded is stored and (moments := self._moments.get(weight.name)):
+        if changed and is_fixed and self._moments is None and codes is not None:  # no run will show the harm
+            _check_held(weight, values, dequantize(codes, new), new)
+        if changed and coded is stored and (moments := (self._moments or {}).get(weight.name)):
             bias = self._own_bias(weight, moments)
             codes, new = round_together(values, new, coded.dtype, moments, centred=bool(bias), may_rescale=not is_fixed)
             if bias and (shift := moments.shift(values - dequantize(codes, new))).any():
@@ -112,6 +114,8 @@ class WeightStore:
         values = self._values[weight.name]
         if (peak := np.abs(values).max()) > np.finfo(stored.dtype).max:
             raise ModelError(f'weight {weight.name} reaches {peak:g}, too large for float16; export dtype="float32"')
+        if stored.dtype == "float16" and (moments := (self._moments or {}).get(weight.name)):
+            values = round_to_halves(values, moments)
         self._editor.set_values(self._editor.claim(weight.uses)[0], values.astype(stored.dtype, copy=False))
 
     def _rescale(self, number: int, old: Quantization, new: Quantization) -> None:
@@ -203,3 +207,11 @@ class WeightStore:
             self._editor.set_values(claimed[0], codes)
             for number in claimed:
                 self._editor.set_quantization(number, new)
+
+
+def _check_held(weight: Weight, values: np.ndarray, stored: np.ndarray, grid: Quantization) -> None:
+    if np.abs(values - stored).max() > 2 * grid.scale.max() + 1e-6 * np.abs(values).max():
+        raise ModelError(
+            f"weight {weight.name} reaches {np.abs(values).max():.3g}, beyond a range that its operator fixes; "
+            'give export() calibration=x to learn whether that matters, or dtype="float32"'
+        )

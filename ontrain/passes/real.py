@@ -47,16 +47,18 @@ def ahead_of_layers(graph: Graph) -> set[int]:
 def implied_activations(graph: Graph) -> dict[int, str]:
     """RELU, RELU6 or RELU_0_TO_1 by operator index, where a converter dropped it because the range clamps anyway.
 
-    Only the old uint8 converter is known to do that. In an int8 file, a range from 0 may just be that of the data on
-    which it was converted. Between layers, a ReLU is still what the file computes, and the next layer can make up
-    for it; after the last one, it would bar the answers from ever going below 0.
+    That is usual in uint8 files, and for TRANSPOSE_CONV, which long had no fused activation. Elsewhere a range from 0
+    may just be that of the calibration data. Between layers, a ReLU is still what the file computes, and the next
+    layer can make up for it; after the last one, it would bar the answers from ever going below 0.
     """
     hidden = ahead_of_layers(graph)
     return {
         operator.index: activation
         for operator in graph.operators
         if (activation := _clamp_of_range(graph, operator))
-        if operator.outputs[0] in hidden or graph.tensors[operator.outputs[0]].dtype == "uint8"
+        if operator.outputs[0] in hidden
+        or graph.tensors[operator.outputs[0]].dtype == "uint8"
+        or operator.kind == "TRANSPOSE_CONV"
     }
 
 

@@ -18,14 +18,15 @@ from ontrain.passes.quantization import (
     real_values,
     same_range,
 )
-from ontrain.passes.real import LAYERS_THAT_FUSE, ahead_of_layers
+from ontrain.passes.real import FUSED_RELU, FUSED_RELU6, LAYERS_THAT_FUSE, ahead_of_layers
 
 SQUASHING = ("SOFTMAX", "LOGISTIC", "TANH")  # 256 steps over their whole range, and a loss wants their logits
+_NEVER_NEGATIVE = (FUSED_RELU, FUSED_RELU6)
 _FINEST = 1 << 22  # steps in a range, which float32 can still count
 
 
-def _ends(coded: Tensor) -> np.ndarray:
-    """[high, -low]"""
+def range_ends(coded: Tensor) -> np.ndarray:
+    """[high, -low] of a tensor with one scale."""
     assert coded.quantization is not None
     low, high = real_range(coded.quantization, coded.dtype)
     return np.array([high, -low], np.float32)
@@ -37,7 +38,7 @@ def _steps(coded: Tensor) -> int:
 
 
 def _on_grid(rewriter: Rewriter, number: int, coded: Tensor, fine: bool = False) -> int:
-    high, depth = map(np.array, _ends(coded))
+    high, depth = map(np.array, range_ends(coded))
     return rewriter.add("ROUND_TO_GRID", number, high, depth, alpha=_FINEST if fine else _steps(coded))
 
 
@@ -50,19 +51,22 @@ def _needs_rounding(operator: Operator, output: int, file: Graph) -> bool:
     return not (is_copy and same_range(file.tensors[source], file.tensors[output]))
 
 
-def as_the_file_runs(graph: Graph, file: Graph, only_clipping: bool = False) -> Graph:
-    """`graph` is real-valued and cut. With `only_clipping`, each range has as good as no steps."""
+def as_the_file_runs(
+    graph: Graph, file: Graph, only_clipping: bool = False, among: Collection[int] | None = None
+) -> Graph:
+    """`graph` is real-valued. With `only_clipping`, each range has as good as no steps; `among` picks the tensors."""
+    among = range(len(file.tensors)) if among is None else among
     rewriter = Rewriter(graph)
     rounded: dict[int, int] = {}
     for operator in graph.operators:
         rewriter.origin = operator
         for number in set(operator.inputs).intersection(graph.inputs).difference(rounded):
-            if has_one_range(file.tensors[number]):
+            if number in among and has_one_range(file.tensors[number]):
                 rounded[number] = _on_grid(rewriter, number, file.tensors[number], only_clipping)
         exact = {
             number: rewriter.new_tensor(graph.tensors[number])
             for number in operator.outputs
-            if graph.tensors[number].data is None and _needs_rounding(operator, number, file)
+            if number in among and graph.tensors[number].data is None and _needs_rounding(operator, number, file)
         }
         inputs = tuple(rounded.get(number, number) for number in operator.inputs)
         rewriter.operators.append(
@@ -141,7 +145,7 @@ def with_rounding(
         both = rewriter.new_tensor(Tensor(coded.name, (2,), weight=f"range/{output}"))
         if output not in fresh:
             factor = shrinking.get(output)
-            both = add("MAXIMUM", both, _ends(coded) if factor is None else add("MUL", factor, _ends(coded)))
+            both = add("MAXIMUM", both, range_ends(coded) if factor is None else add("MUL", factor, range_ends(coded)))
         ends = (add("SLICE", both, *np.array([[n], [1]], np.int32)) for n in range(2))
         high, depth = (add("RESHAPE", end, np.zeros(0, np.int32)) for end in ends)
         return add("ROUND_TO_GRID", number, high, depth, alpha=_steps(coded))
@@ -165,8 +169,12 @@ def with_rounding(
         exact = rewriter.new_tensor(graph.tensors[output])
         rewriter.operators.append(replace(operator, outputs=(exact,)))
         axes = _all_axes(graph.tensors[output])
-        watched += [rewriter.add("REDUCE_MAX", each, axes) for each in (exact, rewriter.add("NEG", exact))]
-        ranges[f"range/{output}"] = _ends(file.tensors[output])
+        watched.append(rewriter.add("REDUCE_MAX", exact, axes))
+        if operator.kind in LAYERS_THAT_FUSE and operator.options.get("fused_activation_function") in _NEVER_NEGATIVE:
+            watched.append(rewriter.new_tensor(Tensor("zero", (), data=np.zeros((), np.float32))))
+        else:
+            watched.append(rewriter.add("REDUCE_MAX", rewriter.add("NEG", exact), axes))
+        ranges[f"range/{output}"] = range_ends(file.tensors[output])
         result = following(exact, output) if output in movable else _on_grid(rewriter, exact, file.tensors[output])
         rewriter.operators.append(Operator(operator.index, "IDENTITY", (result,), (output,)))
     return Rounded(replace(rewriter.finish(), outputs=(*graph.outputs, *watched)), ranges)

@@ -15,15 +15,19 @@ from ontrain.data.batches import CALIBRATING, Samples
 from ontrain.formats.calibration import movable_tensors
 from ontrain.formats.model import Model
 from ontrain.graph import Port
+from ontrain.passes.rounding import range_ends
+from ontrain.training.losses import BINARY
 from ontrain.training.probe import Invocations, Probe, computable, source_weights, uncut
+from ontrain.training.quantization_aware import with_fixed_ranges
 from ontrain.training.session import Session
 from ontrain.training.side_graphs import range_graph
 from ontrain.training.state import count, paired
 from ontrain.training.survey import survey
-from ontrain.training.verification import Comparison
+from ontrain.training.verification import Comparison, Outputs
 
 _MOST_BYTES = 16 << 20
 _MOST_SAMPLES = 512
+_ROWS_TO_RECOGNIZE = 4
 _FEWEST_FOR_RANGES = 16  # the extremes of fewer samples would describe each of them
 _STEPS_PER_DOUBLING = 4  # of a range in a checkpoint, so that no end is a sample's own value
 
@@ -84,6 +88,7 @@ class Calibration:
     def __init__(self, model: Model, session: Session, batch_size: int) -> None:
         self._model, self._session, self._batch_size = model, session, batch_size
         self._reservoir = Reservoir(model.inputs)
+        self._met = np.zeros(0, np.int64)  # the rows that `meet` took
         self._noted: _Noted | None = None
 
     @staticmethod
@@ -95,13 +100,36 @@ class Calibration:
     def is_quantization_aware(self) -> bool:
         return bool(self._session.extra_state)
 
+    @property
+    def outputs(self) -> Outputs:
+        heads = (head for head in self._session.steps.task.objective.heads if head.gives_logits)
+        squashes = {head.tensor: "LOGISTIC" if isinstance(head.loss, BINARY) else "SOFTMAX" for head in heads}
+        return {number: squashes.get(number) for number in self._model._graph.outputs}
+
+    def inherit(self, other: Calibration) -> None:
+        """Carry on with all that the calibration of another session of this model has kept."""
+        self._reservoir, self._met, self._noted = other._reservoir, other._met, other._noted
+
     def meet(self, samples: Samples, seed: int) -> None:
         """Called when `fit` begins or resumes with these training samples, which are then not offered."""
-        reservoir = Reservoir(self._model.inputs)
+        reservoir, self._noted = Reservoir(self._model.inputs), None
         rows = np.sort(np.random.default_rng([seed, CALIBRATING]).permutation(samples.rows)[: reservoir.capacity])
+        if samples.is_lazy and self._has_met(samples, rows):
+            return
         for start in range(0, len(rows), self._batch_size):
             reservoir.offer([read(array, rows[start : start + self._batch_size]) for array in samples.inputs], seed)
-        self._reservoir = reservoir
+        self._reservoir, self._met = reservoir, rows
+
+    def _has_met(self, samples: Samples, rows: np.ndarray) -> bool:
+        """Told by a few of the rows, so that a `fit` for every round does not decode the same photos each time."""
+        if self._reservoir.seen != len(rows) or not np.array_equal(rows, self._met):
+            return False
+        places = np.unique(np.linspace(0, len(rows) - 1, _ROWS_TO_RECOGNIZE).astype(np.int64))
+        trios = zip(samples.inputs, self._model.inputs, self._reservoir.kept(), strict=True)
+        return all(
+            np.array_equal(_encoded(read(array, rows[places]), port).astype(kept.dtype), kept[places])
+            for array, port, kept in trios
+        )
 
     def offer(self, inputs: Arrays, seed: int) -> None:
         """Called with each batch from a stream, or from the user's own loop."""
@@ -122,6 +150,10 @@ class Calibration:
     def noted_ranges(self) -> dict[int, tuple[float, float]] | None:
         """The ranges that a checkpoint brought, while the weights are those under which they were measured."""
         return self._noted.ranges if self._noted and self._noted.weights == self._checksum() else None
+
+    def earlier_ranges(self) -> dict[int, tuple[float, float]]:
+        """A checkpoint's ranges, while a resumed stream has brought too few samples to take their place."""
+        return self._noted.ranges if self._noted and len(self._reservoir) < self._reservoir.capacity / 4 else {}
 
     def _checksum(self) -> int:
         return functools.reduce(
@@ -163,11 +195,12 @@ class Calibration:
     def warmup(self) -> None:
         """Compile what a checkpoint and an export will run."""
         self._range_pass()
-        whole, outputs = uncut(self._model), self._model._graph.outputs
+        is_aware = self.is_quantization_aware
+        whole = with_fixed_ranges(uncut(self._model)) if is_aware else uncut(self._model)
         weights, batch = source_weights(whole, but=self._session.weight_views), self._model._samples_per_invocation
         blank = Invocations(lambda rows: [np.zeros((len(rows), *port.shape)) for port in self._model.inputs], 1, batch)
         survey(whole, weights, weights, set(), blank)
-        Comparison(whole, outputs, weights, blank).warmup()
+        Comparison(whole, self.outputs, weights, blank, is_aware).warmup()
 
     def _range_pass(self) -> tuple[list[int], Probe | None]:
         whole = uncut(self._model)
@@ -189,6 +222,9 @@ class Calibration:
         if not (ends < 1e30).all():
             return None
         coarse = np.exp2(np.ceil(_STEPS_PER_DOUBLING * np.log2(ends.clip(1e-30))) / _STEPS_PER_DOUBLING) * (ends > 0)
+        # Rounding outwards must not widen a range that holds the values.
+        held = np.concatenate([range_ends(self._model._whole.tensors[number]) for number in measured])
+        coarse = np.where(ends <= held, np.minimum(coarse, held), coarse)
         pairs = coarse.astype(np.float32).reshape(-1, 2).tolist()
         return {tensor: (-negated, high) for tensor, (high, negated) in zip(measured, pairs, strict=True)}
 

@@ -1,5 +1,6 @@
 """Writing what a trainer has learned into its model's file."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from ontrain._files import PathLike, atomic_write, check_writable
 from ontrain.data.batches import Samples
-from ontrain.errors import DataError
+from ontrain.errors import DataError, ModelError
 from ontrain.formats.calibration import Span, divisors
 from ontrain.formats.export import asks_for_float32, changed_weights, export_bytes, format_for
 from ontrain.formats.model import Model
@@ -17,13 +18,16 @@ from ontrain.passes.real import ahead_of_layers
 from ontrain.passes.weights import weight_values
 from ontrain.training.calibration import Calibration
 from ontrain.training.probe import Invocations, source_weights, uncut
-from ontrain.training.quantization_aware import behind_new_head
+from ontrain.training.quantization_aware import behind_blank_head, with_fixed_ranges
 from ontrain.training.survey import survey
 from ontrain.training.verification import AS_FLOAT, Comparison
 
 Weights = Mapping[str, np.ndarray]
+Pack = Callable[..., bytes]  # `export_bytes`, but for the weights and what they need
+Ends = Mapping[int, tuple[float, float]]
 _GIVE_SAMPLES = f"pass some inputs as export(path, calibration=x), or {AS_FLOAT}"
 _NEGLIGIBLE_UPDATE = 1e-3  # of a weight's size
+_HALF = float(np.finfo(np.float16).max)
 _LEAST_FILLED = 1 / 16  # of an output's range; with less, only samples can tell whether its scale has changed
 
 
@@ -37,7 +41,7 @@ def export_trained(
 ) -> None:
     """`samples` replace those that `calibration` kept from training. The options are those of `export_bytes`."""
     check_writable(path)
-    pack: Callable[..., bytes] = partial(export_bytes, model, **{"format": format_for(model, path), **options})
+    pack: Pack = partial(export_bytes, model, **{"format": format_for(model, path), **options})
     if calibration is None or asks_for_float32(options.get("dtype")):
         data = pack(weights)
     else:
@@ -50,24 +54,38 @@ def export_trained(
         elif inputs is None:
             data = pack(changed, ranges=_without_samples(model, changed, calibration.noted_ranges()))
         else:
-            data = _with_samples(model, changed, inputs, pack)
+            data = _with_samples(model, calibration, changed, inputs, samples is None, pack)
     with atomic_write(path) as file:
         file.write(data)
 
 
-def _with_samples(model: Model, changed: Weights, samples: Invocations, pack: Callable[..., bytes]) -> bytes:
-    whole = uncut(model)
+def _with_samples(
+    model: Model, calibration: Calibration, changed: Weights, samples: Invocations, are_kept: bool, pack: Pack
+) -> bytes:
+    is_aware = calibration.is_quantization_aware
+    whole = with_fixed_ranges(uncut(model)) if is_aware else uncut(model)
     weights = source_weights(whole, but=changed)
-    spans, moments = survey(whole, weights, changed, behind_new_head(whole, model._new_head), samples)
-    comparison = Comparison(whole, model._graph.outputs, weights, samples)
-    files = (pack(changed, ranges=lambda _, each=each: each, moments=moments) for each in _choices(whole, spans))
-    written = min(map(comparison.run, files), key=comparison.error)
-    comparison.check(written, {**weights, **_nearest(model, changed)})
-    return written.data
+    spans, outliers, moments = survey(whole, weights, changed, behind_blank_head(model), samples)
+    for number, (low, high) in calibration.earlier_ranges().items() if are_kept else ():
+        if span := spans.get(number):
+            spans[number] = Span(min(low, span.low), max(high, span.high), span.gain)
+    comparison = Comparison(whole, calibration.outputs, weights, samples, is_aware)
+    nearest = {**weights, **_nearest(model, changed)}
+
+    def best_of(choices: list[dict[int, Span]]) -> bytes:
+        written = [comparison.run(pack(changed, ranges=lambda _, each=each: each, moments=moments)) for each in choices]
+        best = min(written, key=comparison.error)
+        comparison.check(best, nearest, may_clip=best is not written[0])
+        return best.data
+
+    if outliers:
+        with contextlib.suppress(ModelError):  # the outliers may be what an output depends on
+            return best_of(_choices(whole, {n: span for n, span in spans.items() if n not in outliers}))
+    return best_of(_choices(whole, spans))
 
 
 def _choices(model: Model, spans: Mapping[int, Span]) -> list[dict[int, Span]]:
-    """Sets of ranges to try.
+    """Sets of ranges to try, the widest first.
 
     Where a norm divides by a variance, a wider range can do more harm than clipping: the variances of quiet channels
     round to 0, and their reciprocal roots go to the top of the next range. Only running the file tells which is worse.
@@ -90,21 +108,21 @@ def _nearest(model: Model, weights: Weights) -> dict[str, np.ndarray]:
         if values is not None and stored.quantization and is_quantized(stored):
             grid = refit(values, weight_values(model._graph, weight), stored.quantization, stored.dtype)
             rounded[weight.name] = dequantize(quantize(values, grid, stored.dtype), grid)
+        elif values is not None and stored.dtype == "float16":  # storing refuses what it cannot hold
+            halves = values.clip(-_HALF, _HALF).astype(np.float16)
+            rounded[weight.name] = np.where(np.abs(values) > _HALF, values, halves)
     return rounded
 
 
-def _without_samples(
-    model: Model, changed: Weights, noted: Mapping[int, tuple[float, float]] | None
-) -> Callable[[Any], Mapping[int, Span]]:
+def _without_samples(model: Model, changed: Weights, noted: Ends | None) -> Callable[[Any], Mapping[int, Span]]:
     """Nothing can be run, so this takes only what plain rounding keeps, and ranges that a checkpoint has measured."""
     rounded, cells, erased = _nearest(model, changed), 0, {}
     for weight in (weight for weight in model._weights if weight.name in changed):
-        values, stored = changed[weight.name], model._graph.tensors[weight.tensor]
-        with np.errstate(over="ignore"):  # storing refuses what float16 cannot hold
-            kept = values.astype(np.float16) if stored.dtype == "float16" else rounded[weight.name]
-        update, lost = (np.linalg.norm(values - each) for each in (weight_values(model._graph, weight), kept))
+        values = changed[weight.name]
+        before, kept = weight_values(model._graph, weight), rounded[weight.name]
+        update, lost = np.linalg.norm(values - before), np.linalg.norm(values - kept)
         cells += values.size
-        if update > _NEGLIGIBLE_UPDATE * np.linalg.norm(values) and np.isfinite(lost):
+        if update > _NEGLIGIBLE_UPDATE * np.linalg.norm(values):
             erased[weight.name] = values.size * min(float(lost / update), 1) ** 2
     if sum(erased.values()) > cells / 2:
         raise DataError(
@@ -114,9 +132,10 @@ def _without_samples(
 
     def ranges(tensors: Any) -> dict[int, Span]:
         whole = uncut(model)
-        fresh, hidden = behind_new_head(whole, model._new_head), ahead_of_layers(whole._graph)
+        fresh, hidden = behind_blank_head(model), ahead_of_layers(whole._graph)
         spans = {n: Span(*noted[n], gain=n not in fresh) for n in tensors if n in noted} if noted else {}
-        if not noted or any(n not in hidden and span.gain and _is_sparse(whole, n, span) for n, span in spans.items()):
+        is_unclear = any(n not in hidden and span.gain and _is_sparse(whole, n, span) for n, span in spans.items())
+        if not noted or is_unclear or len(_choices(whole, spans)) > 1:
             raise DataError(
                 "the weights have changed, so the quantized ranges must be measured again, and this trainer has seen "
                 f"no inputs (a checkpoint holds none): {_GIVE_SAMPLES}"
@@ -134,7 +153,7 @@ def _old_range(model: Model, number: int) -> tuple[float, float]:
 
 def _exceeds(model: Model, number: int, span: Span) -> bool:
     low, high = _old_range(model, number)
-    return span.low < low or span.high > high
+    return span.low < 1.001 * low or span.high > 1.001 * high
 
 
 def _is_sparse(model: Model, number: int, span: Span) -> bool:

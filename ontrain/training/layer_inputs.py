@@ -13,6 +13,7 @@ from ontrain.passes.weights import RESHAPES, route_to
 
 _INPUT_SLOTS = {"FULLY_CONNECTED": 0, "BATCH_MATMUL": 0, "CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "TRANSPOSE_CONV": 2}
 _COVARIANCE_CELLS = 1 << 24  # for all layers together, unless the blocks are already the smallest
+_ONE_COVARIANCE = 1 << 21
 _BLOCKS = (2048, 1024, 512, 256, 128, 64, 32, 16, 8)
 _ROWS_PER_FACTOR, _FEWEST_ROWS = 16, 4096  # a layer with more rows than this has them sampled
 
@@ -35,7 +36,7 @@ class LayerInputs:
         sizes = [(len(each) * each.shape[2], each.shape[2]) for each in cells.values()]
         fitting = (size for size in _BLOCKS if sum(n * min(size, depth) for n, depth in sizes) <= _COVARIANCE_CELLS)
         block = next(fitting, _BLOCKS[-1])
-        self.moments = {name: Moments(each, block) for name, each in cells.items()}
+        self.moments = {name: Moments(each, min(block, _widest_block(each))) for name, each in cells.items()}
         self.tensors = [_input_of(layer) for layers in self._layers.values() for layer in layers]
 
     def add(self, values: Mapping[int, np.ndarray]) -> None:
@@ -74,6 +75,12 @@ class LayerInputs:
         patches = x[image[:, None, None], sources[0][:, :, None], sources[1][:, None]]
         patches[~(inside[0][:, :, None] & inside[1][:, None])] = 0
         return patches.reshape(len(image), -1, x.shape[3])
+
+
+def _widest_block(cells: np.ndarray) -> int:
+    """Rounding holds several copies of one layer's covariance, so that stays in proportion to its kernel."""
+    groups, results, depth = cells.shape
+    return max(_ONE_COVARIANCE // (groups * depth), results, _BLOCKS[-1])
 
 
 def _input_of(layer: Operator) -> int:

@@ -1,6 +1,7 @@
 """Training with the file's rounding in the forward pass, and ranges that follow the values."""
 
-from collections.abc import Collection, Mapping
+import copy
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from ontrain.formats.calibration import downstream, movable_tensors
 from ontrain.formats.model import Model
 from ontrain.graph import Graph
 from ontrain.passes.prepare import prepare
-from ontrain.passes.rounding import with_rounding
+from ontrain.passes.rounding import as_the_file_runs, with_rounding
+from ontrain.training.probe import computable
 
 _RANGE_MEMORY = 0.9  # of a quantized range, from one step to the next
 
@@ -20,17 +22,28 @@ def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarra
     prepare(real, real.outputs)  # refuses what is unsupported, under the file's own operators
     stored = {weight.name: model._graph.tensors[weight.tensor] for weight in model._weights}
     movable = set(movable_tensors(model._whole, copies=True))
-    rounded = with_rounding(real, model._graph, stored, movable, behind_new_head(model, model._new_head))
+    rounded = with_rounding(real, model._graph, stored, movable, behind_blank_head(model))
     return rounded.graph, rounded.ranges
 
 
-def behind_new_head(model: Model, head: Collection[str]) -> set[int]:
+def behind_blank_head(model: Model) -> set[int]:
     """The tensors whose ranges in the file are placeholders, or were for other classes."""
-    return downstream(model._graph, [weight for weight in model._weights if weight.name in head])
+    head = () if model._head_keeps_rows else model._new_head
+    return downstream(model._whole, [weight for weight in model._weights if weight.name in head])
+
+
+def with_fixed_ranges(model: Model) -> Model:
+    """The model as quantization-aware training sees it: clipped wherever no range can follow the values."""
+    fixed = computable(model._real).difference(movable_tensors(model._graph, copies=True), model._graph.inputs)
+    clipping = copy.copy(model)
+    clipping._real = as_the_file_runs(model._real, model._graph, only_clipping=True, among=fixed)
+    return clipping
 
 
 def follow_ranges(ranges: Mapping[str, np.ndarray], extremes: np.ndarray) -> None:
     """Move the ranges after a step, in which each team saw one row of `extremes`."""
-    for ends, latest in zip(ranges.values(), extremes.max(0).clip(0).reshape(-1, 2), strict=True):
-        # A range grows at once, so that nothing stays clipped, and shrinks slowly.
-        ends[:] = np.maximum(latest, _RANGE_MEMORY * ends + (1 - _RANGE_MEMORY) * latest)
+    latest = extremes.max(0).clip(0).reshape(-1, 2)
+    # A range grows at once, so that nothing stays clipped, and shrinks slowly.
+    followed = np.maximum(latest, _RANGE_MEMORY * np.array(list(ranges.values())) + (1 - _RANGE_MEMORY) * latest)
+    for ends, new in zip(ranges.values(), followed, strict=True):
+        ends[:] = new

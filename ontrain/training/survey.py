@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ontrain.formats.calibration import Span, downstream, movable_tensors
 from ontrain.formats.feedback import Moments
 from ontrain.formats.model import Model
 from ontrain.graph import Tensor
-from ontrain.passes.quantization import is_quantized, real_range
+from ontrain.passes.quantization import real_range
 from ontrain.passes.real import ahead_of_layers
 from ontrain.training.layer_inputs import LayerInputs
 from ontrain.training.probe import Invocations, Probe, computable, source_weights
@@ -17,6 +18,7 @@ from ontrain.training.probe import Invocations, Probe, computable, source_weight
 _CELLS_FOR_SPREAD = 1 << 14  # of each tensor, from each group of samples
 _FEWEST_ROWS = 8  # that can show a change of scale
 _SHRUNK, _GROWN = 0.5, 1.25  # gains between these are no change of scale
+_UNSEEN = 4  # a range that rests on n samples alone is widened by this over n
 _MOST_ROOM = 8  # a range grows with its tensor up to this many times the measured width
 
 
@@ -69,14 +71,21 @@ class _Watch:
             return max(min(least, _MOST_ROOM * widths[0] / (self._old[1] - self._old[0])), 1.0)
         return 1.0
 
-    def span(self, may_clip: bool) -> Span:
-        (low, high), (old_low, old_high), gain = self._ends[0].tolist(), self._old, self._gain()
-        if gain == 1 and may_clip:
-            # A wider range makes every step coarser, which a few outliers are not worth.
-            widening = (max(high, old_high) - min(low, old_low)) / (old_high - old_low)
-            if self._clipped <= self._cells * (widening**2 - 1) * self._step**2 / 12:
-                return Span(old_low, old_high)
-        return Span(low, high, gain)
+    def span(self) -> Span:
+        low, high = self._ends[0].tolist()
+        return Span(low, high, self._gain())
+
+    def is_worth_clipping(self) -> bool:
+        """A wider range makes every step coarser, which a few outliers are not worth."""
+        (low, high), (old_low, old_high) = self._ends[0].tolist(), self._old
+        widening = (max(high, old_high) - min(low, old_low)) / (old_high - old_low)
+        return 0 < self._clipped <= self._cells * (widening * widening - 1) * self._step**2 / 12 < math.inf
+
+
+class Survey(NamedTuple):
+    spans: dict[int, Span]  # what each quantized tensor must hold
+    outliers: set[int]  # tensors between layers that are better off clipping than with such a range
+    moments: dict[str, Moments]  # the inputs of each rounded kernel that has changed
 
 
 def survey(
@@ -85,19 +94,16 @@ def survey(
     changed: Collection[str],
     fresh: set[int],
     samples: Invocations,
-) -> tuple[dict[int, Span], dict[str, Moments]]:
-    """What each quantized tensor must hold, and the inputs of each quantized kernel that has changed.
-
-    `model` is not cut, and `weights` has all of its weights. The old ranges of the `fresh` tensors mean nothing.
-    """
+) -> Survey:
+    """`model` is not cut, and `weights` has all of its weights. The old ranges of the `fresh` tensors mean nothing."""
     file, real, at_hand = model._graph, model._real, computable(model._real)
     moved = [weight for weight in model._weights if weight.name in changed]
-    coded = [weight for weight in moved if is_quantized(file.tensors[weight.tensor])]
+    coded = [weight for weight in moved if file.tensors[weight.tensor].dtype != "float32"]
     layers = LayerInputs(real, coded, at_hand, len(samples))
     watches = {number: _Watch(file.tensors[number]) for number in movable_tensors(file) if number in at_hand}
     compared = sorted((downstream(file, moved) - fresh).intersection(watches))
     if not (wanted := [*watches, *layers.tensors]):
-        return {}, {}
+        return Survey({}, set(), {})
     trained = Probe(real, wanted, weights)
     source = Probe(real, compared, source_weights(model)) if compared else None
     # The extremes of a tensor that no layer follows are answers, such as the one place where an object is.
@@ -108,6 +114,8 @@ def survey(
             layers.add(new)
             for number, watch in watches.items():
                 watch.add(new[number], old.get(number))
-        spans = {number: watch.span(may_clip=number in inner) for number, watch in watches.items()}
-    spans.update({number: spans[number]._replace(gain=0) for number in fresh.intersection(spans)})
-    return spans, {name: moments for name, moments in layers.moments.items() if moments.is_finite}
+        spans = {number: watch.span() for number, watch in watches.items()}
+        outliers = {n for n in inner.intersection(watches) if spans[n].gain == 1 and watches[n].is_worth_clipping()}
+    room = 1 + _UNSEEN / samples.count
+    spans.update({n: Span(room * spans[n].low, room * spans[n].high, gain=0) for n in fresh.intersection(spans)})
+    return Survey(spans, outliers, {name: moments for name, moments in layers.moments.items() if moments.is_finite})

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ontrain import load
+from ontrain.formats import schema
 from ontrain.formats.builder import ModelBuilder
 from ontrain.formats.calibration import Span, downstream
 from ontrain.formats.export import changed_weights, export_bytes
@@ -79,13 +80,19 @@ class Network:
         return (b.op("DEQUANTIZE", [stored], kernel.shape) if self.scheme == "dequantize" else stored), scale.ravel()
 
 
-def build(describe, scheme):
-    """`describe(network)` returns the output. An integer scheme is calibrated on the float network."""
+def narrow_to_int4(builder, number, codes):
+    tensor, halves = builder.main.tensors[number], np.uint8(codes.ravel() & 0xF)
+    tensor.type = schema.TYPE_CODES["int4"]
+    builder.model.buffers[tensor.buffer].data = halves[0::2] | halves[1::2] << 4
+
+
+def build(describe, scheme, x=None):
+    """`describe(network)` returns the output. An integer scheme is calibrated on the float network, given `x`."""
     ranges = None
     if scheme in INTEGER:
         real = Network("float32")
         data = real.builder.build(describe(real))
-        values = litert.run_all(data, images(), tensors=list(real.named.values()))
+        values = litert.run_all(data, images() if x is None else x, tensors=list(real.named.values()))
         ranges = {name: (float(v.min()), float(v.max())) for name, v in zip(real.named, values, strict=True)}
     network = Network(scheme, ranges)
     output = describe(network)

@@ -5,16 +5,13 @@ import pytest
 
 import ontrain
 from ontrain.graph import Port, Quantization
+from ontrain.training import checkpoint_file
 from ontrain.training.calibration import Reservoir
 from tests.support import litert
+from tests.support.coded import coded_dense, correlated, exported, trainer_of
 from tests.support.training_models import Lazy, Noisy, blobs, int8_mlp, mlp, trainer_for
 
 X, Y = blobs(120)
-
-
-def exported(trainer, folder, **options):
-    trainer.export(folder / "model.tflite", **options)
-    return (folder / "model.tflite").read_bytes()
 
 
 def test_export_measures_ranges_on_the_training_inputs(tmp_path):
@@ -97,3 +94,36 @@ def test_setting_a_frozen_weight_during_fit_empties_the_cache():
 
     cached, plain = (head_run(Lazy(X), callbacks=Editing(), cache_frozen=choice) for choice in (True, False))
     np.testing.assert_allclose(cached, plain, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1, 3, 40])
+def test_a_checkpoint_holds_no_sample(count, tmp_path):
+    trainer, x = trainer_of(coded_dense(float_input=True)), np.round(correlated(count) * 127) / np.float32(127)
+    trainer.fit(x, np.ones((count, 4)), verbose=False)
+    trainer.save_checkpoint(tmp_path / "run")
+    kept = {name: each for name, each in checkpoint_file.read(tmp_path / "run")[1].items() if "calibration" in name}
+    assert sum(each.size for each in kept.values()) == (6 if count == 40 else 0)
+    assert not any(np.isin(each, x[x != 0]).any() for each in kept.values())
+    again = trainer_of(coded_dense(float_input=True))
+    again.load_checkpoint(tmp_path / "run")
+    again.set_weights({"1/bias": np.ones(4)})
+    with pytest.raises(ontrain.DataError, match="calibration=x"):
+        exported(again, tmp_path)
+
+
+def test_the_samples_of_a_format_1_checkpoint_serve_and_are_not_passed_on(tmp_path):
+    source, trainer = trainer_for(int8_mlp(), learning_rate=0.1), trainer_for(int8_mlp())
+    source.train_step(X, Y)
+    trainer.set_weights(source.get_weights())
+    codes = np.int8(np.rint(X * 16))
+    trainer._calibration = trainer._calibration.taken_up({"seen": 120, "wanted": 120, "chance": 1}, {"0": codes})
+    assert exported(trainer, tmp_path) == exported(source, tmp_path)
+    trainer.save_checkpoint(tmp_path / "run")
+    assert codes[:4].tobytes() not in (tmp_path / "run").read_bytes()
+
+
+def test_another_fit_on_the_same_lazy_data_does_not_read_it_all_again(tmp_path):
+    trainer, same, other = trainer_for(int8_mlp()), Lazy(X), Lazy(X[::-1])
+    for x in (Lazy(X), same, other):
+        trainer.fit(x, Y, verbose=False)
+    assert reads(same) < 130 < 240 <= reads(other)
