@@ -23,15 +23,15 @@ class Editor(SubgraphEditor):
         model = schema.unpack(data)
         super().__init__(model, 0, Buffers(model, data))
         self.source = data
-        self._editors: dict[int, SubgraphEditor] = {0: self}
+        self._others: dict[int, SubgraphEditor] = {}
         self._old_codes = self._used_codes()
         self._metadata: metadata.Metadata | None = None
 
     def other(self, index: int) -> SubgraphEditor:
         """Whoever opens another subgraph sees to its weights. The rest follow the main one's by themselves."""
-        if index not in self._editors:
-            self._editors[index] = SubgraphEditor(self.model, index, self._buffers)
-        return self._editors[index]
+        if index not in self._others:
+            self._others[index] = SubgraphEditor(self.model, index, self._buffers)
+        return self._others[index]
 
     def entry(self, name: str) -> bytes | None:
         for entry in self.model.metadata:
@@ -68,10 +68,10 @@ class Editor(SubgraphEditor):
         if self._metadata is not None:
             self.set_entry(metadata.METADATA_NAME, self._metadata.to_bytes())
             self.needs_packing = True  # its files may have changed
-        if self.rewritten and (unopened := set(range(len(self.model.subgraphs))) - self._editors.keys()):
+        if self.rewritten and (unopened := set(range(1, len(self.model.subgraphs))) - self._others.keys()):
             for other in sharing.find(self.source, sorted(unopened)):
                 other.follow(self, self.other(other.index))
-        editors = self._editors.values()
+        editors = [self, *self._others.values()]
         gained = [code for editor in editors for code in editor.finish()]
         converting = format != schema.format_of(self.source)
         if not (converting or self._buffers.added or any(editor.needs_packing for editor in editors)):
@@ -80,7 +80,7 @@ class Editor(SubgraphEditor):
         self._drop_abandoned_codes()
         if converting:
             portability.convert(self.model, format)
-        self._update_entries(gained)
+        self._update_entries(editors, gained)
         self._buffers.empty_abandoned()
         for tensor in (tensor for subgraph in self.model.subgraphs for tensor in subgraph.tensors):
             table = tensor.quantization
@@ -108,17 +108,19 @@ class Editor(SubgraphEditor):
         for operator in (operator for subgraph in self.model.subgraphs for operator in subgraph.operators):
             operator.opcodeIndex = renumbered[operator.opcodeIndex]
 
-    def _update_entries(self, gained: list[tuple[str, int]]) -> None:
+    def _update_entries(self, editors: list[SubgraphEditor], gained: list[tuple[str, int]]) -> None:
         """Those that speak of the graph, which has `gained` these kinds and versions of operator."""
         self.set_entry(_BUFFERS_OUTSIDE, None)
-        if any(editor.layout_changed for editor in self._editors.values()):
+        if any(editor.layout_changed for editor in editors):
             self.set_entry(_MEMORY_PLAN, None)
         for kind, version in gained:
             if (recorded := self.entry(_RUNTIME_VERSION)) is not None:
                 self.set_entry(_RUNTIME_VERSION, versions.later_release(recorded, kind, version))
         positions = {
-            index: {editor.origins[op]: n for n, op in enumerate(editor.subgraph.operators) if op in editor.origins}
-            for index, editor in self._editors.items()
+            editor.index: {
+                editor.origins[op]: n for n, op in enumerate(editor.subgraph.operators) if op in editor.origins
+            }
+            for editor in editors
             if tuple(editor.subgraph.operators) != editor.operators
         }
         if positions and (stored := self.entry(dependencies.ENTRY_NAME)) is not None:

@@ -24,7 +24,7 @@ _INITIAL_SPREAD = 0.01  # small, so that every class starts about as likely, wha
 def with_new_head(model: "Model", classes: Any, keep: Any) -> "Model":
     model._check_static()
     count, names = parse_classes(classes)
-    site = find_site(model._graph, model._real, model._weights)
+    site = _site_in(model)
     if count == 1 and any(step.kind.endswith("SOFTMAX") for step in site.tail):
         raise OptionError("a softmax over one class always gives 1: a classifier needs at least two classes")
     editor = Editor(model._data)
@@ -45,6 +45,17 @@ def with_new_head(model: "Model", classes: Any, keep: Any) -> "Model":
     result._new_head = tuple(head.weights)
     result._head_keeps_rows, result._metadata_damage = bool(rows), model._metadata_damage
     return result
+
+
+def _site_in(model: "Model") -> Site:
+    from ontrain.passes.prepare import check_supported  # the operators bring Numba with them
+
+    try:
+        return find_site(model._graph, model._real, model._weights)
+    except UnsupportedModelError as problem:
+        refusal = problem
+    check_supported(model._real)  # a head may go unseen because its weights cannot be read
+    raise refusal
 
 
 def _tensor_names(model: "Model", weights: Any) -> list[str]:

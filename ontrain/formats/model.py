@@ -182,6 +182,15 @@ class Model:
                 f"give its size, as in load(..., input_shapes={{{unsized[0].name!r}: (1, {sizes})}})"
             )
 
+    def _check_runnable(self) -> None:
+        """Refuse a model none of whose outputs can be computed, before any other question is asked about it."""
+        from ontrain.passes.prepare import check_supported, cut, refusals, varying_tensors
+
+        self._check_static()
+        refused = [number for operator in refusals(self._real) for number in operator.outputs]
+        if varying_tensors(self._real, refused).issuperset(self._real.outputs):
+            check_supported(cut(self._real, self._real.outputs))
+
     @cached_property
     def _fingerprint(self) -> str:
         """The same for models of one structure, whatever their format, names and weight values."""

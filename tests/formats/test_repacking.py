@@ -113,6 +113,7 @@ def with_every_table():
     ports = {side: [fill.table("TensorMap", tensorIndex=1)] for side in ("inputs", "outputs")}
     whole = fill.table(
         "Model",
+        version=3,
         operatorCodes=[*model.operatorCodes, fill.table("OperatorCode")],
         subgraphs=[*model.subgraphs, fill.table("SubGraph", tensors=tensors, operators=operators)],
         buffers=[*model.buffers, fill.table("Buffer", offset=0, size=0)],

@@ -208,6 +208,9 @@ def test_one_error_lists_every_unsupported_operator_and_where_to_cut():
 def test_unsupported_operators_that_no_loss_needs_are_left_alone():
     net = Net()
     model, _ = net.finish(with_unsupported_ends(net))
+    ontrain.load(model)._check_runnable()
+    with pytest.raises(ontrain.UnsupportedModelError, match="MyDecoder"):
+        ontrain.load(model, outputs=ontrain.load(model)._graph.outputs[1:])._check_runnable()
     for trainer in (trainer_for(ontrain.load(model, outputs=["scores"])), ontrain.Trainer(model, loss={"good": "mse"})):
         check_gradients(trainer, net.data, net.rng)
 
@@ -250,3 +253,5 @@ def test_weights_that_cannot_be_read_are_not_said_to_be_missing(cause, trainable
     y = b.op("edgetpu-custom-op", [x], (1, 2)) if "TPU" in cause else b.op("FULLY_CONNECTED", [x, kernel, None], (1, 2))
     with pytest.raises(ontrain.UnsupportedModelError, match=cause):
         ontrain.Trainer(b.build(y), trainable=trainable)
+    with pytest.raises(ontrain.UnsupportedModelError, match=cause):
+        ontrain.load(b.build(b.op("SOFTMAX", [y]))).with_new_head(3)
