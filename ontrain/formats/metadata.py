@@ -213,10 +213,6 @@ def same_range(first: InputRange | None, second: InputRange | None, levels: floa
     return bool((abs(one - other) <= levels / 255 * abs(one[1] - one[0])).all())
 
 
-def is_image(shape: Shape) -> bool:
-    return len(shape) == 4 and shape[-1] in _COLOR_SPACES and min(shape[1:3]) > 1
-
-
 def _base_name(name: str) -> str:
     return posixpath.basename(name.replace("\\", "/"))
 

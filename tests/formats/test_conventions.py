@@ -70,7 +70,8 @@ def test_a_label_file_may_be_in_a_code_page_and_end_in_blank_lines():
 @pytest.mark.parametrize("shapes", [[(1, 1)], [(1, 2), (1, 2)], [(1, 7)]], ids=["sigmoid", "two fit", "cut"])
 def test_labels_that_runtimes_would_refuse_stay_in_the_own_entry(shapes):
     model = recording(passing(*shapes), labels=("no", "yes"))
-    assert model._conventions.labels == ("no", "yes") and not packed_files(model._data)
+    assert conventions.read(model._entry(conventions.ENTRY_NAME), None, None).labels == ("no", "yes")
+    assert not packed_files(model._data)
 
 
 @pytest.mark.parametrize(
