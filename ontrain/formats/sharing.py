@@ -16,7 +16,7 @@ from ontrain.formats.subgraph_editor import SubgraphEditor
 from ontrain.formats.twins import Outline, Twins, Use, is_scaled_bias
 from ontrain.graph import ABSENT, Quantization, Tensor, Weight
 from ontrain.passes.quantization import CODE_RANGES, covering, dequantize, is_quantized, quantize, real_range
-from ontrain.passes.weights import route_to
+from ontrain.passes.weights import route_to, weight_values
 
 _AS_FLOAT32 = 'export with dtype="float32", or leave the shared layers frozen'
 
@@ -63,13 +63,17 @@ class Other:
     ) -> tuple[list[Weight], dict[str, np.ndarray]]:
         """The weights here, and the values of those that are among the main subgraph's changed `values`."""
         weight_at = {use: weight for weight in known for use in weight.uses}
-        groups, found = defaultdict(list), {}
+        groups, found, values = defaultdict(list), {}, dict(values)
         for use, number in self.outline.constants.items():
             twins = self._twins.uses(self.outline, use)
             names = [weight_at[twin].name if twin in weight_at else "" for twin in twins]
             if any(name in values for name in names):
                 self._check_twins(use, twins, {values[name].tobytes() if name in values else b"" for name in names})
                 groups[number, names[0]].append(use)
+            elif names and names[0] and is_scaled_bias(self.graph.tensors[number]):
+                # Each signature rounded it at its own scale. With equal values, it is one weight from here on.
+                values.setdefault(name := f"{names[0]} as stored", weight_values(self._main.graph, weight_at[twins[0]]))
+                groups[number, name].append(use)
             elif use in self.outline.weight_at:
                 groups[number, ""].append(use)
         self._check_outputs({weight.tensor for weight in known if weight.name in values})

@@ -108,8 +108,11 @@ def test_a_signature_with_ranges_of_its_own(export):
         net.ranges = net.ranges and {name: (1.2 * low, 1.2 * high) for name, (low, high) in net.ranges.items()}
         return schemes.logits(net)
 
-    trainer = moved(joined(schemes.build(schemes.logits, "int8"), schemes.build(wider, "int8")))
+    source = joined(schemes.build(schemes.logits, "int8"), schemes.build(wider, "int8"))
+    trainer = moved(source)
     assert relative_error(answers(export(trainer, calibration=X), 1), trainer.predict(X)) < 0.05
+    again = export(moved(export(moved(source, names=()), dtype="float32")))
+    assert np.array_equal(answers(again, 1), answers(again, 0))
 
 
 def chain(*kernels, batch=1, end=None):
