@@ -13,9 +13,8 @@ from ontrain.errors import ModelError
 from ontrain.formats import conventions, ends, schema, traininfo
 from ontrain.formats.archive import packed_files
 from ontrain.formats.calibration import reached_from_inputs
-from ontrain.formats.editor import Editor
 from ontrain.formats.head import with_new_head
-from ontrain.formats.metadata import METADATA_NAME, InputRange, Metadata
+from ontrain.formats.metadata import METADATA_NAME, Metadata
 from ontrain.formats.reader import graph_of
 from ontrain.formats.sources import read_source
 from ontrain.graph import Graph, Port, Shape, Weight
@@ -85,7 +84,6 @@ class Model:
         )
         self._conventions = self._read_conventions()
         self.labels: tuple[str, ...] | None = self._conventions.labels
-        self._input_range = self._conventions.input_range
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
@@ -149,7 +147,10 @@ class Model:
         except ModelError as problem:
             self._metadata_damage = str(problem)
             found = conventions.read(None, input_range, labels)
-        fitting = (each for each in (found.labels, labels) if each and any(len(each) in p.shape for p in self.outputs))
+        counts = {size for port in self.outputs for size in port.shape}
+        if any(port.shape[-1:] in ((), (1,)) for port in self.outputs):  # a single score tells two classes apart
+            counts.add(2)
+        fitting = (each for each in (found.labels, labels) if each and len(each) in counts)
         return replace(found, labels=next(fitting, None))
 
     def _check_metadata(self, remedy: str) -> None:
@@ -160,14 +161,6 @@ class Model:
     def _with_data(self, data: bytes) -> "Model":
         """The uncut model in an edited file."""
         return Model(data, None, None, self._input_shapes_option)
-
-    def _with_input_range(self, value_range: InputRange) -> "Model":
-        """This model, with metadata that tells apps to scale pixels to this range."""
-        editor = Editor(self._data)
-        editor.metadata().set_input_range(value_range, self._graph.tensors[self._graph.inputs[0]].shape)
-        model = Model(editor.to_bytes(self._format), self._path, self._outputs_option, self._input_shapes_option)
-        model._new_head = self._new_head
-        return model
 
     def _unsized_inputs(self) -> list[int]:
         return [number for number in self._graph.inputs if any(self._graph.tensors[number].dynamic_axes)]

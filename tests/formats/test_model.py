@@ -91,3 +91,10 @@ def test_names_stay_text():
     model = ontrain.load(relu((1, 3), name="<script>\x1b[2J"))
     assert "<script>" not in model._repr_html_() and "&lt;script&gt;" in model._repr_html_()
     assert "\x1b" not in repr(model)
+
+
+@pytest.mark.parametrize(("shape", "fits"), [((1, 1), True), ((1, 3, 3, 1), True), ((1, 3), False)])
+def test_two_labels_fit_a_single_score(shape, fits):
+    b = ModelBuilder()
+    b.metadata("ONTRAIN", b'{"labels": ["no", "yes"]}')
+    assert ontrain.load(b.build(b.op("LOGISTIC", [b.input(shape)]))).labels == (("no", "yes") if fits else None)

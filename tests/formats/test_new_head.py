@@ -144,7 +144,7 @@ def described_model(description=metadata._TABLES, **extra):
 
 def test_metadata_is_read_and_survives_a_repack():
     model = described_model()
-    assert (model.labels, model._input_range) == (tuple(DIGITS), (-1, 1))
+    assert (model.labels, model._conventions.input_range) == (tuple(DIGITS), (-1, 1))
     assert ontrain.load(model, outputs="flat").labels is None
     assert "en.txt" in archive.packed_files(export_bytes(model, {}, format="circle"))
 
@@ -155,11 +155,14 @@ def test_stale_metadata_goes(classes, files):
     assert archive.packed_files(model._data) == {"README": b"read me", **files}
     root = tables.Reader(metadata._TABLES, "").read(model._entry(metadata.METADATA_NAME), "Model", b"M001")
     assert root["author"] == "A" and "units" not in root["subgraphs"][0]["outputs"][0]
-    assert model._input_range == (-1, 1)
+    assert model._conventions.input_range == (-1, 1)
 
 
 def test_a_new_head_guesses_no_input_range():
-    assert ontrain.load(schemes.build(schemes.classifier, "float32")).with_new_head(DIGITS)._input_range is None
+    assert (
+        ontrain.load(schemes.build(schemes.classifier, "float32")).with_new_head(DIGITS)._conventions.input_range
+        is None
+    )
 
 
 def test_newer_metadata_is_read_but_not_rewritten():

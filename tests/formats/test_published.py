@@ -52,7 +52,11 @@ def test_a_changed_quantized_file_follows_its_float_model(name):
 
 def test_imagenet_labels_and_rows():
     source = ontrain.load(MODELS / "quantized/imagenet_mobilenetv2_100_224_int8.tflite")
-    assert (len(source.labels), source.labels[1], source._input_range) == (1001, "tench, Tinca tinca", (-1, 1))
+    assert (len(source.labels), source.labels[1], source._conventions.input_range) == (
+        1001,
+        "tench, Tinca tinca",
+        (-1, 1),
+    )
     model = source.with_new_head(["mine", "tench"], keep=True)
     assert archive.packed_files(model._data) == {"imagenet_labels.txt": b"mine\ntench\n"}
     assert np.array_equal(weights_of(model)["64/kernel"][1], weights_of(source)["64/kernel"][1])
