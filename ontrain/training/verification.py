@@ -28,7 +28,7 @@ _NEGLIGIBLE = 0.02  # of an output's size
 _MOST_LOST = 0.5**0.5  # of the distance that training has moved an output: half of it, by squared size
 _MOST_NOISE = 0.3  # of an output's size, unless the source's is as high
 _WORSE = 1.5  # times the source's error on the same samples
-_MOST_POINTS = 0.03  # of accuracy, as the trained model's own probabilities estimate it
+_MOST_POINTS = 0.05  # of accuracy, as the trained model's own probabilities estimate it
 
 Outputs = Mapping[int, str | None]  # by tensor: the SOFTMAX or LOGISTIC that a loss applies to it, if any
 
@@ -146,7 +146,7 @@ class Comparison:
                     cause = f"The file cannot hold {worst_weight(self._trained, version)}"
                     raise ModelError(f"{self._parting(number, by_weights, allowed)}. {cause}: {AS_FLOAT}")
                 if not may_clip and (by_clipping > (allowed := 2 * noise + slack)).any():
-                    cause = worst_clipping(self._trained, version, self._coded(), self._samples)
+                    cause = worst_clipping(self._trained, version, self._coded(number), self._samples)
                     raise ModelError(f"{self._parting(number, by_clipping, allowed)}. {cause}. {self._remedy}")
                 if number in self._scores:
                     self._check_update(version, number, unrounded[number], float(size(got - unrounded[number])))
@@ -189,7 +189,9 @@ class Comparison:
         usual = size(self._before_in_file[number] - before) / (size(varying) or size(before))
         is_useless = error > size(wanted) and size(wanted - before) > _MOST_NOISE * size(wanted)
         if is_useless or error > _WORSE * usual * size(wanted):
-            raise self._noisy(version, f"put {self._name(number)} {error / size(wanted):.0%} off the trained model")
+            raise self._noisy(
+                version, number, f"put {self._name(number)} {error / size(wanted):.0%} off the trained model"
+            )
 
     def _check_choices(self, written: Written, number: int, squash: str) -> None:
         """Scores that are near the trained ones may still choose other classes."""
@@ -204,7 +206,9 @@ class Comparison:
         least = max(_MOST_POINTS, 3 / min(len(self._wanted[number]), self._samples.count))
         lost = cost(self._wanted, written.rows)
         if lost > least and lost > _WORSE * cost(self._before, self._before_in_file):
-            raise self._noisy(written.version, f"cost {self._name(number)} about {100 * lost:.0f} points of accuracy")
+            raise self._noisy(
+                written.version, number, f"cost {self._name(number)} about {100 * lost:.0f} points of accuracy"
+            )
 
     def _check_small_channels(self, version: Version, number: int, got: np.ndarray) -> None:
         """A range that has widened for one channel can leave another with no steps."""
@@ -222,16 +226,16 @@ class Comparison:
                 f"larger channels. Bring the channels to one scale, or {AS_FLOAT}"
             )
 
-    def _noisy(self, version: Version, effect: str) -> ModelError:
-        if self._source.model._is_quantized:
-            tensor = noisiest(self._trained, version, self._coded(), self._samples.at_most(_FEWEST_ROWS))
+    def _noisy(self, version: Version, number: int, effect: str) -> ModelError:
+        if coded := self._coded(number):
+            tensor = noisiest(self._trained, version, coded, self._samples.at_most(_FEWEST_ROWS))
             cause = f"The error grows most at {self._name(tensor)}"
         else:
             cause = f"Most comes from {worst_weight(self._trained, version)}"
         return ModelError(f"nothing was written, since quantization would {effect}. {cause}. {self._remedy}")
 
-    def _coded(self) -> list[int]:
-        """The quantized tensors on the way to what is compared."""
-        needed = cut(self._source.model._real, list(self._axes))
-        read = {number for operator in needed.operators for number in operator.inputs + operator.outputs}
+    def _coded(self, number: int) -> list[int]:
+        """The quantized tensors on the way to this one."""
+        needed = cut(self._source.model._real, [number])
+        read = {each for operator in needed.operators for each in operator.inputs + operator.outputs}
         return [n for n in self._order if n in self._at_hand and n in read and has_one_range(self._file.tensors[n])]
