@@ -140,4 +140,4 @@ class GatherNd(Op):
             "SELECT_V2", add("EQUAL", indices, inside, dtype="bool"), terms, np.array(-math.prod(sizes), "i8")
         )
         rows = reshaped(add, table, (-1, *node.shape(0)[len(sizes) :]), dtype)
-        return [add("GATHER", rows, whole("SUM", terms, last_axis), dtype=dtype)]
+        return [add("GATHER", rows, whole("SUM", terms, last_axis, never_cancels=True), dtype=dtype)]

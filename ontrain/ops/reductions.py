@@ -1,5 +1,6 @@
 """Reductions over any set of axes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,11 +59,15 @@ class Sum(_Reduction):
         return shapes
 
     def expand(self, node: Node, add: Add) -> list[int] | None:
-        if (dtype := node.output().dtype) not in integers.NARROW:
+        if not integers.is_integer(dtype := node.output().dtype) or node.option("never_cancels"):
             return None
-        x, axes = node.operator.inputs
-        total = add("SUM", integers.widened(add, x), axes, dtype="int64", **node.operator.options)
-        return [integers.wrapped(add, total, dtype)]
+        # Terms that cancel would hide a partial sum which was too large to be exact.
+        (x, axes), zero, wide = node.operator.inputs, np.zeros((), np.int64), partial(add, dtype="int64")
+        parts = (wide(side, integers.widened(add, x), zero) for side in ("MAXIMUM", "MINIMUM"))
+        total = wide("ADD", *(wide("SUM", part, axes, never_cancels=True, **node.operator.options) for part in parts))
+        return [
+            integers.wrapped(add, total, dtype) if dtype in integers.NARROW else add("IDENTITY", total, dtype=dtype)
+        ]
 
     def _factor(self, node: Node) -> float:
         return node.output().size / node.input(0).size if node.kind == "MEAN" else 1.0

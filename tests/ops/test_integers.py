@@ -37,6 +37,7 @@ def predict(model, x):
         ("FLOOR_MOD", "int32", [[7, -7, 4093, 3]], None, [-20, 20, 2**24 - 1, -(2**23)]),
         ("MINIMUM", "int32", [2**31 - 1], None, [0, -5, 2**24 - 1, 9]),
         ("LESS", "int32", [LARGE], "bool", [0, -5, 2**24 - 1, 9]),
+        ("SUM", "int32", [ints(1)], None, [2**23, -7, 2**22, -(2**23)]),
         ("REDUCE_MIN", "int8", [ints(1)], None, [-128, 127, 0, 3]),
     ],
 )
@@ -58,6 +59,11 @@ def test_a_large_constant_is_refused(kind, value):
 def test_a_step_past_what_is_exact_is_reported(kind, value, x):
     with pytest.raises(ontrain.DataError, match="operator 0"):
         predict(model_of(kind, "int32", value), [x] * 4)
+
+
+def test_a_sum_whose_large_terms_cancel_is_reported():
+    with pytest.raises(ontrain.DataError, match="operator 0"):
+        predict(model_of("SUM", "int32", ints(1)), [2**24 - 1, 2, 1 - 2**24, 0])
 
 
 @pytest.mark.parametrize(("kind", "cause"), [("DIV", "by 0"), ("FLOOR_MOD", "by 0"), ("POW", "negative power")])
