@@ -81,6 +81,10 @@ _KERNELS = {
     "Convolution2DTransposeBias": _table({"float32": "float32"}),
 }
 _BIASES = _table({"float32": "float32", "float16": _FLOATS, _BYTES: "int32", "int16": "int32 int64"})
+_UNFIT_BIASES = {
+    *(("DEPTHWISE_CONV_2D", "int16", weights, "int32") for weights in ("int8", "int4")),
+    *(("FULLY_CONNECTED", "float16", weights, "float16") for weights in ("int8", "int4")),
+}
 # The kernels of these compute with narrow integers only as codes.
 _NEED_SCALES = _table(
     {
@@ -190,9 +194,14 @@ def _missing_kernel(operator: Operator, graph: Graph, operand: Tensor) -> str | 
         kernel, bias = _operand(operator, graph, 2 if kind.endswith("LSTM") else 1), _bias(operator, graph)
         if kernel and kernel.dtype not in _KERNELS[kind][dtype]:
             return f"LiteRT has no kernel for an input of {dtype} with weights of {kernel.dtype}"
-        narrow = kind == "DEPTHWISE_CONV_2D" and dtype == "int16" and bias and bias.dtype == "int32"
-        if bias and (narrow or bias.dtype not in _BIASES[dtype]):
-            return f"LiteRT has no kernel for an input of {dtype} with a bias of {bias.dtype}"
+        weights = kernel.dtype if kernel else dtype
+        if bias and (bias.dtype not in _BIASES[dtype] or (kind, dtype, weights, bias.dtype) in _UNFIT_BIASES):
+            return f"LiteRT has no kernel for an input of {dtype} and weights of {weights} with a bias of {bias.dtype}"
+        if weights == "int16" and any(graph.tensors[number].dtype != "int16" for number in operator.outputs):
+            return "LiteRT makes only int16 from weights of int16"
+    floats = any(graph.tensors[number].dtype == "float32" for number in operator.outputs)
+    if kind == "EMBEDDING_LOOKUP" and dtype == "uint8" and floats:  # a symmetric one has been read as int8
+        return "LiteRT has no kernel for a table of uint8 with a zero point"
     for slot in range(len(operator.inputs)) if kind in _INDICES else ():
         tensor = _operand(operator, graph, slot)
         if tensor and slot not in _VALUE_SLOTS.get(kind, (0,)) and tensor.dtype not in _INDICES[kind]:
