@@ -79,9 +79,11 @@ def check(args: argparse.Namespace) -> None:
 def stated(args: argparse.Namespace) -> list[str]:
     """The flags that a resumed run must give again, and whose absence `fit` cannot see for itself."""
     given = [
-        name for name in (*_NEEDS_SCHEDULE, "early_stopping", "monitor", "min_delta") if vars(args)[name] is not None
+        name
+        for name in (*_NEEDS_SCHEDULE, "early_stopping", "monitor", "min_delta", "crop")
+        if vars(args)[name] is not None
     ]
-    given += ["keep_best"] * args.keep_best + ["schedule"] * (args.schedule != "constant")
+    given += ["flip"] * args.flip + ["keep_best"] * args.keep_best + ["schedule"] * (args.schedule != "constant")
     given += ["epochs"] * (args.epochs is not None and (args.resume or args.epochs > _EPOCHS))
     return ["--" + name.replace("_", "-") for name in given]
 
@@ -91,10 +93,10 @@ def schedule(args: argparse.Namespace, rate: float, samples: int, batch_size: in
     warmup = args.warmup_steps or 0
     steps_per_epoch = args.steps_per_epoch or math.ceil((samples - round(samples * args.validation_split)) / batch_size)
     steps = max((args.epochs or _EPOCHS) * steps_per_epoch - warmup, 1)
+    if args.learning_rate is not None and (args.min_learning_rate or 0.0) > args.learning_rate:
+        raise ontrain.OptionError(f"--min-learning-rate is above the learning rate, {args.learning_rate:g}")
     if args.schedule == "cosine":
-        floor = args.min_learning_rate or 0.0
-        if floor > rate:
-            raise ontrain.OptionError(f"--min-learning-rate is above the learning rate, {rate:g}")
+        floor = min(args.min_learning_rate or 0.0, rate)  # a rate that was found may be lower
         return ontrain.CosineDecay(rate, args.decay_steps or steps, floor and floor / rate, warmup_steps=warmup)
     if args.schedule == "step":
         return ontrain.StepDecay(rate, args.decay_steps or math.ceil(steps / 3), _drop(args), warmup_steps=warmup)

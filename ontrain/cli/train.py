@@ -110,6 +110,7 @@ def read_job(args: argparse.Namespace) -> Job:
     from ontrain.data.sources import read_sources
 
     model = load_model(args)
+    model._check_runnable()
     how = data_options.reading(args, model, ("train",))
     varied = dataclasses.replace(how, pictures=dataclasses.replace(how.pictures, flip=args.flip, crop=args.crop))
     if args.new_head is None:
@@ -136,7 +137,7 @@ def read_job(args: argparse.Namespace) -> Job:
 def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
     from ontrain.training.first_look import open_settled
 
-    options = trainer_options.trainer_arguments(args, job.model)
+    options = trainer_options.trainer_arguments(args, job.model, job.data)
     kind = ontrain.Trainer
     if args.mpi:
         from ontrain.distributed._command import CommandTrainer

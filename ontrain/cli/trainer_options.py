@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterable
@@ -143,11 +144,13 @@ def chosen_outputs(args: argparse.Namespace, model: ontrain.Model) -> list[Port]
     return [model.outputs[position] for position in _defaults(args, model).losses]
 
 
-def trainer_arguments(args: argparse.Namespace, model: ontrain.Model) -> dict[str, Any]:
+def trainer_arguments(
+    args: argparse.Namespace, model: ontrain.Model, data: ontrain.Dataset | None = None
+) -> dict[str, Any]:
     """The keyword arguments of `Trainer`; what the command line leaves out is left to it."""
     given = vars(args)
     defaults = _defaults(args, model)
-    losses = _with_fields(list(defaults.losses.values()), _LOSS_FIELDS, given)
+    losses = _with_fields(_losses(args, model, data, list(defaults.losses.values())), _LOSS_FIELDS, given)
     options = {name: given.get(name) for name in (*_PLAIN, "quantization_aware", "keep_zeros")}
     options |= {
         "loss": dict(zip(defaults.losses, losses, strict=True)),
@@ -162,6 +165,27 @@ def trainer_arguments(args: argparse.Namespace, model: ontrain.Model) -> dict[st
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _losses(
+    args: argparse.Namespace, model: ontrain.Model, data: ontrain.Dataset | None, usual: list[Any]
+) -> list[Any]:
+    """The losses that options such as --label-smoothing apply to: with no --loss, those that the targets settle."""
+    from ontrain.training.first_look import open_settled
+
+    if args.loss or not _given(args, _LOSS_FIELDS):
+        return usual
+    if data is not None:
+        looking = ontrain.Trainer(model, trainable="none", threads=1)
+        voids = {args.ignore_class: 0} if args.ignore_class is not None else None
+        with contextlib.suppress(ontrain.DataError):  # the trainer proper says what is wrong with the data
+            open_settled(looking, data.x, data.y, data.sample_weight, is_for_training=False, class_weight=voids)
+        usual = list(looking.loss.values())
+    are_values = all(type(each) is ontrain.MeanSquaredError for each in usual)
+    if are_values and len(usual) == 1 and _given(args, ("from_logits", "label_smoothing", "ignore_class")):
+        is_single = model.outputs[0].shape[-1:] in ((), (1,))
+        return [ontrain.BinaryCrossentropy() if is_single else ontrain.CategoricalCrossentropy()]
+    return usual
+
+
 def _defaults(args: argparse.Namespace, model: ontrain.Model) -> Any:
     """The losses and the optimizer that the names alone, or the file, stand for."""
     from ontrain.training.settings import resolve
@@ -172,12 +196,6 @@ def _defaults(args: argparse.Namespace, model: ontrain.Model) -> Any:
         loss = {output: name for output, _, name in pairs}
     elif len(loss) < 2:
         loss = loss[0] if loss else None
-    if loss is None and _given(args, ("from_logits", "label_smoothing", "ignore_class")):  # as class targets would
-        usual = resolve(model, trainable="none").losses.values()
-        kinds = ["bce" if port.shape[-1:] in ((), (1,)) else "categorical_crossentropy" for port in model.outputs]
-        loss = [
-            kind if type(each) is ontrain.MeanSquaredError else each for each, kind in zip(usual, kinds, strict=True)
-        ]
     return resolve(model, loss=loss, optimizer=vars(args).get("optimizer"), trainable="none")
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -52,6 +53,8 @@ class FlowerClient(NumPyClient):
             isinstance(validation_data, tuple | list) and len(validation_data) == 2
         ):
             raise OptionError("validation_data is a pair, (x, y)")
+        if fit_options.get("checkpoint") is not None:  # each round may have a new client, and writes it again
+            trainer._own_checkpoints.add(os.path.realpath(fit_options["checkpoint"]))
         self._trainer, self._options = trainer, {"verbose": False, **fit_options}
         self._training, self._validation = (x, y), validation_data or (x, y)
         self._training_count = _count(trainer, x, y, fit_options.get("sample_weight"), fit_options.get("class_weight"))

@@ -109,10 +109,14 @@ class _Monitor(Callback):
 class _BestWeights(_Monitor):
     """Keeps a copy of the best epoch's weights, and puts it back when the run is over."""
 
+    _restore = True
+
     def on_train_begin(self, logs: Logs) -> None:
         super().on_train_begin(logs)
         self._epoch: int | None = None
         self._kept: dict[str, np.ndarray] = {}
+        if self._restore and self.trainer.optimizer.use_ema:
+            raise OptionError("a run ends with its best epoch's weights or with their average: leave out use_ema")
 
     def on_train_end(self, logs: Logs) -> None:
         if self._epoch is not None and not self.history.interrupted:
@@ -220,18 +224,28 @@ class ReduceLROnPlateau(_Monitor):
         super().on_train_begin(logs)
         if callable(self.trainer.optimizer.learning_rate):
             raise OptionError("ReduceLROnPlateau needs a plain learning rate, not a schedule")
+        self._first = self.trainer.learning_rate if self.trainer._rate.is_given else None
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if not self._improved(logs) and self._wait >= self._patience and self.trainer.learning_rate > self._floor:
-            self.trainer.learning_rate = max(self.trainer.learning_rate * self._factor, self._floor)
-            self._wait = 0
+        trainer = self.trainer
+        if not self._improved(logs) and self._wait >= self._patience and trainer.learning_rate > self._floor:
+            lower, self._wait = max(trainer.learning_rate * self._factor, self._floor), 0
+            if trainer._rate.is_open:
+                trainer._rate.use(trainer._session, lower)
+            else:
+                trainer.learning_rate = lower
 
     def get_state(self) -> dict[str, Any]:
-        return {**super().get_state(), "rate": self.trainer.learning_rate}
+        return {**super().get_state(), "rate": self.trainer.learning_rate, "first": self._first}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """The drops so far hold, unless another rate has been given since."""
         super().set_state(state)
-        self.trainer.learning_rate = float(state["rate"])
+        first = state.get("first", self._first)
+        if self._first is not None and self._first == first:
+            self.trainer.learning_rate = float(state["rate"])
+        elif self._first in (None, state["rate"]):
+            self._first = first
 
 
 class HistoryLogger(Callback):

@@ -19,7 +19,7 @@ from ontrain.training.default_losses import FAMILIES, family_of
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.options import number
 from ontrain.training.resuming import changed_error, check_conventions
-from ontrain.training.run import Run
+from ontrain.training.run import Baseline, Run
 from ontrain.training.selection import select
 from ontrain.training.session import Session
 from ontrain.training.settings import Settings
@@ -58,6 +58,7 @@ def save(trainer: Trainer, path: PathLike) -> None:
             **{field: getattr(run, field) for field in _POSITION},
             "seconds": run.seconds,
             "plan": run.plan,
+            "baseline": run.baseline,
             "history": run.history.history,
             "epoch_seconds": run.history.seconds,
             "stopped_early": run.history.stopped_early,
@@ -79,7 +80,7 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
     name = repr(os.fspath(path))
     try:
         if header["model"] != trainer.model._fingerprint:
-            raise CheckpointError(f"the checkpoint {name} belongs to another model")
+            raise CheckpointError(f"the checkpoint {name} belongs to another model, or to one with another head")
         settings = trainer._settings if weights_only else _settings(trainer._settings, header)
         session, calibration = rebuilding.parts_for(trainer, settings)
         if not weights_only:
@@ -104,7 +105,9 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
     trainer._adopt(used)
     rebuilding.take_over(trainer, settings, session, calibration)
     trainer._own_checkpoints.add(os.path.realpath(path))
-    if not weights_only:
+    if weights_only:
+        session.restart_average()
+    else:
         session.step, trainer._seed, trainer._run = step, seed, run
         if rate is not None and not trainer._rate.is_given:
             trainer._rate.inherit(session, *rate)
@@ -180,9 +183,10 @@ def _run(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Run:
     for field in _POSITION:
         setattr(run, field, count(saved[field]))
     run.saved_optimizer = optimizer_text.parse(header["optimizer_settings"])
-    stated, digests = run.plan.get("stated", []), run.plan.get("digests", {})
-    if not (isinstance(stated, list) and all(isinstance(name, str) for name in stated) and isinstance(digests, dict)):
+    stated, digests = [*run.plan.get("stated", []), *run.plan.get("figures", [])], run.plan.get("digests", {})
+    if not (all(isinstance(name, str) for name in stated) and isinstance(digests, dict)):
         raise ValueError("its plan makes no sense")
+    run.baseline = Baseline(*map(float, saved["baseline"])) if saved.get("baseline") else None
     run.sums = np.array(arrays["run/sums"], np.float64) if "run/sums" in arrays else None
     history = run.history
     history.seconds = [float(each) for each in saved["epoch_seconds"]]

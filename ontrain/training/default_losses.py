@@ -15,6 +15,7 @@ from ontrain.training.losses import Loss, get_loss
 CLASSES, BINARY, VALUES = "categorical_crossentropy", "binary_crossentropy", "mean_squared_error"
 FAMILIES = (CLASSES, BINARY, VALUES)
 _SQUASHES = {"SOFTMAX": CLASSES, "LOGISTIC": BINARY}
+_MOSTLY = 0.8
 _LEAST_CORRELATION = 0.3  # of scores with targets of 0 and 1, for the scores to be a trained classifier's
 
 
@@ -36,11 +37,8 @@ def family_for(model: Model, position: int, targets: np.ndarray, answers: Callab
     port, usual = model.outputs[position], family_of(usual_loss(model, position))
     are_class_numbers = targets.shape[1:] != port.shape
     if squash_of(model, position) or _recorded(model, position):
-        if usual == CLASSES and not are_class_numbers and (targets.min() < 0 or targets.max() > 1):
-            raise DataError(
-                f"{port.name!r} is a classifier's output, and its targets, from {targets.min():g} to "
-                f"{targets.max():g}, are neither class numbers nor probabilities; for other values, name a loss="
-            )
+        if usual == CLASSES and not are_class_numbers:
+            _check_distributions(port, targets)
         return usual
     if are_class_numbers:
         return CLASSES
@@ -50,16 +48,35 @@ def family_for(model: Model, position: int, targets: np.ndarray, answers: Callab
     are_distributions = _width(port) > 1 and np.allclose(rows.sum(1), 1, atol=1e-3)
     are_flags = bool(np.isin(rows, (0, 1)).all())
     if model._new_head:
-        return CLASSES if are_distributions else BINARY if are_flags or _width(port) == 1 else VALUES
-    if not are_flags or not rows.var():
+        return CLASSES if are_distributions else BINARY if are_flags else VALUES
+    if not (are_flags or are_distributions):
         return VALUES
     scores = answers()[position].reshape(rows.shape).astype(np.float64)
     if np.mean(np.square(scores - rows)) < rows.var():  # it has been trained to give these very values
         return VALUES
     if are_distributions:
-        return CLASSES
-    agreement = np.mean((scores - scores.mean()) * (rows - rows.mean()))
-    return BINARY if agreement > _LEAST_CORRELATION * math.sqrt(scores.var() * rows.var()) else VALUES
+        centred = scores - scores.mean(1, keepdims=True)
+        return CLASSES if are_flags or _correlation(centred, rows) > _LEAST_CORRELATION else VALUES
+    # Where ones are rare or absent, the scores' side of 0 tells more than a correlation.
+    are_sure = _width(port) == 1 and np.mean(scores * (2 * rows - 1) > 1) > _MOSTLY
+    can_be_logits = scores.min() < 0  # a distance cannot
+    return BINARY if can_be_logits and (are_sure or _correlation(scores, rows) > _LEAST_CORRELATION) else VALUES
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    spread = math.sqrt(first.var() * second.var())
+    return float(np.mean((first - first.mean()) * (second - second.mean()))) / spread if spread else 0.0
+
+
+def _check_distributions(port: Port, targets: np.ndarray) -> None:
+    """A row of zeros leaves its sample out."""
+    sums = targets.reshape(-1, _width(port)).sum(1, dtype=np.float64)
+    worst = sums[np.argmax(np.minimum(abs(sums), abs(sums - 1)))]
+    if targets.min() < 0 or min(abs(worst), abs(worst - 1)) > 0.05:
+        raise DataError(
+            f"{port.name!r} picks one class, and its targets are neither class numbers nor probabilities: they run "
+            f"from {targets.min():g} to {targets.max():g}, and a row sums to {worst:g}. For other values, name a loss="
+        )
 
 
 def to_record(model: Model, chosen: Mapping[int, object], are_default: bool) -> tuple[str | None, ...] | None:

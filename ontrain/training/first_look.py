@@ -76,7 +76,7 @@ def _use_losses(trainer: Trainer, families: Mapping[int, str]) -> None:
         view[...] = array
     session.step = old.step
     if calibration is not None and trainer._calibration is not None:
-        calibration = calibration.taken_up(*trainer._calibration.saved())
+        calibration.inherit(trainer._calibration)
     rebuilding.take_over(trainer, settings, session, calibration)
 
 

@@ -23,10 +23,11 @@ from ontrain.training.fit_options import FitOptions
 from ontrain.training.front_cache import FrontCache, front_caches
 from ontrain.training.history import History
 from ontrain.training.optimizer_text import describe, settings_of
-from ontrain.training.pilot import Pilot, Stopped
+from ontrain.training.pilot import Pilot
 from ontrain.training.progress import Progress
 from ontrain.training.run import Run
 from ontrain.training.watch import Watch, warn
+from ontrain.training.yardstick import Stopped, Yardstick
 
 if TYPE_CHECKING:
     from ontrain.training.trainer import Trainer
@@ -92,11 +93,12 @@ class _Loop:
             sample_weight=getattr(data, "weights", None),
             validation=self.validation,
         )
-        self.plan = resuming.plan_of(self.data, options)
+        self.plan = resuming.plan_of(self.data, self.validation, options)
         self.plan |= {"figures": self.figures, "stated": [*stated, *trainer._stated_options]}
+        self.plan["objective"] = resuming.objective_of(trainer._settings, class_weight)
         self._check_resumable()
         self.watch = Watch(trainer)
-        self.steps_taken, self.last_loss = 0, 0.0
+        self.steps_taken = 0
         self.pilot: Pilot | None = None
         self.cache: FrontCache | None = None
         self.validation_cache: FrontCache | None = None
@@ -150,10 +152,9 @@ class _Loop:
                     callback.set_state(states.pop(names.index(name))[1])
                 except (KeyError, TypeError, ValueError, OverflowError) as problem:
                     raise CheckpointError(f"{name} cannot take up its saved state: {problem!r}") from problem
-        if run.saved_optimizer is not None and not any(isinstance(c, ReduceLROnPlateau) for c in self.callbacks):
-            now, usual = settings_of(trainer.optimizer), settings_of(type(trainer.optimizer)())
-            if usual | run.saved_optimizer != usual | now and not trainer._rate.is_open:
-                warn(f"the run was made with {describe(run.saved_optimizer)!r}, and carries on with {describe(now)!r}")
+        if self._has_another_optimizer():
+            before, now = describe(run.saved_optimizer or {}), describe(settings_of(trainer.optimizer))
+            warn(f"the run was made with {before!r}, and carries on with {now!r}")
         with trainer._guard.soon():
             sums = trainer._steps.sums
             sums[...] = 0
@@ -172,9 +173,12 @@ class _Loop:
             try:
                 if trainer._rate.is_open and trainer.trainable:
                     say = _log.info if self.progress is None else self.progress._outlet.say
-                    self.pilot = Pilot(trainer, self.data, self.cache, options.batch_size, say)
+                    self.pilot = Pilot(trainer, Yardstick(trainer, self.data, self.cache, options.batch_size), say)
                     stack.callback(self.pilot.close)
-                    self.pilot.begin(self.steps and self.steps * options.epochs, options.prefetch)
+                    steps, earlier = self.steps and self.steps * options.epochs, self.run.baseline
+                    self.run.baseline = self.pilot.begin(
+                        steps, options.prefetch, earlier if self._can_repeat() else None
+                    )
                 while history.epochs < options.epochs and not history.stopped_early and self._epoch():
                     self._save(is_last=history.epochs == options.epochs or history.stopped_early)
             except Stopped:
@@ -188,7 +192,7 @@ class _Loop:
         while True:
             try:
                 self._train()
-                if self._stopped() or not (harm := pilot.harm(self.last_loss)):
+                if not (harm := pilot.harm()):
                     return
             except DivergenceError as problem:
                 if not problem.rate_can_help:
@@ -197,7 +201,16 @@ class _Loop:
             if self.progress is not None:
                 self.progress._close()
             run.batch, run.passes, run.offset, sums[...] = mark
-            pilot.go_back(harm, run.history.epochs, isinstance(self.data, Samples) or not self.data.is_one_shot)
+            pilot.go_back()
+            if self._stopped():  # the checkpoint gets sound weights, and the resumed run meets the harm again
+                return
+            pilot.slow_down(harm, run.history.epochs, self._can_repeat())
+
+    def _can_repeat(self) -> bool:
+        return isinstance(self.data, Samples) or not self.data.is_one_shot
+
+    def _is_steered(self) -> bool:
+        return self.pilot is not None and self.trainer._rate.is_open  # a callback may have set the rate since
 
     def _epoch(self) -> bool:
         """Train and validate what is left of an epoch. False if it did not reach its end."""
@@ -207,7 +220,7 @@ class _Loop:
         if not self._stopped():
             for callback in self.callbacks:
                 callback.on_epoch_begin(epoch, {})
-            if self.pilot is not None and trainer._rate.is_open:  # a callback may have set the rate since
+            if self.pilot and self._is_steered():
                 self._train_safely(self.pilot)
             else:
                 self._train()
@@ -283,14 +296,18 @@ class _Loop:
                             run.batch, run.passes, run.offset = run.batch + 1, passes, offset
                             if calibration is not None:
                                 calibration.offer(batch.inputs, trainer._seed)
-                self.steps_taken, self.last_loss = self.steps_taken + 1, loss
+                self.steps_taken += 1
                 if self.steps_taken == watch.due:
                     watch.look(self.steps_taken, loss, inputs, batch, cache is not None)
                 if progress is not None:
                     progress._count(run.batch - 1, loss, len(inputs[0]))
                 for listener in listeners:
                     listener(run.batch - 1, {"loss": loss, "size": len(inputs[0])})
-                if every and session.step % every == 0:
+                if (
+                    every
+                    and session.step % every == 0
+                    and not (self.pilot and self._is_steered() and self.pilot.harm())
+                ):
                     self._save()
 
     def _batches(self) -> Any:
@@ -317,11 +334,25 @@ class _Loop:
             finally:
                 self.run.saves_quickly = False
 
+    def _has_another_optimizer(self) -> bool:
+        trainer, saved = self.trainer, self.run.saved_optimizer
+        if (
+            saved is None
+            or trainer._rate.is_open
+            or any(isinstance(each, ReduceLROnPlateau) for each in self.callbacks)
+        ):
+            return False
+        usual = settings_of(type(trainer.optimizer)())
+        return usual | saved != usual | settings_of(trainer.optimizer)
+
     def _check_resumable(self) -> None:
         run, trainer = self.run, self.trainer
         if (saved := run.saved_optimizer) is not None:
             resuming.check_optimizer(saved, trainer.optimizer, trainer._rate.is_given)
         resuming.check_plan(run, self.plan)
+        resuming.check_format_1_loss(run, trainer._settings, self.figures)
+        if run.history.epochs and (run.history.epochs >= self.options.epochs or run.history.stopped_early):
+            resuming.check_finished(run, self.plan, self._has_another_optimizer())
         if isinstance(self.data, Samples) and run.offset >= self.data.count_batches(self.options.batch_size):
             raise CheckpointError("the run's position lies beyond the end of its data")
 

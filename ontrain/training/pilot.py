@@ -1,96 +1,94 @@
-"""Steering a run that was given no learning rate: a probe before it, and going back when an epoch does harm."""
+"""Steering a run that was given no learning rate: trials before it, and going back when an epoch does harm."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from itertools import cycle, islice
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ontrain.data.batches import Batch, Samples, Stream
-from ontrain.errors import DataError, DivergenceError
-from ontrain.training.evaluation import name_the_sample, prefetched, summing_into
+from ontrain.errors import DivergenceError
+from ontrain.training.evaluation import summing_into
 from ontrain.training.freshness import are_fresh
-from ontrain.training.front_cache import FrontCache
-from ontrain.training.guessing import loss_of_guessing
 from ontrain.training.rate_search import beats_guessing, harmless_rate, quickest_rate, rounded, wrecked_above
 from ontrain.training.rates import set_rate, usual_rate
+from ontrain.training.run import Baseline
 from ontrain.training.snapshot import Snapshot
+from ontrain.training.verdicts import Verdicts
+from ontrain.training.yardstick import Yardstick
 
 if TYPE_CHECKING:
     from ontrain.training.trainer import Trainer
 
 _TRIAL_STEPS = 8
 _LEARNING_STEPS = 16  # harm shows at once, and learning takes longer
-_MEASURED_SAMPLES = 64
-_MOST_STREAM_BYTES = 64 << 20
 _MOST_RETURNS = 6
-_PROBING = 100  # extends the seed, beside the uses in data.batches
-
-
-class Stopped(Exception):
-    """The run was asked to stop while the pilot worked."""
+_MOST_ACCURACY_LOST = 0.05
 
 
 class Pilot:
     """Call `begin`, then `mark` before each epoch and `harm` after it, and `close` at the end."""
 
-    def __init__(
-        self,
-        trainer: Trainer,
-        data: Samples | Stream,
-        cache: FrontCache | None,
-        batch_size: int,
-        say: Callable[[str], object],
-    ) -> None:
-        self._trainer, self._data, self._cache, self._batch_size, self._say = trainer, data, cache, batch_size, say
+    def __init__(self, trainer: Trainer, yardstick: Yardstick, say: Callable[[str], object]) -> None:
+        self._trainer, self._yardstick, self._say = trainer, yardstick, say
         self._snapshot, self._returns = Snapshot(trainer._session), 0
-        self._previewed: list[Batch] = []
 
-    def begin(self, steps: int | None, prefetch: bool) -> None:
-        """Measure the model as it is, and find its rate if it has none. The run has `steps` in all."""
-        trainer, data = self._trainer, self._data
-        if isinstance(data, Stream):
-            self._preview(data, steps, prefetch)
-        else:
-            unit = trainer._session.unit
-            self._order = np.random.default_rng([trainer._seed, _PROBING]).permutation(data.rows)
-            self._measured = max(min(len(data) // 3, _MEASURED_SAMPLES) // unit, 1) * unit
-        self._start = self._loss()
-        self._guessing = loss_of_guessing(trainer._settings, self._yardstick(needs_inputs=False))
-        self._is_good = self._guessing is None or beats_guessing(self._start, self._guessing)
-        most = _TRIAL_STEPS if self._is_good else _LEARNING_STEPS
-        self._trial_steps = min(steps or most, most)
+    def begin(self, steps: int | None, prefetch: bool, earlier: Baseline | None) -> Baseline:
+        """Measure the model, unless the run, of `steps` in all, did so `earlier`; find its rate if it has none."""
+        trainer, yardstick = self._trainer, self._yardstick
+        self._most_steps = min(steps or _LEARNING_STEPS, _LEARNING_STEPS)
+        yardstick.take(self._most_steps, prefetch)
+        if earlier is not None and trainer._rate.found is not None:
+            self._baseline = earlier
+            return earlier
+        start, guessing = yardstick.loss(), yardstick.guessing()
+        is_good = guessing is not None and beats_guessing(start, guessing)
+        looks_fresh, is_fresh = _freshness(trainer)
+        verdicts = None if is_fresh and not is_good else yardstick.verdicts()
+        is_good |= verdicts is not None and verdicts.show_skill()
+        least = verdicts.right - _MOST_ACCURACY_LOST - 1 / verdicts.samples if verdicts and is_good else 0.0
+        self._baseline = Baseline(start, wrecked_above(start, guessing), least)
         if trainer._rate.found is None:
-            self._find_rate()
+            if not math.isfinite(start) or (is_fresh and not is_good):
+                rate, reason = usual_rate(trainer._session), "the usual one for new weights"
+            else:
+                rate, reason = self._search(guessing, is_good, looks_fresh)
+            trainer._rate.use(trainer._session, rate)
+            self._say(f"Learning rate {rate:g}: {reason}")
+        return self._baseline
 
     def mark(self) -> None:
         with self._trainer._guard.soon():
             self._snapshot.take()
 
-    def harm(self, last_loss: float) -> str | None:
-        """What is wrong with the model after an epoch whose last step had this loss, if anything is."""
-        limit = wrecked_above(self._start, self._guessing)
-        if not math.isfinite(limit) or not (self._is_good or last_loss > limit) or (loss := self._loss()) <= limit:
-            return None
-        return f"the loss rose from {self._start:.3g} to {loss:.3g}"
+    def harm(self) -> str | None:
+        """What is now wrong with the model, if anything is."""
+        start, limit, least = self._baseline
+        if math.isfinite(limit) and not (loss := self._yardstick.loss()) <= limit:
+            return f"the loss rose from {start:.3g} to {loss:.3g}"
+        if least > 0 and (verdicts := self._yardstick.verdicts()) and verdicts.right < least:
+            return f"the accuracy fell to {verdicts.right:.0%}"
+        return None
 
-    def go_back(self, harm: str, epoch: int, can_repeat: bool) -> None:
-        """Return to the mark with a tenth of the rate; or, if the epoch cannot be tried again, raise."""
-        trainer = self._trainer
-        rate, step = trainer._rate.found, trainer.step
-        assert rate is not None
-        with trainer._guard.soon():
+    def go_back(self) -> None:
+        with self._trainer._guard.soon():
             self._snapshot.restore()
+
+    def slow_down(self, harm: str, epoch: int, can_repeat: bool) -> None:
+        """Take a tenth of the rate; or, if the epoch cannot be tried again, raise."""
+        trainer = self._trainer
+        rate = trainer._rate.found
+        assert rate is not None
         self._returns += 1
         if not can_repeat or self._returns > _MOST_RETURNS:
-            advice = "check the data" if can_repeat else "an iterator cannot be read again, so give a lower one"
+            advice = "no lower one helps" if can_repeat else "an iterator cannot be read again, so give a lower one"
             raise DivergenceError(
                 f"in epoch {epoch + 1} {harm} at a learning rate of {rate:g}; {advice}. The weights are as they were "
                 f"at step {trainer.step}",
-                step,
+                trainer.step,
+                rate_can_help=not can_repeat,
             )
         trainer._rate.use(trainer._session, rounded(rate / 10))
         self._say(f"Learning rate {trainer._rate.found:g}, and epoch {epoch + 1} again: at {rate:g}, {harm}")
@@ -98,31 +96,33 @@ class Pilot:
     def close(self) -> None:
         self._snapshot.close()
 
-    def _find_rate(self) -> None:
-        trainer = self._trainer
-        usual, views = usual_rate(trainer._session), trainer._session.weight_views
-        if not math.isfinite(self._start) or (not self._is_good and are_fresh(views[n] for n in trainer.trainable)):
-            rate, reason = usual, "the usual one for new weights"
-        else:
-            self.mark()
-            if self._is_good or self._guessing is None:
-                rate, merit = harmless_rate(usual, self._start, self._guessing, self._trial), "highest that did no harm"
-            else:
-                rate, merit = quickest_rate(usual, self._start, self._guessing, self._trial), "one that learned most"
-            reason = f"the {merit} in trials of {self._trial_steps} step{'s' * (self._trial_steps > 1)}"
-        trainer._rate.use(trainer._session, rate)
-        self._say(f"Learning rate {rate:g}: {reason}")
+    def _search(self, guessing: float | None, is_good: bool, looks_fresh: bool) -> tuple[float, str]:
+        usual, yardstick, start = usual_rate(self._trainer._session), self._yardstick, self._baseline.loss
+        self.mark()
+        learning = functools.cache(functools.partial(self._trial, self._most_steps, False, None))
+        if not is_good and looks_fresh and learning(usual) < start:
+            return usual, "the usual one, which did well in a trial"
+        if not is_good and guessing is not None:
+            return quickest_rate(usual, start, guessing, learning), "the one that learned most in short trials"
+        # A good model must stay good on samples that it is not trained on.
+        steps, before = min(self._most_steps, _TRIAL_STEPS), yardstick.verdicts(held_out=True)
+        keeping = functools.partial(self._trial, steps, True, before)
+        rate = harmless_rate(usual, yardstick.loss(held_out=True), guessing, keeping)
+        return rate, "the highest that did no harm in short trials"
 
-    def _trial(self, rate: float) -> float:
+    def _trial(self, steps: int, holds_out: bool, before: Verdicts | None, rate: float) -> float:
+        """The loss after a few steps; infinite if they diverge, or a classifier forgets what it knew `before`."""
         trainer = self._trainer
         # The lock is held throughout, so that no other thread sees a trial's weights.
         with summing_into(trainer, np.zeros_like(trainer._steps.sums)):
             optimizer = trainer.optimizer
             try:
                 set_rate(trainer._session, rate)
-                for batch in self._trial_batches():
-                    self._run(trainer._train_batch, batch)
-                loss = self._loss()
+                self._yardstick.train(steps, holds_out)
+                after = before and self._yardstick.verdicts(holds_out)
+                loss = (
+                    math.inf if before and after and after.have_forgotten(before) else self._yardstick.loss(holds_out)
+                )
             except DivergenceError as problem:
                 if not problem.rate_can_help:
                     raise
@@ -132,58 +132,10 @@ class Pilot:
                 trainer._session.optimizer = optimizer
         return loss if math.isfinite(loss) else math.inf
 
-    def _loss(self) -> float:
-        trainer, total, count = self._trainer, 0.0, 0
-        with summing_into(trainer, np.zeros_like(trainer._steps.sums)):
-            for batch in self._yardstick():
-                loss, size = self._run(trainer._evaluate_batch, batch)
-                total, count = total + loss * size, count + size
-        return total / count
 
-    def _run(self, step: Callable[..., float], batch: Batch) -> tuple[float, int]:
-        trainer, cache = self._trainer, self._cache
-        if trainer._stop_requested:
-            raise Stopped
-        try:
-            inputs = batch.inputs if cache is None else cache.features(batch)
-            return step(inputs, batch.targets, batch.weights, cache is not None), len(inputs[0])
-        except DataError as problem:
-            raise name_the_sample(trainer, batch, problem) from None
-
-    def _yardstick(self, needs_inputs: bool = True) -> Iterable[Batch]:
-        """The samples on which the model is measured, as they are."""
-        if isinstance(self._data, Stream):
-            return self._previewed[: self._measured]
-        part = self._data.subset(self._order[: self._measured])
-        part.is_cached = part.is_cached if needs_inputs else lambda _: True
-        return part.in_order(self._batch_size)
-
-    def _trial_batches(self) -> Iterator[Batch]:
-        """A good model must stay good on samples that it is not trained on; any other must show that it learns."""
-        held_out = self._measured if self._is_good else 0
-        if isinstance(self._data, Stream):
-            return islice(cycle(self._previewed[held_out:] or self._previewed), self._trial_steps)
-        part = self._data.subset(self._order[held_out if held_out < len(self._order) else 0 :])
-        batches = part.for_training(self._batch_size, self._trial_steps, 0, 0, True, self._trainer._seed)
-        return (batch for batch, _, _ in batches)
-
-    def _preview(self, data: Stream, steps: int | None, prefetch: bool) -> None:
-        """No more is taken from a stream than the run will use."""
-        trainer = self._trainer
-        first = _up_to_the_limit(data.preview(min(steps or _LEARNING_STEPS, _LEARNING_STEPS)))
-        self._previewed = list(prefetched(first, data, prefetch, lambda: trainer._stop_requested))
-        if trainer._stop_requested:
-            raise Stopped
-        if not self._previewed:
-            raise DataError("the stream has no batches")
-        counts = np.cumsum([len(batch.inputs[0]) for batch in self._previewed])
-        self._measured = max(min(len(counts) // 3, int(np.searchsorted(counts, _MEASURED_SAMPLES)) + 1), 1)
-
-
-def _up_to_the_limit(batches: Iterator[Batch]) -> Iterator[Batch]:
-    size = 0
-    for number, batch in enumerate(batches):
-        yield batch
-        size += sum(array.nbytes for array in batch.inputs)
-        if size > _MOST_STREAM_BYTES and number:
-            return
+def _freshness(trainer: Trainer) -> tuple[bool, bool]:
+    """Whether the weights that train look freshly drawn; and whether they surely are, since no bias has left 0."""
+    views = trainer._session.weight_views
+    looks_fresh = are_fresh(views[name] for name in trainer.trainable)
+    biases = [views[name] for name in trainer.trainable if name.endswith("bias")]
+    return looks_fresh, looks_fresh and bool(biases) and not any(bias.any() for bias in biases)

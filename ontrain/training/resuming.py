@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import zlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -25,7 +26,7 @@ _OF_THE_DATA = ("samples", "validation_split", "targets")
 _OF_THE_POSITION = ("steps_per_epoch", "batch_size", "shuffle")
 
 
-def plan_of(data: Samples | Stream, options: FitOptions) -> dict[str, Any]:
+def plan_of(data: Samples | Stream, validation: Samples | Stream | None, options: FitOptions) -> dict[str, Any]:
     """`data` is the part that is trained on."""
     plan: dict[str, Any] = {"steps_per_epoch": options.steps_per_epoch}
     if isinstance(data, Stream):
@@ -35,6 +36,8 @@ def plan_of(data: Samples | Stream, options: FitOptions) -> dict[str, Any]:
     for array in data.targets:
         targets = checksum(array, rows, targets) if np.dtype(array.dtype).kind in "biuf" else targets
     sides = {"inputs": data.inputs, "targets": data.targets, "sample weights": data.weights or ()}
+    if isinstance(validation, Samples) and not options.validation_split:  # the best epoch so far was chosen by it
+        sides["validation data"] = [*validation.inputs, *validation.targets]
     return plan | {
         "samples": len(data),
         "batch_size": options.batch_size,
@@ -48,6 +51,13 @@ def plan_of(data: Samples | Stream, options: FitOptions) -> dict[str, Any]:
             if (found := digest(array, reads_lazy=options.checkpoint is not None or options.resume))
         },
     }
+
+
+def objective_of(settings: Settings, class_weight: Any) -> str:
+    """A checksum of what the run minimizes."""
+    built_in = [loss for loss in settings.losses.values() if isinstance(loss, Loss)]
+    weights = sorted(map(str, class_weight.items())) if isinstance(class_weight, Mapping) else class_weight
+    return f"{zlib.crc32(repr((built_in, settings.loss_weights, weights)).encode()):08x}"
 
 
 def stated_settings(settings: Settings, options: FitOptions, **others: Any) -> list[str]:
@@ -85,6 +95,26 @@ def check_plan(run: Run, plan: Mapping[str, Any]) -> None:
         raise CheckpointError(
             f"the data or its order has changed since the run in the checkpoint, which had {changes[0]}: give it the "
             f"same data and options. {_NEW_RUN}"
+        )
+
+
+def check_finished(run: Run, plan: Mapping[str, Any], has_another_optimizer: bool) -> None:
+    """With no step left, a new setting would do nothing, and the old weights would pass for its result."""
+    changed = [key for key in ("objective", *_OF_THE_POSITION) if run.plan.get(key, plan.get(key)) != plan.get(key)]
+    if changed or has_another_optimizer:
+        what = "another optimizer or rate" if not changed else "another " + changed[0].replace("objective", "loss")
+        raise CheckpointError(f"the run is finished, and was made with {what}: give more epochs. {_NEW_RUN}")
+
+
+def check_format_1_loss(run: Run, settings: Settings, figures: Collection[str]) -> None:
+    """Format 1 does not say its loss, and its release took squared error where the targets now choose another."""
+    if "loss" not in settings.left_out or not run.plan or "stated" in run.plan:
+        return
+    is_settled_anew = any(loss != usual_loss(settings.model, position) for position, loss in settings.losses.items())
+    if is_settled_anew or ("metrics" in settings.left_out and len(figures) > len(run.plan.get("figures", figures))):
+        raise CheckpointError(
+            "the checkpoint is of an earlier release, which may have had another default loss: name the run's, "
+            'such as loss="mse"'
         )
 
 

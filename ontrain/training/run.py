@@ -1,11 +1,19 @@
 """How far a run of `fit` has come."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ontrain.training.history import History
+
+
+class Baseline(NamedTuple):
+    """What a run that found its own rate is held to."""
+
+    loss: float  # before its first step
+    highest_loss: float
+    least_accuracy: float
 
 
 @dataclass
@@ -20,6 +28,7 @@ class Run:
     sums: np.ndarray | None = None  # behind the current epoch's figures
     plan: dict[str, Any] = field(default_factory=dict)  # what must stay the same for the position to mean anything
     callback_states: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    baseline: Baseline | None = None
     saved_optimizer: dict[str, Any] | None = None  # the settings in the checkpoint that this came from
 
     # These belong to this process, and are not saved.

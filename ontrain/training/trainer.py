@@ -32,6 +32,7 @@ from ontrain.training.resuming import check_conventions
 from ontrain.training.run import Run
 from ontrain.training.settings import Settings, resolve
 from ontrain.training.state import assign, flatten
+from ontrain.training.updates import AVERAGE
 
 
 class Trainer:
@@ -309,6 +310,9 @@ class Trainer:
         """Replace any of the weights; if one does not fit, none is changed."""
         with self._guard.soon():
             assign(self._session.weight_views, weights, "weight")
+            for name, average in self._session.state_views.get(AVERAGE, {}).items():
+                if name in weights:  # or the old average would come back at the end of the next fit
+                    average[...] = self._session.weight_views[name]
             self._weight_edits += not set(weights) <= set(self.trainable)
 
     def get_optimizer_state(self) -> dict[str, dict[str, np.ndarray]]:

@@ -77,7 +77,7 @@ def test_a_failed_export_keeps_the_training(command, monkeypatch):
 
 def test_logits_get_cross_entropy(command):
     logits = ontrain.load("model.tflite").layers[0].name
-    for more in ([], ["--label-smoothing", "0.1"]):
+    for more in ([], ["--label-smoothing", "0.1"], ["--reduction", "sum"]):
         assert "CategoricalCrossentropy" in command(ARRAYS, "--outputs", logits, *more).out
 
 

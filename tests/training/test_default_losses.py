@@ -38,6 +38,10 @@ CASES = {
     "one-hot rows": (linear(CENTRES), X, np.eye(3)[Y], CLASSES),
     "one logit": (linear(2 * CENTRES[:1], -5), X, Y == 0, BINARY),
     "a flag for each class": (linear(2 * CENTRES[:2], -5), X, np.eye(3)[Y][:, :2], BINARY),
+    "a teacher's probabilities": (linear(CENTRES), X, 0.7 * np.eye(3)[Y] + 0.1, CLASSES),
+    "no ones at all": (linear(CENTRES[:1], -20), X, np.zeros(50), BINARY),
+    "a distance": (linear(CENTRES[:1], 9), X, Y == 0, VALUES),
+    "new head for a share": (head(1), X, Y / 4, VALUES),
     "values": (linear(CENTRES), X, X[:, :3], VALUES),
     "shares": (linear(CENTRES), X, np.full((50, 3), 0.25), VALUES),
     "trained to give the ones": (least_squares(np.eye(3)[Y]), X, np.eye(3)[Y], VALUES),
@@ -98,9 +102,10 @@ def test_a_checkpoint_brings_its_loss(tmp_path):
     assert (later.loss, bits(later)) == (first.loss, bits(first))
 
 
-def test_values_are_no_targets_for_a_softmax():
+@pytest.mark.parametrize("targets", [X[:, :3], 1 - np.eye(3)[Y], np.full((50, 3), 0.2)])
+def test_values_are_no_targets_for_a_softmax(targets):
     with pytest.raises(ontrain.DataError, match="neither class numbers nor probabilities"):
-        trainer_for(mlp()).fit(X, X[:, :3], verbose=False)
+        trainer_for(mlp()).fit(X, targets, verbose=False)
 
 
 def test_void_labels_have_no_say():

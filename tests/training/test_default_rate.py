@@ -78,6 +78,35 @@ def test_the_probe_leaves_no_trace():
     assert bits(trainer) == bits(given)
 
 
+@pytest.mark.parametrize(("count", "wrong", "is_sorted"), [(18, 0, False), (180, 0.2, False), (1500, 0, True)])
+@pytest.mark.parametrize("seed", range(3))
+def test_few_mislabelled_or_sorted_samples_do_no_harm(count, wrong, is_sorted, seed):
+    x, y = readings(count, seed)
+    y = np.where(np.random.default_rng(seed).random(count) < wrong, (y + 1) % 3, y)
+    rows = np.argsort(y) if is_sorted else np.arange(count)
+    trainer = trainer_of()
+    trainer.fit(x[rows], y[rows], epochs=3, shuffle=not is_sorted, verbose=False)
+    assert accuracy(trainer) > accuracy(trainer_of()) - 0.03
+
+
+def test_a_stop_saves_no_harm_and_the_resumed_run_is_held_to_the_same_start(tmp_path):
+    whole, first, resumed = (trainer_of() for _ in range(3))
+    for trainer in (whole, first):
+        trainer._rate.use(trainer._session, 0.001)
+    whole.fit(*readings(160), epochs=2, verbose=False)
+    options = {"epochs": 2, "verbose": False, "checkpoint": tmp_path / "run", "checkpoint_every": 1, "resume": True}
+    assert first.fit(*readings(160), callbacks=[StopAt(1)], **options).interrupted
+    assert bits(first) == bits(trainer_of())
+    resumed.fit(*readings(160), **options)
+    assert bits(resumed) == bits(whole)
+
+
+def test_a_new_head_keeps_the_usual_rate_under_a_loss_in_python():
+    trainer = trainer_of(ontrain.load(mlp()).with_new_head(3), loss=lambda y, t: (np.sum(y * t), t))
+    trainer.fit(blobs()[0], drawn(0, 50, 3), verbose=False)
+    assert trainer.learning_rate == 0.001
+
+
 def test_a_full_disk_does_not_stop_the_probe(monkeypatch):
     roomy, cramped = trainer_of(), trainer_of()
     roomy.fit(*readings(160), verbose=False)
@@ -112,6 +141,7 @@ def test_an_epoch_that_diverges_is_taken_again_at_a_lower_rate(capsys):
     with pytest.raises(ontrain.DivergenceError):
         trainer_of(mlp(1, None), optimizer=ontrain.SGD(0.01)).fit(x, y, epochs=5, verbose=False)
     trainer = trainer_of(mlp(1, None), optimizer="sgd")
+    trainer.set_weights({"0/bias": np.zeros(8), "1/bias": np.zeros(1)})  # new weights, which get no trial
     history = trainer.fit(x, y, epochs=20)
     assert (history.epochs, trainer.step) == (20, 140)
     assert history["loss"][-1] < 0.05 * y.var()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ontrain
+from ontrain.training import checkpoint_file
 from tests.support.training_models import Lazy, bits, blobs, mlp, trainer_for
 
 X, Y = blobs(200)
@@ -92,6 +93,47 @@ def test_a_checkpoint_does_not_stand_in_for_other_data(epochs, wrap, run):
         with pytest.raises(ontrain.CheckpointError, match=f"has changed.*{change}"):
             run(trainer_for(), wrap(x), wrap(y), epochs=epochs)
     assert run(trainer_for(), np.asfortranarray(X, np.float64), Y.astype(np.uint8), epochs=epochs).step == 25 * epochs
+
+
+def test_a_finished_run_does_not_stand_in_for_another(run):
+    same = {"class_weight": {0: 3}, "validation_data": (X, Y)}
+    run(trainer_for(), **same)
+    for trainer, options, message in (
+        (trainer_for(), {"validation_data": (X + 1, Y), "epochs": 2}, "other validation data"),
+        (trainer_for(), {"class_weight": {0: 30}}, "finished.*another loss"),
+        (trainer_for(batch_size=4), {}, "finished.*another batch_size"),
+        (trainer_for(learning_rate=0.5), {}, "finished.*another optimizer or rate"),
+    ):
+        with pytest.raises(ontrain.CheckpointError, match=message):
+            run(trainer, **same | options)
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, 0.005), (0.01, 0.005), (1e-6, 1e-6)])
+def test_the_drops_of_a_plateau_hold_unless_another_rate_is_given(given, expected, run):
+    def plateau(patience):
+        return [ontrain.ReduceLROnPlateau(factor=0.5, patience=patience, min_delta=99)]
+
+    run(trainer_for(), epochs=2, callbacks=plateau(1))
+    assert run(trainer_for(learning_rate=given), epochs=3, callbacks=plateau(9)).learning_rate == expected
+
+
+def test_format_1_is_not_resumed_under_another_default_loss(run, tmp_path):
+    run(trainer_for(mlp(last=None), loss="mse"))
+    header, arrays = checkpoint_file.read(tmp_path / "run")
+    for owner, key in ((header, "rate"), (header["run"]["plan"], "stated"), (header["run"]["plan"], "objective")):
+        del owner[key]
+    checkpoint_file.write(tmp_path / "run", header, arrays)
+    with pytest.raises(ontrain.CheckpointError, match='loss="mse"'):
+        run(trainer_for(mlp(last=None)), epochs=2)
+    assert run(trainer_for(mlp(last=None), loss="mse"), epochs=2).step == 50
+
+
+def test_an_average_does_not_undo_weights_that_were_set(run):
+    trainer = run(trainer_for(optimizer=ontrain.Adam(use_ema=True)), checkpoint=None)
+    trainer.set_weights({"1/bias": np.full(3, -5)})
+    assert run(trainer, checkpoint=None, resume=False).get_weights()["1/bias"].max() < -4.5
+    with pytest.raises(ontrain.OptionError, match="use_ema"):
+        run(trainer, checkpoint=None, resume=False, callbacks=[ontrain.KeepBest()])
 
 
 def test_other_class_names_are_refused(run, tmp_path):

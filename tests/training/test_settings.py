@@ -24,7 +24,7 @@ def test_defaults_follow_the_last_operator(model, loss, figures):
     assert list(trainer.loss.values()) == [loss]
     assert (trainer.optimizer, trainer.batch_size) == (ontrain.Adam(0.001), 32)
     assert trainer.trainable == ("0/kernel", "0/bias", "1/kernel", "1/bias")
-    assert list(trainer.evaluate(blobs()[0], np.full((50, 3), 0.3))) == figures
+    assert list(trainer.evaluate(blobs()[0], np.full((50, 3), 1 / 3))) == figures
 
 
 def test_a_new_head_trains_alone_with_cross_entropy():
