@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 # A few names look sound in dozens of code pages, so only these are offered. Latin-1 reads any bytes.
-_NARROW = ("utf_8", "cp1251", "cp1252", "cp1253", "latin_1")
+_NARROW = ("utf_8", "cp1251", "cp1252", "latin_1")
 _ENCODINGS = (*_NARROW, "utf_16", "utf_32", "utf_16_le", "utf_16_be")
 _NO_TEXT = 3.5  # UTF-16, read a byte at a time, has a chaos of 4
 

@@ -1,10 +1,11 @@
 """Arrays that know what their columns or class numbers mean, for as long as that stays true."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ontrain._text import name_key
 from ontrain.errors import DataError
 from ontrain.formats.conventions import Conventions
 
@@ -66,18 +67,56 @@ def described(array: np.ndarray, conventions: Conventions) -> np.ndarray:
     return view
 
 
-def check_agreement(trained: Conventions, *sides: Any) -> None:
-    """Refuse arrays, or lists or dicts of them, whose columns or classes are not those of the training data."""
-    for side in sides:
+class DataOrder(Conventions):
+    """Labels that are numbered in the data's own order, with no regard to any model's."""
+
+
+def conventions_on(*sides: Any) -> Iterator[Conventions]:
+    """Those that arrays, or lists or dicts of arrays, bring. A data frame brings the names of its columns."""
+    for position, side in enumerate(sides):
         for array in side.values() if isinstance(side, Mapping) else side if type(side) in (list, tuple) else [side]:
-            found = getattr(array, "conventions", None)
-            for field, what, option in (("columns", "columns", "input_columns"), ("labels", "classes", "classes")):
-                given, wanted = getattr(found, field, None), getattr(trained, field)
-                if given and wanted and given != wanted:
-                    raise DataError(
-                        f"these samples have the {what} {_start(given, wanted)}, where training had "
-                        f"{_start(wanted, given)}: read them with {option}= set to the training data's {what}"
-                    )
+            if _is_frame(array):
+                names = tuple(array.columns) if array is side and not position and array.ndim == 2 else ()
+                if names and all(isinstance(name, str) for name in names):
+                    yield Conventions(columns=tuple(map(name_key, names)))
+            elif isinstance(own := getattr(array, "conventions", None), Conventions):
+                yield own
+
+
+def check_agreement(trained: Conventions, *sides: Any, in_file: Conventions | None = None) -> None:
+    """Refuse inputs and targets whose columns or classes are not those of the training data.
+
+    Those `in_file` may be wrong or outdated, so against them only a name at another place is a fault.
+    """
+    for found in conventions_on(*sides):
+        for field, what, option in (("columns", "columns", "input_columns"), ("labels", "classes", "classes")):
+            given, wanted, owner = getattr(found, field), getattr(trained, field), "training had"
+            if not wanted and (field == "columns" or isinstance(found, DataOrder)):
+                recorded, owner = getattr(in_file, field, None), "the model has"
+                wanted = recorded if given and recorded and any_has_moved(recorded, given) else None
+            if given and wanted and given != wanted:
+                raise DataError(
+                    f"these samples have the {what} {_start(given, wanted)}, where {owner} "
+                    f"{_start(wanted, given)}: put them in that order, as a reader does with {option}="
+                )
+    if len(sides) > 1 and all(map(_is_frame, sides)):
+        first, second = (side.index for side in sides)
+        if not first.equals(second) and first.is_unique and len(first) == len(second) and first.isin(second).all():
+            raise DataError(
+                "x and y have the same index in different orders: pair them by it, with y.loc[x.index], "
+                "or by position, with y.to_numpy()"
+            )
+
+
+def any_has_moved(before: Sequence[str], now: Sequence[str]) -> bool:
+    """Whether a name that both have is at another place."""
+    places = {name: place for place, name in enumerate(before)}
+    return tuple(before) != tuple(now) and any(places.get(name, place) != place for place, name in enumerate(now))
+
+
+def _is_frame(array: Any) -> bool:
+    """Whether it is a pandas data frame or series."""
+    return hasattr(array, "iloc") and hasattr(array, "index")
 
 
 def _start(names: tuple[str, ...], others: tuple[str, ...]) -> str:

@@ -51,7 +51,7 @@ def _find_images(folder: Path) -> tuple[list[Path], list[str]]:
         return loose, []
     parts = [subfolder for subfolder, images in found.items() if images]
     is_nested = any(path.parent != part for part in parts for path in found[part])
-    if is_nested and {part.name.lower() for part in parts} <= _SPLITS:
+    if (is_nested or len(parts) > 1) and {part.name.lower() for part in parts} <= _SPLITS:
         raise DataError(f"{folder} holds parts of a data set and not classes: name one, such as {parts[-1]}")
     if empty := [subfolder for subfolder, images in found.items() if not images]:
         held = f", only such files as {files[empty[0]][0].name}" if files[empty[0]] else ""

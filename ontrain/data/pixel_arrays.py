@@ -41,7 +41,8 @@ def holds_pixels(array: Any, port: Port, stated: Range | None, is_picture: bool)
         return False
     is_picture |= len(port.shape) > 2 and geometry.channels == 3 and min(geometry.height, geometry.width) > 1
     planes = geometry_of(tuple(array.shape[1:])) if len(array.shape) > 2 else geometry if len(port.shape) > 1 else None
-    if not is_picture and not (planes and min(planes.height, planes.width) >= _SMALLEST_SIDE):
+    is_plane_of_bytes = array.dtype == np.uint8 and planes and min(planes.height, planes.width) >= _SMALLEST_SIDE
+    if not (is_picture or is_plane_of_bytes):
         return False
     values = read(array, spread(len(array), _SAMPLES_LOOKED_AT))
     peak = values.max()
@@ -49,7 +50,8 @@ def holds_pixels(array: Any, port: Port, stated: Range | None, is_picture: bool)
         return bool(peak != 1)  # black and white, as 0 and 1
     if not (values.min() >= 0 and peak <= 255 and (values == np.round(values)).all()):
         return False
-    return bool(peak > min(127, math.inf if stated is None else max(np.max(stated) * 1.25, 1)))
+    beyond = 127 if stated is None else max(np.max(stated) * 1.25, 1)
+    return bool(peak > (min(beyond, 127) if is_picture else beyond))
 
 
 class PixelInputs:
@@ -70,7 +72,7 @@ class PixelInputs:
             with contextlib.suppress(ValueError, TypeError, RuntimeError):  # the layout says what is wrong
                 given = np.asarray(given)  # a list of pictures, or another library's tensor
         own = _own_range(given)
-        if own is None and not _is_bytes(given):
+        if own is None and not _is_whole(given):
             return given
         geometry, wanted = geometry_of(port.shape), self._wanted(port)
         if geometry is None or math.prod(given.shape[1:]) != math.prod(port.shape):
@@ -101,7 +103,7 @@ class PixelInputs:
         fits = len(given.shape) > 1 and given.size and math.prod(given.shape[1:]) == math.prod(port.shape)
         if not fits or min(len(port.shape), geometry.width) < 2:
             return None
-        if _is_bytes(given) and (self.trained or self._stated[port]):
+        if _is_whole(given) and (self.trained or self._stated[port]):
             return None
         self._repeats = self._repeats + 1 if given.shape == self._last_shape else 0
         self._last_shape = given.shape
@@ -128,9 +130,9 @@ def _own_range(array: Any) -> Range | None:
     return own.input_range if isinstance(own, Conventions) else None
 
 
-def _is_bytes(array: Any) -> bool:
+def _is_whole(array: Any) -> bool:
     dtype = getattr(array, "dtype", None)
-    return isinstance(dtype, np.dtype) and dtype == np.uint8 and len(array.shape) > 1 and not np.ma.is_masked(array)
+    return isinstance(dtype, np.dtype) and dtype.kind in "iu" and len(array.shape) > 1 and not np.ma.is_masked(array)
 
 
 def _rescaled(array: Any, source: Range, wanted: Range, geometry: Geometry) -> Converted:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ontrain._files import PathLike
+from ontrain.data.described import any_has_moved
 from ontrain.errors import CheckpointError, OptionError
 from ontrain.formats import conventions
 from ontrain.formats.conventions import Conventions
@@ -125,9 +126,8 @@ def _conventions(trainer: Trainer, header: dict[str, Any], weights_only: bool) -
     saved, in_file = used.labels or source, trainer.model._conventions.labels
     now = own.labels or (saved if in_file == source else in_file)
     if saved is not None and now is not None and now != saved:
-        numbers = {name: number for number, name in enumerate(saved)}
         # Weights may start a run on quite other classes, but a class that is in both must not take another's rows.
-        if not weights_only or any(numbers.get(name, number) != number for number, name in enumerate(now)):
+        if not weights_only or any_has_moved(saved, now):
             raise changed_error("classes", saved, now)
         used = dataclasses.replace(used, labels=None)
     if not weights_only:

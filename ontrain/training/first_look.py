@@ -13,6 +13,7 @@ import numpy as np
 from ontrain.data.arrays import Arrays, Layout, read
 from ontrain.data.batches import Batch, Samples, Stream
 from ontrain.data.classes import class_count
+from ontrain.data.described import conventions_on
 from ontrain.data.lazy import selected
 from ontrain.data.values import widened
 from ontrain.formats.conventions import Conventions
@@ -31,11 +32,7 @@ _MOST_CELLS = 1 << 22
 
 def conventions_of(trainer: Trainer, x: Any, y: Any) -> Conventions:
     """Those that the readers have put on any of these arrays, or lists or dicts of arrays."""
-    found = Conventions()
-    for side in (x, y):
-        for array in side.values() if isinstance(side, Mapping) else side if type(side) in (list, tuple) else [side]:
-            if isinstance(own := getattr(array, "conventions", None), Conventions):
-                found = found.updated(own)
+    found = functools.reduce(Conventions.updated, conventions_on(x, y), Conventions())
     output, *others = trainer._layout.outputs
     fits = found.labels is not None and not others and len(found.labels) == class_count(output)
     return dataclasses.replace(found, input_range=trainer._pixels.range_of(x), labels=found.labels if fits else None)

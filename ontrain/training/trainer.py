@@ -209,7 +209,7 @@ class Trainer:
         return fit(self, data, validation_data, class_weight, callbacks, options)
 
     def _note_conventions(self, x: Any, y: Any) -> None:
-        check_agreement(self._conventions, x, y)
+        check_agreement(self._conventions, x, y, in_file=self.model._conventions)
         self._adopt(self._conventions.updated(first_look.conventions_of(self, x, y)))
 
     def _adopt(self, conventions: Conventions) -> None:
@@ -226,13 +226,13 @@ class Trainer:
         self, x: Any, y: Any = None, *, sample_weight: Any = None, steps: int | None = None
     ) -> dict[str, float]:
         """The loss and the metrics over all the samples, or over `steps` batches."""
-        check_agreement(self._conventions, x, y)
+        check_agreement(self._conventions, x, y, in_file=self.model._conventions)
         data = first_look.open_settled(self, x, y, sample_weight, is_for_training=False)
         return evaluate(self, data, self.batch_size, None if steps is None else integer("steps", steps))
 
     def predict(self, x: Any) -> Any:
         """The model's output for each sample: an array, or a list of them if several outputs are trained."""
-        check_agreement(self._conventions, x)
+        check_agreement(self._conventions, x, in_file=self.model._conventions)
         samples = Samples(self._layout, self._layout.arrange_inputs(x))
         results: Arrays = []
         for batch in samples.in_order(self.batch_size):

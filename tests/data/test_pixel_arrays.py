@@ -5,6 +5,7 @@ import ontrain
 from ontrain.data.array_inputs import array_dataset
 from ontrain.data.pictures import PictureOptions
 from ontrain.data.pixel_range import BYTES, CENTRED, IMAGENET, UNIT
+from ontrain.formats.builder import ModelBuilder
 from ontrain.graph import Port
 from ontrain.tasks.photos import range_source
 from tests.support.pictures import blotches, colour_model, recording, save_photos
@@ -52,9 +53,20 @@ def test_bytes_that_are_no_pictures_stay(shape, most):
     assert array_dataset(array, "x.npy", Port("x", shape, "float32"), PictureOptions(), None, False).x is array
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.uint8])
+def test_whole_readings_that_a_quantized_input_holds_are_no_pixels(dtype):
+    builder = ModelBuilder()
+    x = builder.input((1, 10, 12), dtype="int8", quantization=(180 / 255, -128))
+    model = ontrain.load(builder.build(builder.op("DEQUANTIZE", [x], (1, 10, 12))))
+    readings = np.random.default_rng(0).integers(65, 170, (4, 10, 12)).astype(dtype)
+    assert from_file(readings, model).x is readings
+    np.testing.assert_allclose(ontrain.Trainer(model, trainable="none").predict(readings), readings, atol=0.4)
+
+
 def test_a_trainer_gives_bytes_the_files_range():
     told, plain, real = trainer(TOLD), trainer(colour_model()), np.float32(PICTURES / 127.5 - 1)
     np.testing.assert_allclose(told.predict(PICTURES), plain.predict(real), atol=1e-6)
+    np.testing.assert_allclose(told.predict(np.int64(PICTURES)), plain.predict(real), atol=1e-6)
     np.testing.assert_allclose(told.predict(list(PICTURES)), plain.predict(real), atol=1e-6)
     np.testing.assert_allclose(told.predict(0 * PICTURES), plain.predict(0 * real - 1), atol=1e-6)
     np.testing.assert_array_equal(plain.predict(PICTURES), plain.predict(np.float32(PICTURES)))
