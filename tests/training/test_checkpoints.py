@@ -21,6 +21,7 @@ from tests.support.training_models import Noisy, StopAt, bits, blobs, int8_mlp, 
 X, Y = blobs()
 BATCHES = [(X[start : start + 8], Y[start : start + 8]) for start in range(0, 50, 8)]
 FIXTURE = Path(__file__).parent / "fixtures" / "format1.checkpoint"
+FIXTURES = [FIXTURE, FIXTURE.with_name("format2.checkpoint")]
 
 
 def callbacks():
@@ -221,14 +222,15 @@ def test_files_that_are_not_whole_checkpoints(tmp_path):
 
 
 def fixture_run(trainer, *more, **options):
-    """The fixture is this run on `int8_mlp`, stopped at step 8. It is never written again."""
+    """Each fixture is this run on `int8_mlp`, stopped at step 8. It is never written again."""
     options |= {"callbacks": [ontrain.KeepBest(), *more], "verbose": False}
     return trainer.fit(X, Y, epochs=2, validation_split=0.2, **options)
 
 
-def test_format_1_still_loads_and_resumes():
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_a_stored_checkpoint_still_loads_and_resumes(fixture):
     whole, resumed = trainer_for(int8_mlp()), trainer_for(int8_mlp())
-    resumed.load_checkpoint(FIXTURE)
+    resumed.load_checkpoint(fixture)
     assert resumed.step == 8
     expected, history = fixture_run(whole), fixture_run(resumed, resume=True)
     # Another processor rounds differently from the one that wrote the file.
@@ -265,8 +267,9 @@ def mutated(data, chance):
 
 
 @pytest.mark.filterwarnings("ignore::ontrain.TrainingWarning")
-def test_mutations_end_in_a_result_or_an_error(tmp_path):
-    trainer, chance, good = trainer_for(int8_mlp()), random.Random(0), FIXTURE.read_bytes()
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_mutations_end_in_a_result_or_an_error(fixture, tmp_path):
+    trainer, chance, good = trainer_for(int8_mlp()), random.Random(0), fixture.read_bytes()
     endings = {"refused": 0, "failed later": 0, "trained": 0}
     for _ in range(int(os.environ.get("ONTRAIN_MUTATIONS", 500))):
         (tmp_path / "run").write_bytes(mutated(good, chance))

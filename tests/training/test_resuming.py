@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import ontrain
+from ontrain.formats.builder import ModelBuilder
 from ontrain.training import checkpoint_file
-from tests.support.training_models import Lazy, bits, blobs, mlp, trainer_for
+from tests.support.training_models import Lazy, bits, blobs, dense, mlp, trainer_for
 
 X, Y = blobs(200)
 
@@ -126,6 +127,21 @@ def test_format_1_is_not_resumed_under_another_default_loss(run, tmp_path):
     with pytest.raises(ontrain.CheckpointError, match='loss="mse"'):
         run(trainer_for(mlp(last=None)), epochs=2)
     assert run(trainer_for(mlp(last=None), loss="mse"), epochs=2).step == 50
+
+
+def test_format_1_goes_on_training_the_front_end_that_it_trained(run, tmp_path):
+    builder = ModelBuilder()
+    bands = builder.op("FULLY_CONNECTED", [builder.input((1, 4)), np.float32([[1, 1, 0, 0], [0, 0, 1, 1]])], (1, 2))
+    scores = dense(builder, builder.op("LOG", [bands], (1, 2)), 2, 3, "scores", 1)
+    model, x = builder.build(builder.op("SOFTMAX", [scores], (1, 3))), X**2 + 1
+    first = run(trainer_for(model, trainable="all", learning_rate=1e-5), x)
+    header, arrays = checkpoint_file.read(tmp_path / "run")
+    del header["rate"]
+    checkpoint_file.write(tmp_path / "run", header, arrays)
+    later = trainer_for(model)
+    assert "0/kernel" not in later.trainable
+    later.load_checkpoint(tmp_path / "run")
+    assert (later.trainable, bits(later)) == (first.trainable, bits(first))
 
 
 def test_an_average_does_not_undo_weights_that_were_set(run):
