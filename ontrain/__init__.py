@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from ontrain.training.trainer import plan_memory as plan_memory
     from ontrain.training.watch import TrainingWarning as TrainingWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `import ontrain` does not pay for Numba.
 _HOMES = {
