@@ -1,5 +1,6 @@
 """Files that say what array they hold: .npy, .npz and MNIST's idx."""
 
+import contextlib
 import gzip
 import math
 import os
@@ -88,12 +89,27 @@ def read_members(path: FilePath, wanted: Iterable[str]) -> dict[str, np.ndarray]
     return arrays
 
 
-def _read_npy(file: IO[bytes], name: str, mappable: FilePath | None) -> np.ndarray:
+def text_lists(path: FilePath) -> list[str]:
+    """The names of those arrays in a .npz that are lists of texts. Only their headers are read."""
+    found = []
+    with reading(path), zipfile.ZipFile(path) as archive:
+        for name in array_names(path):
+            with contextlib.suppress(DataError, *_ZIP_ERRORS), archive.open(f"{name}.npy") as file:
+                shape, _, dtype = _read_header(file, name)
+                found += [name] if len(shape) == 1 and shape[0] and dtype.kind in "US" else []
+    return found
+
+
+def _read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(file)
+        return read_header(file)
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as problem:
         raise DataError(f"{name} has a damaged header: {problem}") from problem
+
+
+def _read_npy(file: IO[bytes], name: str, mappable: FilePath | None) -> np.ndarray:
+    shape, fortran_order, dtype = _read_header(file, name)
     if dtype.hasobject:
         raise DataError(f"{name} holds pickled Python objects, which are never loaded: save an array of numbers")
     if dtype.kind not in "biufUS" or not dtype.itemsize:

@@ -17,6 +17,7 @@ from ontrain.data.classes import listed
 from ontrain.errors import DataError
 
 _log = logging.getLogger(__name__)
+FEWEST_ROWS = 6  # fewer can count up, or equal the targets, by chance
 MOST_KEYS = 6  # of a file's columns or arrays, how many are tried as the names of its samples
 _ROW_TITLES = {"", "index", "idx", "row", "row number", "no", "nr", "#", "unnamed: 0"}
 _ID_TITLE = re.compile(
@@ -31,9 +32,12 @@ def counts_rows(title: str) -> bool:
 
 
 def names_samples(title: str) -> bool:
-    """Whether a column or an array with this title holds ids, file names or row numbers."""
-    spaced = re.sub(r"(?<=[a-z])(?=I[dD]$)|[-.]", " ", title)
-    return counts_rows(title) or bool(_ID_TITLE.fullmatch(name_key(spaced)))
+    """Whether a column or an array with this title may hold ids, file names or row numbers."""
+    return counts_rows(title) or bool(_ID_TITLE.fullmatch(id_words(title)))
+
+
+def id_words(title: str) -> str:
+    return name_key(re.sub(r"(?<=[a-z])(?=I[dD]$)|[-.]", " ", title))
 
 
 def is_file_name(name: str) -> bool:
@@ -48,6 +52,11 @@ class Key:
     names: Sequence[str]
     declared: bool
     columns: tuple[int, ...] = ()
+    is_input: bool = False
+
+    @property
+    def repeats(self) -> bool:
+        return 2 * len(set(self.names)) <= len(self.names)
 
     @property
     def is_row_number(self) -> bool:
@@ -83,10 +92,13 @@ class _Match:
         overlap = 2 * self.count > min(map(len, self.spelled))
         if first.is_row_number != second.is_row_number:
             return (False, False, True, self.count) if self.count == max(map(len, self.spelled)) else None
-        namesakes = declared and first.title is not None and name_key(first.title) == name_key(second.title or "")
-        if not overlap and not declared:
-            return None
-        return (overlap or namesakes) and not first.is_row_number, declared or not overlap, overlap, self.count
+        namesakes = first.title is not None and name_key(first.title) == name_key(second.title or "")
+        if overlap or (declared and namesakes):
+            return not first.is_row_number, declared, overlap, self.count
+        if namesakes and not first.is_input and not second.is_input and len(set(self.spelled[0])) > 1:
+            return self.spelled[0] != self.spelled[1], False, False, self.count  # to disagree is to say more
+        are_unlike = first.title and second.title and first.repeats != second.repeats  # a sensor's id, and a sample's
+        return (False, True, False, self.count) if declared and not are_unlike else None
 
 
 def paired(sides: Sequence[Side]) -> list[Pairing]:
@@ -124,7 +136,7 @@ def _matches(first: Side, second: Side) -> Iterator[_Match]:
     for one, other in pairs:
         spellings = [_whole, _below_common_folder, _last_part]
         if second.is_folder or any(all(name.strip().isdecimal() for name in key.names) for key in (one, other)):
-            spellings += [_numbers] if one.declared and other.declared else []
+            spellings += [_numbers] if first.is_folder or (one.declared and other.declared) else []
         best = None
         for spelled in _spelled(one.names, other.names, spellings):
             match = _Match((one, other), spelled, len(_singles(spelled[0]) & _singles(spelled[1])))
@@ -138,7 +150,8 @@ def _matches(first: Side, second: Side) -> Iterator[_Match]:
 def _joined(keys: list[Key]) -> Key:
     names = [", ".join(map(str.strip, parts)) for parts in zip(*(key.names for key in keys), strict=True)]
     title = ", ".join(key.title or "" for key in keys)
-    return Key(title, names, any(key.declared for key in keys), tuple(n for key in keys for n in key.columns))
+    columns = tuple(n for key in keys for n in key.columns)
+    return Key(title, names, any(key.declared for key in keys), columns, any(key.is_input for key in keys))
 
 
 def _spelled(
@@ -196,8 +209,15 @@ def _rows(anchor: Side, side: Side, match: _Match) -> np.ndarray | None:
         if lacking := [name for spelling, name in shown.items() if spelling not in others]:
             faults.append(f"{other.path} is missing the names {listed(lacking)}")
     if faults:
-        advice = "" if match.count else f"; {_WAY_OUT}"
+        is_sure = match.count and all(key.declared and not key.is_row_number for key in match.keys)
+        advice = "" if is_sure else f"; {_WAY_OUT}"
         raise DataError(f"cannot pair {anchor.path} with {side.path} by name: {'; '.join(faults)}{advice}")
+    for own, other, key, spelled in ((anchor, side, match.keys[0], wanted), (side, anchor, match.keys[1], given)):
+        if key.is_row_number and spelled in ([str(first + n) for n in range(len(spelled))] for first in (0, 1)):
+            raise DataError(
+                f"{own.path} only counts its rows, and {other.path} has the same numbers in another order: "
+                f"if they name the samples, call the column id; or, {_WAY_OUT}"
+            )
     row_of = {name: row for row, name in enumerate(given)}
     return np.array([row_of[name] for name in wanted])
 
@@ -205,14 +225,14 @@ def _rows(anchor: Side, side: Side, match: _Match) -> np.ndarray | None:
 def _check_own_order(side: Side, other: Side) -> None:
     """Refuse names that suggest another order than the one that they are in, which `other` may have followed."""
     for key in side.keys:
-        if not key.declared or len(key.names) < 2:
+        if key.is_input or len(key.names) < (2 if key.declared else FEWEST_ROWS):
             continue
         names = _whole(key.names)
         numbers = _serial_numbers(names)
         rising = numbers is not None and numbers == sorted(numbers)
         if side.is_folder:
             is_clear = rising  # a folder has no order but what its names spell out
-        elif is_file_name(names[0]):
+        elif key.declared and is_file_name(names[0]):
             is_clear = names == sorted(names) and (rising or numbers is None)
         else:
             is_clear = numbers is None or rising or not _are_positions(numbers)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ontrain._text import decoded_names, name_key
-from ontrain.data.array_files import array_names, read_array, read_members
+from ontrain.data.array_files import array_names, read_array, read_members, text_lists
 from ontrain.data.array_inputs import array_dataset
 from ontrain.data.arrays import varies
 from ontrain.data.classes import named_classes
@@ -106,6 +106,9 @@ class _Reader:
     def read(self) -> Dataset:
         orders = self._column_orders()
         parts = {each: self._read_input(each, orders.get(each)) for each in self._inputs}
+        for each in filter(self._tables.__contains__, self._answers + self._weights):
+            if self._tables[each].has_title_above(len(parts[self._inputs[0]])):
+                self._tables[each] = Table(each.path, dataclasses.replace(self._how.table, header=True))
         pairings = self._pairings(parts)
         if self._answers:
             parts |= {each: self._read_answer(each, pairings[each]) for each in self._answers}
@@ -116,7 +119,11 @@ class _Reader:
         parts |= {each: Dataset(self._read_weights(each, pairings[each])) for each in self._weights}
         counts = [len(part) for part in parts.values()]
         if len(set(counts)) > 1:
-            raise DataError(f"{', '.join(each.path for each in parts)} have unequal numbers of samples: {counts}")
+            longer = [each for each in self._tables if len(parts[each]) == min(counts) + 1]
+            bare = [each.path for each in longer if not self._tables[each].layout.names]
+            advice = f"; if the first row of {bare[0]} is a header, give --header" if bare else ""
+            paths = ", ".join(each.path for each in parts)
+            raise DataError(f"{paths} have unequal numbers of samples: {counts}{advice}")
         parts = {each: _in_order(each, part, pairings[each].rows) for each, part in parts.items()}
         data = self._joined(parts)
         for each in filter(self._tables.__contains__, self._inputs):
@@ -169,15 +176,15 @@ class _Reader:
         return dict(zip(self._all, paired(sides), strict=True))
 
     def _archive_keys(self, path: str, part: str | None) -> list[Key]:
-        """The arrays of that part that are called ids or file names, as `ids` and `filenames_train` are."""
-        titles = {}
+        """That part's lists of texts, and its arrays that are called ids or file names, as `filenames_train` is."""
+        titles, texts = {}, set(text_lists(path))
         for name in array_names(path):
             title = name.lower().replace(part or "", "").strip("_")
-            is_unused = name not in self._archives.get(path, ()) and title not in ("", "image", "images", "samples")
-            if is_unused and names_samples(title) and part_of(name) == part:
-                titles[name] = title
-        arrays = read_members(path, list(titles)[:MOST_KEYS])
-        return [Key(titles[name], _texts(ids), True) for name, ids in arrays.items() if ids.ndim == 1]
+            is_called = names_samples(title) and title not in ("", "image", "images", "samples")
+            if (is_called or name in texts) and name not in self._archives.get(path, ()) and part_of(name) == part:
+                titles[name] = title, is_called
+        arrays = read_members(path, sorted(titles, key=lambda name: not titles[name][1])[:MOST_KEYS])
+        return [Key(titles[name][0], _texts(ids), titles[name][1]) for name, ids in arrays.items() if ids.ndim == 1]
 
     def _read_answer(self, each: Source, pairing: Pairing) -> Dataset:
         """The targets, as a part's `x`."""

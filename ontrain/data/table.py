@@ -29,6 +29,7 @@ from ontrain.graph import Port
 
 _log = logging.getLogger(__name__)
 _CHUNK_CELLS = 100_000
+_MOST_CHECKED_TARGETS = 64  # values a sample; more are a picture or a signal, and may not fit in memory
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -113,14 +114,19 @@ class Table:
         x = [part.reshape(len(values), *port.shape) for part, port in zip(parts, ports, strict=True)]
         return Dataset(x[0] if len(x) == 1 else x, columns=names)
 
-    def check_no_answer(
-        self, y: np.ndarray, are_names: bool, titles: Sequence[str], rows: np.ndarray | None = None
-    ) -> None:
+    def check_no_answer(self, y: Any, are_names: bool, titles: Sequence[str], rows: np.ndarray | None = None) -> None:
         """Refuse inputs that hold these targets, whose samples are in the table's `rows`."""
-        if math.prod(y.shape[1:]) == 1:
-            targets = np.asarray(y[:] if rows is None else y[np.argsort(rows)]).ravel()
-            trusts_flags = are_names or self._options.input_columns is not None
-            check_no_answer(self.layout, *self._inputs, targets, titles, trusts_flags)
+        width = math.prod(y.shape[1:])
+        if width > _MOST_CHECKED_TARGETS:
+            return
+        targets = np.asarray(y[:] if rows is None else y[np.argsort(rows)]).reshape(len(y), width)
+        if width > 1 and np.isin(targets, (0, 1)).all() and (targets.sum(1) == 1).all():
+            targets, are_names = targets.argmax(1)[:, None], True
+        elif width > 1 and width == len(self._inputs[0]):
+            return  # an autoencoder's targets are its inputs
+        are_chosen = self._options.input_columns is not None
+        for target in targets.T:
+            check_no_answer(self.layout, *self._inputs, target, titles, are_names, are_chosen)
 
     def titles(self, columns: Sequence[int]) -> list[str]:
         return [self.layout.title(column) or "" for column in columns]
@@ -135,13 +141,24 @@ class Table:
             free = [column for column in free if column not in last]
         common = {column for column in free if name_key(layout.title(column) or "") in shared}
         called = [column for column in free if layout.is_index(column) and (column not in inputs or column in common)]
-        likely = [n for n in free if n not in inputs and (n == 0 or not layout.is_numeric(n)) and layout.is_distinct(n)]
-        likely += sorted(common if self._options.target_column is not None else common - inputs)
+        unused = [n for n in free if n not in inputs]
+        distinct = list(filter(layout.is_distinct, unused))
+        likely = [n for n in distinct if n == 0 or not layout.is_numeric(n)] + [n for n in unused if n in common]
+        likely += distinct if inputs or targets else []  # else they are the targets
+        likely += sorted(common) if self._options.target_column is not None else []
         columns = list(dict.fromkeys(called + likely))[:MOST_KEYS]
         if not columns:
             return []
         cells = zip(*([row.cells[column] for column in columns] for row in self._rows()), strict=True)
-        return [Key(layout.title(n), names, n in called, (n,)) for n, names in zip(columns, cells, strict=False)]
+        named = zip(columns, cells, strict=False)
+        return [Key(layout.title(n), names, n in called, (n,), n in inputs) for n, names in named]
+
+    def has_title_above(self, count: int) -> bool:
+        """Whether this is one column with `count` samples under a word that never recurs, which looks like a class."""
+        if self.layout.width > 1 or self.layout.names or self._options.header is not None:
+            return False
+        first, *others = (name_key(row.cells[0]) for row in self._rows())
+        return len(others) == count and first not in others and not is_number(first)
 
     def other_columns(self, keys: Collection[int]) -> list[int]:
         """The columns of a table of targets, apart from the names of the samples."""

@@ -9,14 +9,17 @@ import numpy as np
 
 from ontrain._text import name_key
 from ontrain.data.classes import listed
+from ontrain.data.pairing import FEWEST_ROWS, counts_rows, id_words
+from ontrain.data.table_cells import any_number
 from ontrain.data.table_header import TARGET_NAMES
 from ontrain.data.table_layout import Columns, Layout
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
 _log = logging.getLogger(__name__)
-_FEWEST_ROWS = 6  # fewer can count up, or equal the targets, by chance
 _ROWS_AT_ONCE = 256
+_AMOUNTS = {"samples", "images", "photos", "files", "paths"}  # titles of how many there are, as well as of which
+_AXES = {"t", "x", "n", "time", "step", "hour", "day", "week", "month", "year", "age"}  # inputs that may count up
 
 
 def input_columns(
@@ -112,13 +115,14 @@ def _by_content(
     called_ids = set(filter(layout.is_index, filled))
     texts = [column for column in filled if not layout.is_numeric(column) and column not in called_ids]
     # Ids never stand in for a column that is missing or unreadable, unless the model looks them up.
-    ids = set(filter(layout.is_distinct, called_ids))
     if not texts and any("int" in port.dtype and not port.quantization for port in ports):
-        ids = {column for column in ids if not layout.title(column)}
-    elif texts:
-        ids |= {column for column in numeric[:1] if _counts_up(layout, column)}
-        if any(_has_quantities(layout.first_cells(column)) for column in texts):
-            ids |= called_ids
+        ids = {column for column in called_ids if not layout.title(column)}
+    elif any(_has_quantities(layout.first_cells(column)) for column in texts):
+        ids = called_ids | {column for column in numeric if layout.is_distinct(column) or _rises(layout, column)}
+    else:
+        ids = {column for column in called_ids if _holds_ids(layout, column)}
+        if numeric and (texts or (needed > 1 and name_key(layout.title(numeric[0]) or "") not in _AXES)):
+            ids |= {numeric[0]} if _counts_up(layout, numeric[0]) else set()
     for candidates, without in (
         *((numeric, called_ids.union(*map(layout.called, names))) for names in spare),
         (numeric, called_ids),
@@ -137,7 +141,9 @@ def _by_content(
         if texts:
             causes.append(f"there is text in {_described(layout, texts)}")
         if counters := sorted(ids.intersection(numeric)):
-            causes.append(f"{_described(layout, counters)} only numbers the rows, unless it is among --input-columns")
+            causes.append(
+                f"{_described(layout, counters)} looks like an id, and is no input unless it is among --input-columns"
+            )
         advice = "; ".join(causes) or "columns are missing"
     raise DataError(
         f"{layout.path} has {len(usable)} columns of numbers{' besides the targets' if targets else ''}, "
@@ -145,9 +151,29 @@ def _by_content(
     )
 
 
+def _holds_ids(layout: Layout, column: int) -> bool:
+    """Of a column that is called like an id. Where a quantity could have that title, place or values must agree."""
+    title = layout.title(column) or ""
+    words = id_words(title)
+    if not layout.is_numeric(column) or title in ("", "id", "ID") or (" " in words and not counts_rows(title)):
+        return not layout.has_fractions(column)
+    values = _first_values(layout, column)
+    are_serial = _rises(layout, column) or max(values) - min(values) == len(values) - 1
+    return layout.is_distinct(column) and (are_serial or (column == 0 and words not in _AMOUNTS))
+
+
+def _first_values(layout: Layout, column: int) -> list[float]:
+    return [value for value in map(any_number, layout.first_cells(column)) if value is not None] or [0]
+
+
+def _rises(layout: Layout, column: int) -> bool:
+    values = _first_values(layout, column)
+    return len(values) >= FEWEST_ROWS and values[0] < values[-1] and values == sorted(values)
+
+
 def _counts_up(layout: Layout, column: int) -> bool:
     cells = layout.first_cells(column)
-    if len(cells) < _FEWEST_ROWS or not (cells[0].isdecimal() and len(cells[0]) < 19):
+    if len(cells) < FEWEST_ROWS or not (cells[0].isdecimal() and len(cells[0]) < 19):
         return False
     return cells == [str(int(cells[0]) + n) for n in range(len(cells))]
 
@@ -159,13 +185,19 @@ def _has_quantities(cells: list[str]) -> bool:
 
 
 def check_no_answer(
-    layout: Layout, columns: Sequence[int], x: np.ndarray, y: np.ndarray, titles: Sequence[str], trusts_flags: bool
+    layout: Layout,
+    columns: Sequence[int],
+    x: np.ndarray,
+    y: np.ndarray,
+    titles: Sequence[str],
+    are_names: bool,
+    are_chosen: bool,
 ) -> None:
-    """Refuse an input column that is the target again: its values, or its classes' numbers. `titles` are y's.
+    """Refuse an input column that is the target again: its values, or codes for its classes. `titles` are y's.
 
-    A column of 0 and 1 can tell two classes apart honestly; with `trusts_flags`, only its name gives it away.
+    A feature can tell the classes apart honestly, so a flag, or a column that the user chose, needs more against it.
     """
-    if len(x) < _FEWEST_ROWS:
+    if len(x) < FEWEST_ROWS:
         return
     values, firsts, classes = np.unique(y, return_index=True, return_inverse=True)
     recur = 2 * len(values) <= len(x)
@@ -183,10 +215,14 @@ def check_no_answer(
         is_namesake = any(f" {word} " in title for word in words)
         own = np.asarray(x[firsts, place])
         are_codes = recur and own.min() in (0, 1) and (np.diff(np.sort(own)) == 1).all()
-        repeats = are_codes or (own == values.astype(own.dtype)).all()
-        is_excused = is_truth_table or (len(values) == 2 and (trusts_flags or (own != values).any()))
-        if repeats and (is_namesake or not is_excused):
+        is_equal = (own == values.astype(own.dtype)).all()
+        is_copy = is_equal and not are_names and not is_truth_table
+        is_certain = (is_namesake and (are_codes or is_equal)) or (is_copy and len(values) > 2)
+        tells = recur and own.min() < own.max()
+        is_likely = is_copy or (is_namesake and tells) or (are_codes and len(values) > 2 and not is_truth_table)
+        if is_certain or (is_likely and not are_chosen):
+            advice = "" if is_certain else "; if it is a feature all the same, list it in --input-columns"
             raise DataError(
                 f"{layout.path}: {layout.describe(columns[place])} repeats the target in every row, "
-                "so it would put the answer among the inputs"
+                f"so it would put the answer among the inputs{advice}"
             )

@@ -28,6 +28,8 @@ class HeaderFinder:
         first_full = next(n for n, row in enumerate(rows) if len(row.cells) >= self._width)
         if header is False:
             return next(n for n, row in enumerate(rows) if n == first_full or self._has_only_values(row.cells))
+        if self._heads_row_numbers(rows[first_full:]):
+            return first_full + 1
         if not self._numeric:
             return first_full + bool(header or self._heads_text(rows[first_full:]))
         start = next((n for n in range(len(rows)) if self._is_data(rows[n].cells, rows[n + 1 :])), len(rows))
@@ -78,6 +80,14 @@ class HeaderFinder:
         keys = {name_key(cell) for cell in cells if not is_number(cell)}
         return not keys.isdisjoint(self._known) or not keys.isdisjoint(TARGET_NAMES)
 
+    def _heads_row_numbers(self, rows: list[Row]) -> bool:
+        """Whether the first row is pandas' header: nothing above the row numbers, and names or its 0 beside that."""
+        (corner, *titles), numbers = rows[0].cells, [row.cells[0].strip() for row in rows[1:]]
+        if corner.strip() or not numbers or len(set(numbers)) < len(numbers) or not all(map(str.isdecimal, numbers)):
+            return False
+        are_words = not any(is_number(title) or is_missing_number(title) for title in titles)
+        return titles == ["0"] or (are_words and not self._recurs(rows[0].cells, rows[1:]))
+
     def _heads_text(self, rows: list[Row]) -> bool:
         """Whether the first row of a table with no numbers is its header."""
         cells = rows[0].cells
@@ -107,11 +117,13 @@ class HeaderFinder:
         if len(columns) < 2 or self._recurs(cells, rows[1:]):
             return False
         first, *later = _values([row.cells for n, row in enumerate(rows) if not n or row.cells != cells], columns)
-        is_scale = len(first) > 2 and _is_in_order(first) and sum(map(_is_in_order, later)) < 0.9 * len(later)
+        is_apart = _lies_apart(first, later)
+        parts = (slice(None), slice(-1), slice(1, None)) if is_apart else (slice(None),)  # a target may be at one end
+        is_scale = any(_is_scale(first[part], [values[part] for values in later]) for part in parts)
         has_word = self._has_lone_word(rows)
         is_title = any(name_key(cell) in TARGET_NAMES or names_samples(cell) for cell in cells if cell.strip())
         is_long = is_scale and len(first) >= _LONG_SCALE and not any(map(_is_in_order, later))
-        signs = is_scale + is_long + _lies_apart(first, later) + has_word + 2 * (has_word and is_title)
+        signs = is_scale + is_long + is_apart + has_word + 2 * (has_word and is_title)
         if signs == 2 and not self._words(cells):  # such a word is reported when the row is read
             raise DataError(
                 f"{self._path}, row {rows[0].number} may be a header of numbers or a sample: "
@@ -151,6 +163,10 @@ def _values(rows: list[list[str]], columns: list[int]) -> list[list[float]]:
 
 def _is_in_order(values: list[float]) -> bool:
     return all(a < b for a, b in pairwise(values)) or all(a > b for a, b in pairwise(values))
+
+
+def _is_scale(first: list[float], later: list[list[float]]) -> bool:
+    return len(first) > 2 and _is_in_order(first) and sum(map(_is_in_order, later)) < 0.9 * len(later)
 
 
 def _lies_apart(first: list[float], later: list[list[float]]) -> bool:

@@ -67,8 +67,10 @@ class Layout:
     def is_distinct(self, column: int) -> bool:
         """Whether nearly all of its cells differ, and none is a fraction."""
         cells = self.first_cells(column)
-        has_fractions = self.is_numeric(column) and any(re.search(r"[.,]0*[1-9]", cell) for cell in cells)
-        return len(set(cells)) > 0.8 * len(cells) and not has_fractions
+        return len(set(cells)) > 0.8 * len(cells) and not self.has_fractions(column)
+
+    def has_fractions(self, column: int) -> bool:
+        return self.is_numeric(column) and any(re.search(r"[.,]0*[1-9]", cell) for cell in self.first_cells(column))
 
     def is_index(self, column: int) -> bool:
         """Whether it is called an id, or holds file names."""

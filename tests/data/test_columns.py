@@ -17,6 +17,12 @@ COLUMNS = {
     "animal": np.array(["cat", "dog", "fox"])[Y],
     "e": X[::-1, 0],
     "id": np.arange(500, 512),
+    "time": 1000 + 60 * np.arange(12),
+    "count": [412, 37, 260, 5, 88, 301, 19, 140, 77, 9, 230, 51],
+    "group": np.arange(12) // 4,
+    "gear": Y + 1,
+    "code": Y * 10 + 10,
+    "flag": np.int8(Y == 0),
     "kg": [f"{n % 5} kg" for n in range(12)],
     "sex": ["m", "f"] * 6,
 }
@@ -83,8 +89,8 @@ def test_inputs_that_are_called_after_columns_take_those(table):
 
 def test_a_column_for_each_class_goes_by_the_labels(table):
     model = ontrain.load(linear()).with_new_head(["cat", "dog", "fox"])
-    data = ontrain.read_table(table("a b c d c a b", "p q r s Fox Cat Dog"), model, target_column="4-6")
-    np.testing.assert_array_equal(data.y, X[:, :3])
+    data = ontrain.read_table(table("a b c d count e time", "p q r s Fox Cat Dog"), model, target_column="4-6")
+    np.testing.assert_array_equal(data.y.T, [COLUMNS[name] for name in ("e", "time", "count")])
 
 
 @pytest.mark.parametrize(
@@ -94,7 +100,16 @@ def test_a_column_for_each_class_goes_by_the_labels(table):
         ("id a b c kg kind", "PassengerId a b c d kind", None, "'0 kg' is not a number"),
         ("id a b c kg kind", "", None, "'0 kg' is not a number"),
         ("id a b c sex kind", None, None, "'m' is not a number"),
-        ("id a b c kind", "sample_id a b c kind", None, "'sample_id'.* only numbers the rows"),
+        ("id a b c kind", "sample_id a b c kind", None, "'sample_id'.* looks like an id"),
+        ("time a b c kg kind", None, None, "'0 kg' is not a number"),
+        ("count a b c kg kind", None, None, "'0 kg' is not a number"),
+        ("id a b c kind", "patient a b c kind", None, "'patient'.* looks like an id"),
+        ("group a b c kind", "subject_id a b c kind", None, "'subject_id'.* looks like an id"),
+        ("count a b c kind", "Id a b c kind", None, "'Id'.* looks like an id"),
+        ("a b c time kind", "a b c key kind", None, "'key'.* looks like an id"),
+        ("a b c code animal", "a b c label_code animal", None, "'label_code'.* answer among the inputs"),
+        ("a b c flag animal", "a b c animal_cat animal", None, "'animal_cat'.* answer among the inputs"),
+        ("a b c gear animal", None, None, "'gear'.* list it in --input-columns"),
         ("a b c d kind", None, "1-4", r"column 4 \('kind'\) is a target"),
         ("a b c kind kind", "a b c other kind", None, "'other'.* answer among the inputs"),
         ("a b c kind kind", "", "0-3", "column 3 repeats the target"),
@@ -170,3 +185,32 @@ def test_a_flag_that_tells_two_classes_apart(write):
     for title, names in (("wings", "01"), ("kind_number", ["bat", "owl"])):
         with pytest.raises(ontrain.DataError, match="repeats the target"):
             read(title, names)
+
+
+@pytest.mark.parametrize(
+    ("columns", "header", "chosen"),
+    [
+        ("count a b c animal", "photos a b c animal", None),
+        *(("a count b c animal", f"a {title} b c animal", None) for title in ("NO", "Id", "key", "index", "samples")),
+        ("id a b c animal", "year a b c animal", None),
+        ("a b c gear animal", None, "0-3"),
+        ("a b c kind animal", None, "0-3"),
+    ],
+)
+def test_features_that_look_like_ids_or_answers(table, columns, header, chosen):
+    options = {"target_column": -1, "input_columns": chosen, "classes": "data"}
+    data = ontrain.read_table(table(columns, header), ontrain.load(linear()), **options)
+    np.testing.assert_array_equal(data.x.T, [COLUMNS[name] for name in columns.split()[:4]])
+
+
+def test_several_targets_are_kept_out_of_the_inputs(table, write, command):
+    write("m.tflite", linear())
+    np.save("hot", np.eye(3)[Y])
+    for columns, targets in (("a b c kind", "hot.npy"), ("a b c d", table("e time d", name="y.csv"))):
+        result = command(f"convert-data m.tflite --inputs {table(columns)} --targets {targets} -o raw")
+        assert "answer among the inputs" in result["message"]
+
+
+def test_a_header_of_numbers_may_end_in_one_for_the_target(table):
+    with pytest.raises(ontrain.DataError, match="may be a header of numbers"):
+        ontrain.read_table(table("a b c d kind", "400 500 600 700 0"), ontrain.load(linear()), target_column=-1)

@@ -93,7 +93,7 @@ def test_names_without_one_partner_are_named(write, listed, message):
         ("id", "id", "{}"),
         ("PassengerId", "passengerid", "{}"),
         ("id", "sample_id", "s{}"),
-        ("", "", "{}"),
+        ("", "", "{}0"),
         ("who", "person", "n{}x"),
         ("time", "time", "{}.5"),
     ],
@@ -194,3 +194,59 @@ def test_photos_of_one_name_in_two_folders_need_their_paths(write):
     write("y.csv", "file,age", *(f"{path.name},100" for path in sorted(Path("photos").glob("*/*"))))
     with pytest.raises(ontrain.DataError, match=r"'1\.png' more than once"):
         read(["photos"], ["y.csv"], [PHOTO])
+
+
+@pytest.mark.parametrize(("title", "first"), [("", 0), ("", 1), ("id", 0)])
+def test_a_fresh_count_of_rows_reorders_nothing(write, title, first):
+    write("x.csv", f"{title},a,b", *(f"{n - 1 + first},{n},0.5" for n in NUMBERS))
+    write("y.csv", ",age", *(f"{place},{n + 100}" for place, n in enumerate(NUMBERS, first)))
+    with pytest.raises(ontrain.DataError, match=r"y\.csv only counts its rows.* --pair-by-position"):
+        read(["x.csv"], ["y.csv"], [PAIR])
+
+
+@pytest.mark.parametrize("header", [",species", ",0", "species"])
+def test_pandas_file_of_class_names(write, header):
+    write("x.csv", ",a,b", *(f"{place},{n},0.5" for place, n in enumerate(NUMBERS)))
+    rows = (f"{place}," * ("," in header) + ("even", "odd")[n % 2] for place, n in enumerate(NUMBERS))
+    data = read(["x.csv"], [write("y.csv", header, *rows)], [PAIR])
+    assert data.classes == ("even", "odd")
+    np.testing.assert_array_equal(data.y, numbers(data.x) % 2)
+
+
+def test_one_row_too_many_may_be_a_header(write):
+    np.save("x", np.ones((12, 2)))
+    with pytest.raises(ontrain.DataError, match=r"first row of y\.csv is a header, give --header"):
+        read(["x.npy"], [write("y.csv", 0, *NUMBERS)], [PAIR])
+
+
+def test_names_pair_whatever_they_are_called(write):
+    write("y.csv", "frame,age", *(f"{n},{n + 100}" for n in NUMBERS[::-1]))
+    assert_paired(read([photos("frame_{:03}.png")], ["y.csv"], [PHOTO]))
+    how = Reading(TableOptions("age", ["a", "b"]))
+    write("y.csv", "age,id", *(f"{n + 100},{n}00" for n in sorted(NUMBERS)))
+    write("x.csv", "a,b,patient", *(f"{n},0.5,{n}00" for n in NUMBERS))
+    assert_paired(read_sources(["x.csv"], ["y.csv"], [PAIR], [OUT], how))
+    np.savez("x.npz", x=np.float32(NUMBERS)[:, None], who=[f"{n}00" for n in NUMBERS], extra=np.array([None]))
+    assert_paired(read(["x.npz:x"], ["y.csv"], [ONE]))
+
+
+def test_a_column_that_both_tables_have_must_agree(write):
+    write("x.csv", "subject,a,b", *(f"s{n // 2},{n},0.5" for n in NUMBERS))
+    write("y.csv", "subject,age", *(f"s{n // 2},{n + 100}" for n in NUMBERS))
+    assert_paired(read(["x.csv"], ["y.csv"], [PAIR]))
+    for subjects in (sorted(n // 2 for n in NUMBERS), range(5, 17)):
+        write("y.csv", "subject,age", *(f"s{n},100" for n in subjects))
+        with pytest.raises(ontrain.DataError, match="cannot pair"):
+            read(["x.csv"], ["y.csv"], [PAIR], "age")
+
+
+def test_positions_with_no_title_leave_the_order_in_doubt(write):
+    np.save("x", np.ones((12, 2)))
+    with pytest.raises(ontrain.DataError, match="order cannot be told"):
+        read(["x.npy"], [write("y.csv", *(f"{n},{n + 100}" for n in NUMBERS))], [PAIR], 1)
+
+
+def test_the_id_of_a_sensor_is_not_that_of_a_sample(write):
+    write("x.csv", "sensor_id,a,b", *(f"{n % 3},{n},0.5" for n in NUMBERS))
+    write("y.csv", "id,age", *(f"{place},{n + 100}" for place, n in enumerate(NUMBERS)))
+    assert_paired(read(["x.csv"], ["y.csv"], [PAIR]))

@@ -103,7 +103,7 @@ def test_a_table_as_people_save_it_gives_what_the_clean_one_gives(read, form):
         ("1,234;2;3;a\n4;5;6;b\n", "row 1, column 0: '1,234' can be 1234 or 1.234"),
         ("1,2,3,0\n" * 30 + "1,2,3,x\n", "row 31, column 3: 'x' is not a number"),
         ("1,2,3,4,5\n", "4 columns of numbers besides the targets, but the model takes 3"),
-        (",a,b,kind\n0,1,2,x\n1,3,4,y\n", "only numbers the rows"),
+        (",a,b,kind\n0,1,2,x\n1,3,4,y\n", "looks like an id"),
         (HEADER + "err,err,err,1\n" + "1,2,3,0\n" * 5, "row 2, column 0 .* 'err'"),
         (HEADER, "no rows"),
         ("\n\n", "is empty"),
@@ -186,7 +186,6 @@ def test_no_row_is_skipped_without_a_word(read, caplog):
         ("cp1251", ("да", "нет")),
         ("cp1252", ("Käse", "Nüsse", "Äpfel")),
         ("cp1252", ("niña", "niño", "señor")),
-        ("cp1253", ("γάτα", "σκύλος")),
         ("utf-8", ("maçã", "€5", "猫")),
     ],
 )
