@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 import ontrain
-from ontrain.cli import trainer_options
+from ontrain.cli import fit_options, trainer_options
 from ontrain.cli.arguments import load_model, several
 from ontrain.cli.terminal import Terminal
 
@@ -42,30 +42,33 @@ class Trial:
         data: ontrain.Dataset,
         held_out: ontrain.Dataset | None,
     ) -> None:
-        import numpy as np
+        self._args, self._data, self._is_held_out = args, data if held_out is None else held_out, held_out is not None
+        self._part = "validation" if self._is_held_out or args.validation_split else "training"
+        self._class_weight, self._seed = fit_options.class_weight(args, data), trainer._seed
+        options = trainer_options.trainer_arguments(args, trainer.model, data)
+        self._options: dict[str, Any] = trainer_options.with_accuracy(options, trainer.model, data)
+        self._options |= {"loss": trainer._settings.losses, "trainable": "none", "quantization_aware": True}
+        self._count, self._trained = self._measure(trainer)
 
+    def _measure(self, trainer: ontrain.Trainer) -> tuple[int, dict[str, float]]:
+        """As validation measures: with the samples' weights and without void labels, but with no class weights."""
         from ontrain.data.batches import Samples
-        from ontrain.data.lazy import selected
-        from ontrain.data.sources import as_list
+        from ontrain.data.lazy import spread
         from ontrain.data.split import split
+        from ontrain.training.evaluation import evaluate
+        from ontrain.training.first_look import open_settled
 
-        multiple = trainer.model._samples_per_invocation
-        if held_out is not None:
-            data, rows = held_out, np.arange(len(held_out))
-        elif args.validation_split:
-            samples = Samples(trainer._layout, *trainer._layout.arrange(data.x, data.y))
-            rows = split(samples, args.validation_split, args.seed, multiple)[1].rows
-        else:
-            count = max(min(len(data), _MOST_TRAINING_SAMPLES) // multiple, 1) * multiple
-            rows = np.linspace(0, len(data) - 1, count).round().astype(np.int64)
-        self._args, self._count = args, len(rows)
-        self._part = "training" if held_out is None and not args.validation_split else "validation"
-        self._data = [[selected(array, rows) for array in as_list(side)] for side in (data.x, data.y)]
-        options = trainer_options.with_accuracy(
-            trainer_options.trainer_arguments(args, trainer.model), trainer.model, data
+        data, multiple = self._data, trainer.model._samples_per_invocation
+        samples = open_settled(
+            trainer, data.x, data.y, data.sample_weight, is_for_training=False, class_weight=self._class_weight
         )
-        self._options: dict[str, Any] = options | {"trainable": "none", "quantization_aware": True}
-        self._trained = trainer.evaluate(*self._data)
+        assert isinstance(samples, Samples)
+        if self._part == "training":
+            count = max(min(len(data), _MOST_TRAINING_SAMPLES) // multiple, 1) * multiple
+            samples = samples.subset(spread(len(data), count))
+        elif not self._is_held_out:
+            samples = split(samples, self._args.validation_split, self._seed, multiple)[1]
+        return len(samples), evaluate(trainer, samples, trainer.batch_size)
 
     def compare(self, terminal: Terminal) -> dict[str, Any]:
         """Run the written file on the same samples, rounding wherever it is quantized."""
@@ -74,7 +77,7 @@ class Trial:
         args = self._args
         cut = None if args.new_head is not None else args.outputs  # a new head is the file's only output
         written = load_model(argparse.Namespace(model=args.output, outputs=cut, input_shape=args.input_shape))
-        figures = ontrain.Trainer(written, **self._options).evaluate(*self._data)
+        _, figures = self._measure(ontrain.Trainer(written, **self._options))
         terminal.say(f"on {self._count:,} {self._part} samples:")
         terminal.say(f"  as trained     - {describe(self._trained)}")
         terminal.say(f"  quantized file - {describe(figures)}")
