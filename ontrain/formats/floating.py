@@ -14,6 +14,7 @@ from ontrain.formats.subgraph_editor import SubgraphEditor
 from ontrain.graph import Graph, Operator, Tensor, Weight
 from ontrain.passes.quantization import is_quantized
 from ontrain.passes.real import to_real
+from ontrain.passes.runtime_rules import FUSED_SIGN_BIT, FUSED_TANH
 from ontrain.passes.weights import weight_values
 
 _FLOAT32 = schema.TYPE_CODES["float32"]
@@ -83,6 +84,8 @@ def _rewrite_operators(editor: SubgraphEditor, graph: Graph, real: Graph) -> Non
         if operator.kind == kinds[operator.index]:
             made = _copy_of(editor.operators[operator.index], operator, inputs)
             editor.subgraph.operators.append(made)
+            if operator.kind == "FULLY_CONNECTED":
+                _spell_out_activation(editor, made, real.tensors[operator.outputs[0]])
         else:
             made = editor.add_operator(operator.kind, inputs, operator.outputs[0], **operator.options)
         editor.origins[made] = operator.index
@@ -90,6 +93,22 @@ def _rewrite_operators(editor: SubgraphEditor, graph: Graph, real: Graph) -> Non
         if output in same and same[output] not in graph.inputs + graph.outputs:
             editor.tensors[same[output]].name = editor.tensors[output].name
     editor.redirect_outputs(same)
+
+
+def _spell_out_activation(editor: SubgraphEditor, dense: Any, result: Tensor) -> None:
+    """LiteRT takes a fused activation that is no clamp only from a dense layer with quantized weights."""
+    fused = getattr(dense.builtinOptions, "fusedActivationFunction", 0)
+    if fused not in (FUSED_TANH, FUSED_SIGN_BIT):
+        return
+    output, plain = dense.outputs[0], editor.add_tensor(f"{result.name}_linear", result.shape, "float32")
+    dense.outputs, dense.builtinOptions.fusedActivationFunction = [plain], 0
+    if fused == FUSED_TANH:
+        editor.add_operator("TANH", [plain], output)
+        return
+    zero = editor.add_constant(f"{result.name}_zero", np.zeros((), np.float32))
+    is_negative = editor.add_tensor(f"{result.name}_negative", result.shape, "bool")
+    editor.add_operator("LESS", [plain, zero], is_negative)
+    editor.add_operator("CAST", [is_negative], output)
 
 
 def _copy_of(stored: Any, operator: Operator, inputs: list[int]) -> Any:

@@ -225,3 +225,17 @@ def test_the_scores_of_kept_classes_stay_representable(tmp_path):
     trainer = trainer_of(model, loss="categorical_crossentropy", learning_rate=1e-4)
     trainer.train_step(x / 50, np.zeros(32, int))
     assert relative_error(litert.run(exported(trainer, tmp_path), x), trainer.predict(x)) < 0.03
+
+
+def hybrid_dense(activation):
+    b, codes = ModelBuilder(), np.random.default_rng(0).integers(-127, 128, (4, 96), np.int8)
+    operands = [b.input((1, 96)), b.constant(codes, quantization=(1 / 512, 0)), np.zeros(4)]
+    return b.build(b.op("FULLY_CONNECTED", operands, (1, 4), fused_activation_function=activation))
+
+
+@pytest.mark.parametrize("activation, function", [("TANH", np.tanh), ("SIGN_BIT", np.signbit)])
+def test_a_fused_activation_that_only_hybrid_layers_have_survives_as_float32(activation, function, tmp_path):
+    x = correlated(20)
+    written = exported(trainer_of(hybrid_dense(activation), trainable="none"), tmp_path, dtype="float32")
+    np.testing.assert_allclose(litert.run(written, x), function(trainer_of(hybrid_dense("NONE")).predict(x)), atol=1e-5)
+    assert ontrain.load(written).outputs[0].shape == (4,)
