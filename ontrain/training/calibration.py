@@ -17,7 +17,7 @@ from ontrain.formats.model import Model
 from ontrain.graph import Port
 from ontrain.passes.rounding import range_ends
 from ontrain.training.losses import BINARY
-from ontrain.training.probe import Invocations, Probe, computable, source_weights, uncut
+from ontrain.training.probe import Invocations, Probe, blank, computable, source_weights, uncut
 from ontrain.training.quantization_aware import with_fixed_ranges
 from ontrain.training.session import Session
 from ontrain.training.side_graphs import range_graph
@@ -197,10 +197,9 @@ class Calibration:
         self._range_pass()
         is_aware = self.is_quantization_aware
         whole = with_fixed_ranges(uncut(self._model)) if is_aware else uncut(self._model)
-        weights, batch = source_weights(whole, but=self._session.weight_views), self._model._samples_per_invocation
-        blank = Invocations(lambda rows: [np.zeros((len(rows), *port.shape)) for port in self._model.inputs], 1, batch)
-        survey(whole, weights, weights, set(), blank)
-        Comparison(whole, self.outputs, weights, blank, is_aware).warmup()
+        weights = source_weights(whole, but=self._session.weight_views)
+        survey(whole, weights, weights, set(), blank(whole))
+        Comparison(whole, self.outputs, weights, blank(whole), is_aware).warmup()
 
     def _range_pass(self) -> tuple[list[int], Probe | None]:
         whole = uncut(self._model)

@@ -10,17 +10,18 @@ import numpy as np
 from ontrain._files import PathLike, atomic_write, check_writable
 from ontrain.data.batches import Samples
 from ontrain.errors import DataError, ModelError
-from ontrain.formats.calibration import Span, divisors
+from ontrain.formats.calibration import Span, divisors, downstream
 from ontrain.formats.export import asks_for_float32, changed_weights, export_bytes, format_for
 from ontrain.formats.model import Model
 from ontrain.passes.quantization import dequantize, is_quantized, quantize, real_range, refit
 from ontrain.passes.real import ahead_of_layers
 from ontrain.passes.weights import weight_values
 from ontrain.training.calibration import Calibration
-from ontrain.training.probe import Invocations, source_weights, uncut
+from ontrain.training.ordinary import with_room
+from ontrain.training.probe import Invocations, Probe, blank, source_weights, uncut
 from ontrain.training.quantization_aware import behind_blank_head, with_fixed_ranges
 from ontrain.training.survey import survey
-from ontrain.training.verification import AS_FLOAT, Comparison
+from ontrain.training.verification import AS_FLOAT, Comparison, Written
 
 Weights = Mapping[str, np.ndarray]
 Pack = Callable[..., bytes]  # `export_bytes`, but for the weights and what they need
@@ -28,6 +29,8 @@ Ends = Mapping[int, tuple[float, float]]
 _GIVE_SAMPLES = f"pass some inputs as export(path, calibration=x), or {AS_FLOAT}"
 _NEGLIGIBLE_UPDATE = 1e-3  # of a weight's size
 _HALF = float(np.finfo(np.float16).max)
+_SMALL_ERROR = 0.1  # of the outputs' size
+_PRICE_OF_ROOM = 2  # times the error on the samples
 _LEAST_FILLED = 1 / 16  # of an output's range; with less, only samples can tell whether its scale has changed
 
 
@@ -65,23 +68,41 @@ def _with_samples(
     is_aware = calibration.is_quantization_aware
     whole = with_fixed_ranges(uncut(model)) if is_aware else uncut(model)
     weights = source_weights(whole, but=changed)
-    spans, outliers, moments = survey(whole, weights, changed, behind_blank_head(model), samples)
+    spans, outliers, roomy, moments = survey(whole, weights, changed, behind_blank_head(model), samples)
     for number, (low, high) in calibration.earlier_ranges().items() if are_kept else ():
-        if span := spans.get(number):
-            spans[number] = Span(min(low, span.low), max(high, span.high), span.gain)
+        for each in (spans, roomy):
+            if span := each.get(number):
+                each[number] = Span(min(low, span.low), max(high, span.high), span.gain)
     comparison = Comparison(whole, calibration.outputs, weights, samples, is_aware)
     nearest = {**weights, **_nearest(model, changed)}
 
-    def best_of(choices: list[dict[int, Span]]) -> bytes:
+    def best_of(needed: Mapping[int, Span]) -> Written:
+        choices = _choices(whole, needed)
         written = [comparison.run(pack(changed, ranges=lambda _, each=each: each, moments=moments)) for each in choices]
         best = min(written, key=comparison.error)
         comparison.check(best, nearest, may_clip=best is not written[0])
-        return best.data
+        return best
 
-    if outliers:
-        with contextlib.suppress(ModelError):  # the outliers may be what an output depends on
-            return best_of(_choices(whole, {n: span for n, span in spans.items() if n not in outliers}))
-    return best_of(_choices(whole, spans))
+    def passing(wider: Mapping[int, Span]) -> Written:
+        if outliers.difference(wider):
+            with contextlib.suppress(ModelError):  # the outliers may be what an output depends on
+                return best_of({**{n: span for n, span in spans.items() if n not in outliers}, **wider})
+        return best_of({**spans, **wider})
+
+    # The samples come first: room for other inputs must not cost them much.
+    spacious = None
+    with contextlib.suppress(ModelError):
+        spacious = passing(roomy) if roomy else None
+    if spacious and comparison.error(spacious) <= _SMALL_ERROR:
+        return spacious.data
+    try:
+        tight = passing({})
+    except ModelError:
+        if spacious is None:
+            raise
+        return spacious.data
+    is_as_good = spacious and comparison.error(spacious) <= _PRICE_OF_ROOM * comparison.error(tight)
+    return spacious.data if spacious and is_as_good else tight.data
 
 
 def _choices(model: Model, spans: Mapping[int, Span]) -> list[dict[int, Span]]:
@@ -115,7 +136,7 @@ def _nearest(model: Model, weights: Weights) -> dict[str, np.ndarray]:
 
 
 def _without_samples(model: Model, changed: Weights, noted: Ends | None) -> Callable[[Any], Mapping[int, Span]]:
-    """Nothing can be run, so this takes only what plain rounding keeps, and ranges that a checkpoint has measured."""
+    """Nothing can be checked, so this takes only what plain rounding keeps, and ranges that a checkpoint measured."""
     rounded, cells, erased = _nearest(model, changed), 0, {}
     for weight in (weight for weight in model._weights if weight.name in changed):
         values = changed[weight.name]
@@ -140,7 +161,13 @@ def _without_samples(model: Model, changed: Weights, noted: Ends | None) -> Call
                 "the weights have changed, so the quantized ranges must be measured again, and this trainer has seen "
                 f"no inputs (a checkpoint holds none): {_GIVE_SAMPLES}"
             )
-        return spans
+        # With no samples to show what room costs, only the answers get it.
+        moved = downstream(whole._graph, [weight for weight in whole._weights if weight.name in changed])
+        answers = {n: span for n, span in spans.items() if n in moved and n not in hidden and span.gain}
+        if not answers:
+            return spans
+        trained, source = (Probe(whole._real, answers, source_weights(whole, but=each)) for each in (changed, {}))
+        return spans | with_room(whole._graph, answers, trained, source, blank(whole))
 
     return ranges
 

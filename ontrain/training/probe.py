@@ -38,6 +38,12 @@ class Invocations:
         return Invocations(lambda chosen: self.read(rows[chosen]), len(rows), self.batch)
 
 
+def blank(model: Model) -> Invocations:
+    """One sample of zeros."""
+    batch = model._samples_per_invocation
+    return Invocations(lambda rows: [np.zeros((len(rows), *port.shape)) for port in model.inputs], 1, batch)
+
+
 def uncut(model: Model) -> Model:
     """An export writes the whole file, so what follows a cut must keep up with the training too."""
     return model if model._outputs_option is None else model._with_data(model._data)

@@ -13,12 +13,14 @@ from ontrain.graph import Tensor
 from ontrain.passes.quantization import real_range
 from ontrain.passes.real import ahead_of_layers
 from ontrain.training.layer_inputs import LayerInputs
+from ontrain.training.ordinary import with_room
 from ontrain.training.probe import Invocations, Probe, computable, source_weights
 
 _CELLS_FOR_SPREAD = 1 << 14  # of each tensor, from each group of samples
 _FEWEST_ROWS = 8  # that can show a change of scale
 _SHRUNK, _GROWN = 0.5, 1.25  # gains between these are no change of scale
 _UNSEEN = 4  # a range that rests on n samples alone is widened by this over n
+_WELL_FILLED = 0.75  # of a range, by samples that stand for all that the source answered
 _MOST_ROOM = 8  # a range grows with its tensor up to this many times the measured width
 
 
@@ -75,6 +77,10 @@ class _Watch:
         low, high = self._ends[0].tolist()
         return Span(low, high, self._gain())
 
+    def shows_little(self) -> bool:
+        """Whether the samples leave much of the old range unused, under either set of weights."""
+        return bool(np.diff(self._ends).min() < _WELL_FILLED * (self._old[1] - self._old[0]))
+
     def is_worth_clipping(self) -> bool:
         """A wider range makes every step coarser, which a few outliers are not worth."""
         (low, high), (old_low, old_high) = self._ends[0].tolist(), self._old
@@ -85,6 +91,7 @@ class _Watch:
 class Survey(NamedTuple):
     spans: dict[int, Span]  # what each quantized tensor must hold
     outliers: set[int]  # tensors between layers that are better off clipping than with such a range
+    roomy: dict[int, Span]  # wider spans, where ordinary inputs that the samples lack would otherwise be clipped
     moments: dict[str, Moments]  # the inputs of each rounded kernel that has changed
 
 
@@ -103,7 +110,7 @@ def survey(
     watches = {number: _Watch(file.tensors[number]) for number in movable_tensors(file) if number in at_hand}
     compared = sorted((downstream(file, moved) - fresh).intersection(watches))
     if not (wanted := [*watches, *layers.tensors]):
-        return Survey({}, set(), {})
+        return Survey({}, set(), {}, {})
     trained = Probe(real, wanted, weights)
     source = Probe(real, compared, source_weights(model)) if compared else None
     # The extremes of a tensor that no layer follows are answers, such as the one place where an object is.
@@ -116,6 +123,8 @@ def survey(
                 watch.add(new[number], old.get(number))
         spans = {number: watch.span() for number, watch in watches.items()}
         outliers = {n for n in inner.intersection(watches) if spans[n].gain == 1 and watches[n].is_worth_clipping()}
+        unsure = {number: spans[number] for number in compared if watches[number].shows_little()}
+        roomy = with_room(file, unsure, trained, source, samples) if source else {}
     room = 1 + _UNSEEN / samples.count
     spans.update({n: Span(room * spans[n].low, room * spans[n].high, gain=0) for n in fresh.intersection(spans)})
-    return Survey(spans, outliers, {name: moments for name, moments in layers.moments.items() if moments.is_finite})
+    return Survey(spans, outliers, roomy, {name: each for name, each in layers.moments.items() if each.is_finite})

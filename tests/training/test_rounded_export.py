@@ -239,3 +239,26 @@ def test_a_fused_activation_that_only_hybrid_layers_have_survives_as_float32(act
     written = exported(trainer_of(hybrid_dense(activation), trainable="none"), tmp_path, dtype="float32")
     np.testing.assert_allclose(litert.run(written, x), function(trainer_of(hybrid_dense("NONE")).predict(x)), atol=1e-5)
     assert ontrain.load(written).outputs[0].shape == (4,)
+
+
+@pytest.mark.parametrize("from_checkpoint", [False, True])
+def test_an_offset_learned_on_quiet_samples_leaves_room_for_ordinary_ones(from_checkpoint, tmp_path):
+    ordinary = np.random.default_rng(0).uniform(-0.5, 0.5, (200, 96)).astype(np.float32)
+    trainer = trainer_of(coded_dense(), trainable="bias", learning_rate=1e-9)
+    trainer.set_weights({"0/bias": np.full(4, 3.0)})
+    quiet = correlated(32, seed=1) / 20
+    trainer.fit(quiet, trainer.predict(quiet), epochs=1, verbose=False)
+    if from_checkpoint:
+        trainer.save_checkpoint(tmp_path / "kept")
+        trainer = trainer_of(coded_dense(), trainable="bias")
+        trainer.load_checkpoint(tmp_path / "kept")
+    assert trainer.predict(ordinary).max() > 3.7
+    assert np.abs(litert.run(exported(trainer, tmp_path), ordinary) - trainer.predict(ordinary)).max() < 0.05
+
+
+def test_outputs_that_shrink_on_the_samples_alone_keep_their_range_for_other_inputs(tmp_path):
+    trainer, x = trainer_of(coded_dense()), np.random.default_rng(0).uniform(-0.7, 0.7, (200, 96)).astype(np.float32)
+    samples, kernel = x * (np.arange(96) < 48), trainer.get_weights()["0/kernel"]
+    trainer.set_weights({"0/kernel": kernel * np.where(np.arange(96) < 48, 0.3, 1)})
+    written = exported(trainer, tmp_path, calibration=samples)
+    assert size(litert.run(written, x) - trainer.predict(x)) < 0.03 * size(trainer.predict(x))
