@@ -37,7 +37,7 @@ def add_data(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--input-columns", **several("COLUMN"), help="a table's inputs, such as 1-42 (default: the other numbers)")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table has a header (default: found out)")
     add("--decimal", choices=(".", ","), metavar="MARK", help="a table's decimal mark, . or , (default: found out)")
-    add("--encoding", help="a table's encoding, such as cp1250 (default: found out)")
+    add("--encoding", help="the encoding of tables and --labels, such as cp1250 (default: found out)")
     return group
 
 
@@ -52,7 +52,8 @@ def reading(args: argparse.Namespace, model: ontrain.Model, parts: tuple[str, ..
     is_new = getattr(args, "new_head", None) is not None and not args.labels
     known = tuple(() if is_new else labels(args, model) or ())
     choices = (args.target_column, args.input_columns, args.header, args.decimal, args.encoding)
-    table = TableOptions(*choices, order=model._conventions.columns, labels=known)
+    recorded = model._conventions
+    table = TableOptions(*choices, order=recorded.columns, labels=known, recorded_targets=recorded.targets or ())
     pictures = PictureOptions(_input_range(args.input_range))
     return Reading(table, pictures, range_source(model), args.input_codes, parts, args.pair_by_position)
 
@@ -75,7 +76,7 @@ def _refuse_idle_options(args: argparse.Namespace, model: ontrain.Model) -> None
     kinds = [each.kind for each in inputs] + [source(text, model.outputs).kind for text in answers + weights]
     for name in ("target_column", "input_columns", "header", "decimal", "encoding"):
         among = kinds[: len(inputs)] if name == "input_columns" else kinds
-        if given[name] is not None and "table" not in among:
+        if given[name] is not None and "table" not in among and not (name == "encoding" and args.labels):
             flag, files = name.replace("_", "-"), "inputs" if name == "input_columns" else "files"
             raise ontrain.OptionError(f"--{flag} belongs to a table, and none of the {files} is one")
     if args.pair_by_position and not answers and not weights and max(map(len, groups)) == 1:
@@ -123,7 +124,7 @@ def labels(args: argparse.Namespace, model: ontrain.Model) -> Sequence[str] | No
     from ontrain.tasks.classes import own_labels
 
     if args.labels:
-        return read_labels(args.labels)
+        return read_labels(args.labels, args.encoding)
     return own_labels(model, model.outputs[0]) if len(model.outputs) == 1 else None
 
 

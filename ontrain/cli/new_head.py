@@ -34,7 +34,9 @@ def attach(
     """The model with a head for the data's classes, and their names: those in --labels, else the data's."""
     from ontrain.data.classes import read_labels
 
-    names = read_labels(args.labels) if args.labels else data.classes
+    names = read_labels(args.labels, args.encoding) if args.labels else data.classes
+    if not (names or args.new_head or args.keep is not None or _void_labels(args, data)):
+        names = _number_names(data.y)
     classes: Any = args.new_head or names or _count_classes(data.y, _void_labels(args, data))
     if names and len(names) == args.new_head:
         classes = names
@@ -71,6 +73,16 @@ def _void_labels(args: argparse.Namespace, data: ontrain.Dataset) -> list[Any]:
     weights = class_weight(args, data)
     weightless = [label for label, weight in weights.items() if not weight] if isinstance(weights, dict) else []
     return [label for label in (args.ignore_class, *weightless) if isinstance(label, int)]
+
+
+def _number_names(targets: Any) -> list[str] | None:
+    """Numbers that do not count the classes from 0, such as 1, 2, 3 or 0, 10, 20, are their names."""
+    import numpy as np
+
+    if math.prod(targets.shape[1:]) > 1:
+        return None
+    count, used = _count_classes(targets, []), np.unique(np.asarray(targets[:]))
+    return [str(int(number)) for number in used] if used[0] or 2 * len(used) < count else None
 
 
 def _count_classes(targets: Any, voids: list[int]) -> int:

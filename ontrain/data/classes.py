@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -9,10 +10,11 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from ontrain._text import clean_name, decoded, name_key
-from ontrain.data.dataset import Dataset
+from ontrain.data.dataset import Dataset, ordered_targets
 from ontrain.data.described import described
 from ontrain.data.opening import FilePath, reading
-from ontrain.data.table_cells import is_missing, quoted
+from ontrain.data.table_cells import is_missing, parse_number, quoted
+from ontrain.data.table_text import checked_encoding
 from ontrain.errors import DataError
 from ontrain.formats.classes import Labels, is_whole
 from ontrain.formats.conventions import Conventions
@@ -84,10 +86,42 @@ def class_count(output: Port) -> int:
     return max(2, output.shape[-1] if output.shape else 1)
 
 
-def labelled(data: Dataset, labels: Sequence[str]) -> Dataset:
+def labelled(data: Dataset, labels: Sequence[str], kind: type[Conventions] = Conventions) -> Dataset:
     """The data with these names for its class numbers, which training passes on to the written file."""
-    y = described(data.y, Conventions(labels=tuple(labels))) if isinstance(data.y, np.ndarray) else data.y
+    conventions = kind(labels=tuple(labels), targets=ordered_targets(data))
+    y = described(data.y, conventions) if isinstance(data.y, np.ndarray) else data.y
     return dataclasses.replace(data, y=y, classes=tuple(labels))
+
+
+def by_value(data: Dataset, labels: Sequence[str]) -> Dataset:
+    """Targets that are numbers, as the classes whose labels are those numbers, such as 1, 2 and 3.
+
+    They stay as they are if one of them can only be a class number. What is neither, such as a void, is left.
+    """
+    values = [parse_number(label, ".") for label in labels]
+    is_single = hasattr(data.y, "shape") and math.prod(data.y.shape[1:]) == 1
+    if not is_single or all(value in (None, number) for number, value in enumerate(values)):
+        return data
+    number_of = {_as_stored(value): number for number, value in enumerate(values) if value is not None}
+    found, places = np.unique(np.asarray(data.y[:]), return_inverse=True)
+    given = list(map(_as_stored, found.tolist()))
+    if any(0 <= value < len(labels) and value not in number_of for value in given):
+        return data
+    if twice := [value for value, times in Counter(values).items() if times > 1 and value in given]:
+        raise DataError(f"several of the labels {listed(labels)} are the number {twice[0]:g}: tell them apart")
+    pairs = [f"{labels[number_of[value]]} -> {number_of[value]}" for value in given if value in number_of]
+    _log.info(f"classes: {_shortened(pairs)}")
+    numbers = np.array([number_of.get(value, value) for value in given])
+    return labelled(dataclasses.replace(data, y=numbers[places].reshape(data.y.shape)), labels)
+
+
+def _as_stored(value: float) -> float:
+    """A fraction has been through float32."""
+    return int(value) if float(value).is_integer() else float(np.float32(value))
+
+
+def _shortened(pairs: Sequence[str]) -> str:
+    return ", ".join(pairs[:_LISTED]) + (f" and {len(pairs) - _LISTED} more" if pairs[_LISTED:] else "")
 
 
 def matched(data: Dataset, labels: Sequence[str] | None, output: Port, order: Callable[[], list[int]]) -> Dataset:
@@ -99,7 +133,7 @@ def matched(data: Dataset, labels: Sequence[str] | None, output: Port, order: Ca
     if labels and len(labels) != count:
         raise DataError(f"there are {len(labels)} labels, but output {output.name!r} has {count} classes")
     if data.classes is None:
-        return labelled(data, labels) if labels and data.y is not None else data
+        return labelled(by_value(data, labels), labels) if labels and data.y is not None else data
     are_numbers = Labels(labels).are_class_numbers(data.classes, count)
     if are_numbers:
         numbers = list(map(int, data.classes))
@@ -117,8 +151,7 @@ def matched(data: Dataset, labels: Sequence[str] | None, output: Port, order: Ca
     for name, number in zip(data.classes, numbers, strict=True):
         names[number] = labels[number] if labels else name
         pairs.append(f"{name} -> {number}" + ("" if names[number] == name else f" ({names[number]})"))
-    more = f" and {len(pairs) - _LISTED} more" if len(pairs) > _LISTED else ""
-    _log.info(f"classes{'' if labels else ' (the model has no labels)'}: {', '.join(pairs[:_LISTED])}{more}")
+    _log.info(f"classes{'' if labels else ' (the model has no labels)'}: {_shortened(pairs)}")
     data = dataclasses.replace(data, y=np.array(numbers, np.int64)[data.y], classes=tuple(names))
     return data if are_numbers and not labels else labelled(data, names)
 
@@ -140,10 +173,18 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
-def read_labels(path: FilePath) -> list[str]:
-    """A name on each line, which may follow its number, as Teachable Machine writes them."""
+def read_labels(path: FilePath, code_page: str | None = None) -> list[str]:
+    """A name on each line, which may follow its number, as Teachable Machine writes them.
+
+    A file in Unicode shows that it is, so `code_page` is for any other.
+    """
     with reading(path), open(path, "rb") as file:
-        text, encoding = decoded(file.read())
+        text, encoding = decoded(content := file.read())
+    if code_page and checked_encoding(code_page) and not encoding.startswith("utf"):
+        try:
+            text, encoding = content.decode(code_page), code_page
+        except UnicodeError as problem:
+            raise DataError(f"{path} is not {code_page} text: save it as UTF-8 ({problem})") from problem
     if not encoding.startswith("utf"):
         _log.info(f"{path} is read as {encoding}")
     names = [name for name in map(clean_name, text.rstrip("\x1a").splitlines()) if name]
@@ -151,4 +192,7 @@ def read_labels(path: FilePath) -> list[str]:
         raise DataError(f"{path} is empty")
     matches = (re.fullmatch(r"([0-9]{1,9})[ :,]+(.+)", name) for name in names)
     by_number = {int(match[1]): match[2] for match in matches if match}
-    return [by_number[n] for n in range(len(names))] if by_number.keys() == set(range(len(names))) else names
+    from_one = by_number.keys() == set(range(1, len(names) + 1))
+    are_counts = len(set(by_number.values())) < len(names)  # as in "1 star", "2 stars" and "3 stars"
+    is_numbered = by_number.keys() == set(range(len(names))) or (from_one and not are_counts)
+    return [by_number[number] for number in sorted(by_number)] if is_numbered else names

@@ -25,5 +25,10 @@ class Dataset:
         return f"<Dataset of {len(self)} samples{f' in {len(self.classes)} classes' if self.classes else ''}>"
 
 
+def ordered_targets(data: Dataset) -> tuple[str, ...] | None:
+    """The names of the target columns, if there are several, whose order then matters."""
+    return data.target_columns if len(data.target_columns or ()) > 1 else None
+
+
 def as_list(arrays: Any) -> list[Any]:
     return [] if arrays is None else arrays if isinstance(arrays, list) else [arrays]

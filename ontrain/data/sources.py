@@ -23,9 +23,10 @@ from ontrain.data.pairing import MOST_KEYS, Key, Pairing, Side, names_samples, p
 from ontrain.data.pictures import PictureOptions, RangeSource
 from ontrain.data.raw import read_raw
 from ontrain.data.source_files import INPUTS, TARGETS, Source, assigned, members, part_of, source
-from ontrain.data.table import Table, TableOptions, with_column_names
+from ontrain.data.table import Table, TableOptions, with_column_names, with_pixels
 from ontrain.data.table_columns import column_names
 from ontrain.errors import DataError, OptionError
+from ontrain.formats.classes import Labels
 from ontrain.graph import Port
 
 
@@ -64,7 +65,23 @@ def read_sources(
     data = _Reader(sources, answers, [source(weights)] if weights else [], how).read()
     if how.pictures != PictureOptions() and data.input_range is None:
         raise OptionError(f"an input range, flips and crops apply to images, and {', '.join(inputs)} holds none")
-    return data
+    return with_column_names(data if answers else _dealt_out(data, outputs))
+
+
+def _dealt_out(data: Dataset, outputs: Sequence[Port]) -> Dataset:
+    """A table's target columns shared among several outputs: by their names, or else in order."""
+    if len(outputs) < 2 or not isinstance(data.y, np.ndarray) or data.y.ndim != 2:
+        return data
+    sizes = [math.prod(port.shape) for port in outputs]
+    if data.y.shape[1] == len(outputs):
+        titles = Labels(data.target_columns)
+        found = [[n for name in (port.name, *port.aliases) for n in titles.find(name)][:1] for port in outputs]
+        are_named = sorted(found) == [[n] for n in range(len(outputs))]
+        return dataclasses.replace(data, y=[data.y[:, each[0] if are_named else n] for n, each in enumerate(found)])
+    if data.y.shape[1] != sum(sizes):
+        raise DataError(f"there are {data.y.shape[1]} target columns, but the model's outputs have {sizes} values")
+    parts = np.split(data.y, np.cumsum(sizes)[:-1], axis=1)
+    return dataclasses.replace(data, y=[reshaped(part, port.shape) for part, port in zip(parts, outputs, strict=True)])
 
 
 class _Reader:
@@ -153,7 +170,9 @@ class _Reader:
             return image_dataset(each.path, port, how.pictures, how.range_source)
         if each.kind == "table":
             spare = self._target_titles(), self._shared
-            return self._tables[each].inputs(each.ports, order, self._targets.get(each, []), spare)
+            data = self._tables[each].inputs(each.ports, order, self._targets.get(each, []), spare)
+            options = how.pictures if len(self._inputs) == 1 else PictureOptions()  # else they are another source's
+            return with_pixels(data, each.path, each.ports, options, how.range_source)
         if each.kind == "raw":
             return Dataset(list(map(dequantized, read_raw(each.path, each.ports), each.ports)))
         array = self._array(each)
@@ -191,7 +210,8 @@ class _Reader:
         if each.kind == "raw":
             return Dataset(list(map(dequantized, read_raw(each.path, each.ports), each.ports)))
         if table := self._tables.get(each):
-            array, classes = table.targets(self._targets.setdefault(each, table.other_columns(pairing.columns)))
+            others = table.in_target_order(table.other_columns(pairing.columns))
+            array, classes = table.targets(self._targets.setdefault(each, others))
         else:
             array, classes = _array_targets(self._array(each), each.path, self._how.table.labels)
         if classes and len(self._answers) > 1:
@@ -221,7 +241,7 @@ class _Reader:
                 if parts[other].classes != classes or not np.array_equal(parts[other].y, y):
                     raise DataError(f"{first.path} and {other.path} give the same samples different targets")
         named = [parts[each].columns for each in self._inputs if each in self._tables]
-        data = Dataset(
+        return Dataset(
             x[0] if len(x) == 1 else x,
             y,
             classes,
@@ -231,7 +251,6 @@ class _Reader:
             target_columns=self._target_names(),
             sample_weight=parts[self._weights[0]].x if self._weights else None,
         )
-        return with_column_names(data)
 
     def _target_names(self) -> tuple[str, ...] | None:
         if len(self._answers) > 1 or not self._targets:

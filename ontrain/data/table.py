@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 
 from ontrain._text import name_key
+from ontrain.data.array_inputs import array_dataset
 from ontrain.data.classes import named_classes
-from ontrain.data.dataset import Dataset, as_list
+from ontrain.data.dataset import Dataset, ordered_targets
 from ontrain.data.described import described
+from ontrain.data.geometry import geometry_of
 from ontrain.data.opening import FilePath, reading
 from ontrain.data.pairing import MOST_KEYS, Key
+from ontrain.data.pictures import PictureOptions, RangeSource
 from ontrain.data.spool import Spool
 from ontrain.data.table_cells import is_missing_number, is_number, parse_number, quoted
 from ontrain.data.table_columns import check_no_answer, column_names, input_columns
@@ -45,13 +48,14 @@ class TableOptions:
     order: tuple[str, ...] | None = None  # the names of the input columns that the model was trained with
     target_order: tuple[str, ...] | None = None  # those of the target columns in the training table
     labels: tuple[str, ...] = ()  # the names of the model's classes
+    recorded_targets: tuple[str, ...] = ()  # those of the target columns that the model was trained with
 
 
-def table_dataset(path: FilePath, ports: Sequence[Port], options: TableOptions) -> Dataset:
+def table_dataset(path: FilePath, ports: Sequence[Port], options: TableOptions, ranges: RangeSource = None) -> Dataset:
     """One table that holds the inputs, and any targets."""
     table = Table(path, options)
     targets = table.target_columns()
-    data = table.inputs(ports, options.order, targets)
+    data = with_pixels(table.inputs(ports, options.order, targets), path, ports, PictureOptions(), ranges)
     if targets:
         y, classes = table.targets(targets)
         table.check_no_answer(y, bool(classes), table.titles(targets))
@@ -59,16 +63,32 @@ def table_dataset(path: FilePath, ports: Sequence[Port], options: TableOptions) 
     return with_column_names(data)
 
 
-def with_column_names(data: Dataset) -> Dataset:
-    """The data with inputs that carry its `columns`, which training passes on to the written file."""
-    if data.columns is None:
+def with_pixels(
+    data: Dataset, path: FilePath, ports: Sequence[Port], options: PictureOptions, ranges: RangeSource
+) -> Dataset:
+    """A table's inputs as an array's, where the model's file or the options say that they are pictures."""
+    port, *others = ports
+    if others or not geometry_of(port.shape) or not (options != PictureOptions() or (ranges and ranges.recorded(port))):
         return data
-    names = Conventions(columns=data.columns)
-    x: list[Any] = [described(array, names) if isinstance(array, np.ndarray) else array for array in as_list(data.x)]
-    for array in x:
-        if not hasattr(array, "conventions"):
-            array.conventions = names
-    return dataclasses.replace(data, x=x[0] if len(x) == 1 else x)
+    pictures = array_dataset(data.x, str(path), port, options, ranges, codes=False)
+    return dataclasses.replace(data, x=pictures.x, input_range=pictures.input_range)
+
+
+def with_column_names(data: Dataset) -> Dataset:
+    """The data with arrays that carry the names of its columns, which training passes on to the written file."""
+    x = _carrying(data.x, Conventions(columns=data.columns))
+    return dataclasses.replace(data, x=x, y=_carrying(data.y, Conventions(targets=ordered_targets(data))))
+
+
+def _carrying(array: Any, names: Conventions) -> Any:
+    if not names.known():
+        return array
+    if isinstance(array, list):
+        return [_carrying(each, names) for each in array]
+    if isinstance(array, np.ndarray):
+        return described(array, names)
+    array.conventions = getattr(array, "conventions", names).updated(names)
+    return array
 
 
 class Table:
@@ -93,7 +113,8 @@ class Table:
         found = list(map(self.layout.called, self._options.target_order or ()))
         if found and all(len(columns) == 1 for columns in found):
             return [column for (column,) in found]
-        return [] if self._options.target_column is None else self.layout.find(self._options.target_column)
+        chosen = self._options.target_column
+        return [] if chosen is None else self.in_target_order(self.layout.find(chosen))
 
     def inputs(
         self,
@@ -266,7 +287,7 @@ class Table:
     def targets(self, columns: list[int]) -> tuple[np.ndarray, tuple[str, ...] | None]:
         """Their values, or else class numbers and the names of the classes."""
         if len(columns) != 1:
-            return self._numbers(self._as_labelled(columns), np.float32), None
+            return self._numbers(columns, np.float32), None
         (column,) = columns
         if _are_names((row.cells[column].strip() for row in self._rows()), self._options.labels):
             return self._classes(column)
@@ -280,31 +301,24 @@ class Table:
 
         return named_classes([sys.intern(row.cells[column]) for row in self._rows()], self._options.labels, place)
 
-    def _as_labelled(self, columns: list[int]) -> list[int]:
-        """A column for each class, in the model's order if they are called after its classes."""
-        labels = self._options.labels
-        if len(labels) != len(columns) or not self.layout.has_names:
-            return columns
-        found = list(map(Labels(labels).find, self.titles(columns)))
-        if sorted(found) != [[number] for number in range(len(labels))]:
-            return columns
-        return [column for _, column in sorted(zip(found, columns, strict=True))]
+    def in_target_order(self, columns: list[int]) -> list[int]:
+        """In the model's order, if they are called after its classes or after the targets that it was trained with."""
+        for names in (self._options.labels, self._options.target_order or self._options.recorded_targets):
+            if len(names) == len(columns) and self.layout.has_names:
+                found = list(map(Labels(names).find, self.titles(columns)))
+                if sorted(found) == [[number] for number in range(len(names))]:
+                    return [column for _, column in sorted(zip(found, columns, strict=True))]
+        return columns
 
 
 def _are_names(cells: Iterable[str], labels: Sequence[str]) -> bool:
-    """Classes such as 0 to 9 and A to Z make a column of names; a few words among numbers are mistakes.
-
-    Numbers are names too where they are the labels of other classes than their own, as in 1, 2 and 3.
-    """
-    known = {label: str(number) for number, label in enumerate(labels)}
-    numbers = words = 0
-    are_labels, differ = True, False
+    """Classes such as 0 to 9 and A to Z make a column of names; a few words among numbers are mistakes."""
+    known, numbers, words = set(labels), 0, 0
     for cell in cells:
         if is_number(cell):
             numbers += 1
-            are_labels, differ = are_labels and cell in known, differ or known.get(cell) != cell
         elif cell in known:
             return True
         else:
             words += not is_missing_number(cell)
-    return not numbers or (words > 1 and 10 * words > numbers) or (are_labels and differ)
+    return not numbers or (words > 1 and 10 * words > numbers)

@@ -38,7 +38,7 @@ class TableText:
         self.blank_rows: list[int] = []  # of the last iteration: those that have cells, all empty
         with reading(path):
             _refuse_spreadsheets(path)
-            self._encoding = _checked(encoding) if encoding else _found_encoding(path)
+            self._encoding = checked_encoding(encoding) if encoding else _found_encoding(path)
         self.separator = self._detect_separator()
 
     def __iter__(self) -> Iterator[Row]:
@@ -102,7 +102,7 @@ class TableText:
         return max(present, key=characters_in_numbers, default=",")
 
 
-def _checked(encoding: str) -> str:
+def checked_encoding(encoding: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
     except (LookupError, TypeError, ValueError) as problem:

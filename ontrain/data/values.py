@@ -14,7 +14,8 @@ _CELLS_AT_ONCE = 1 << 20
 _FINITE = "values must be finite and fit float32"
 _VOID = (
     ". If it marks targets to leave out, give the loss ignore_class={0} (--ignore-class {0}), "
-    "or give them a weight of 0, as class_weight={{{0}: 0}} does"
+    "or give them a weight of 0, as class_weight={{{0}: 0}} does. "
+    "If it is the name of a class, list the classes in --labels FILE (a reader's classes=[...])"
 )
 
 

@@ -29,6 +29,7 @@ class Conventions:
     columns: tuple[str, ...] | None = None  # the names of a table's input columns, in order
     labels: tuple[str, ...] | None = None  # the name of each class
     losses: tuple[str | None, ...] | None = None  # for each output, the loss that says what its values mean
+    targets: tuple[str, ...] | None = None  # the names of a table's target columns, in order, if there are several
 
     def known(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -49,7 +50,7 @@ def parse(fields: Mapping[str, Any]) -> Conventions:
     if not isinstance(fields, Mapping):
         raise ValueError("its conventions are not a JSON object")
     found: dict[str, Any] = {}
-    for name, kinds in (("columns", str), ("labels", str), ("losses", str | None)):
+    for name, kinds in (("columns", str), ("labels", str), ("targets", str), ("losses", str | None)):
         if (value := fields.get(name)) is not None:
             if not (isinstance(value, list | tuple) and all(isinstance(each, kinds) for each in value)):
                 raise ValueError(f"its {name} are not a list of names")
@@ -120,7 +121,7 @@ def keep_quantized_range(editor: Editor, graph: Graph) -> None:
 
 def forget_outputs(editor: Editor) -> None:
     """Drop what the file's own entry says of outputs that are being replaced."""
-    _edit_entry(editor, {"labels": None, "losses": None})
+    _edit_entry(editor, {"labels": None, "losses": None, "targets": None})
 
 
 def _is_image(tensor: Tensor) -> bool:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ontrain.data.classes import class_count, labelled, matched
+from ontrain.data.classes import by_value, class_count, labelled, matched
 from ontrain.data.dataset import Dataset
+from ontrain.data.described import DataOrder
 from ontrain.errors import OptionError
 from ontrain.formats.model import Model
 from ontrain.graph import Port
@@ -33,9 +34,9 @@ def known_labels(model: Model, classes: Classes) -> Sequence[str] | None:
 
 def numbered_for(data: Dataset, model: Model, classes: Classes) -> Dataset:
     if classes == "data":
-        return labelled(data, data.classes) if data.classes else data
+        return labelled(data, data.classes, DataOrder) if data.classes else data
     if classes == "model" and data.classes is None:
-        return data
+        return by_value(data, known_labels(model, classes) or ())
     return numbered_as(data, known_labels(model, classes), model, model.outputs[0])
 
 

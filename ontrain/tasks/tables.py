@@ -6,6 +6,7 @@ from ontrain.data.table import TableOptions, table_dataset
 from ontrain.data.table_layout import Columns
 from ontrain.formats.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, known_labels, numbered_for
+from ontrain.tasks.photos import range_source
 
 
 def read_table(
@@ -23,9 +24,10 @@ def read_table(
 
     A model that was trained on named columns takes them by name, in whatever order the table has them.
     Columns go by name or by number, from 0. `classes` is as for `read_images`, and applies where the targets are
-    names. Whether there is a `header`, the `decimal` mark and the `encoding` are found from the file unless given.
+    classes. Whether there is a `header`, the `decimal` mark and the `encoding` are found from the file unless given.
     """
     check_arguments(model, classes)
-    order, labels = model._conventions.columns, tuple(known_labels(model, classes) or ())
-    options = TableOptions(target_column, input_columns, header, decimal, encoding, order, labels=labels)
-    return numbered_for(table_dataset(path, model.inputs, options), model, classes)
+    recorded, labels = model._conventions, tuple(known_labels(model, classes) or ())
+    choices = (target_column, input_columns, header, decimal, encoding)
+    options = TableOptions(*choices, order=recorded.columns, labels=labels, recorded_targets=recorded.targets or ())
+    return numbered_for(table_dataset(path, model.inputs, options, range_source(model)), model, classes)

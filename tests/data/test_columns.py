@@ -4,6 +4,7 @@ import pytest
 import ontrain
 from ontrain.data import spool
 from ontrain.data.described import check_agreement, described
+from ontrain.data.sources import Reading, read_sources
 from ontrain.data.table import TableOptions, table_dataset
 from ontrain.formats.conventions import Conventions
 from ontrain.graph import Port
@@ -214,3 +215,42 @@ def test_several_targets_are_kept_out_of_the_inputs(table, write, command):
 def test_a_header_of_numbers_may_end_in_one_for_the_target(table):
     with pytest.raises(ontrain.DataError, match="may be a header of numbers"):
         ontrain.read_table(table("a b c d kind", "400 500 600 700 0"), ontrain.load(linear()), target_column=-1)
+
+
+def test_later_target_columns_are_put_into_the_order_of_training(table, write, command):
+    write("m.tflite", linear(np.eye(2, 4), last=None))
+    command(f"train m.tflite --inputs {table('a b c d e group')} --target-column 4-5 --epochs 1 -o out.tflite")
+    data = ontrain.read_table(table("a b c d group e"), ontrain.load("out.tflite"), target_column="4-5")
+    np.testing.assert_array_equal(data.y.T, [COLUMNS["e"], COLUMNS["group"]])
+    line = f"evaluate out.tflite --inputs {table('a b c d')} --targets"
+    first, second = (command(f"{line} {table(names, name='y.csv')}")["loss"] for names in ("e group", "group e"))
+    assert first == second
+
+
+@pytest.mark.parametrize(("names", "order"), [("p q", "e group"), ("group e", "group e")])
+def test_target_columns_are_shared_among_outputs(table, names, order):
+    outputs = [Port(name, (1,), "float32") for name in names.split()]
+    how = Reading(TableOptions(["e", "group"]))
+    data = read_sources([table("a b c d e group")], [], [Port("x", (4,), "float32")], outputs, how)
+    np.testing.assert_array_equal(data.y, [COLUMNS[name] for name in order.split()])
+
+
+def test_a_table_of_pixels_gets_the_range_that_the_file_records(write, command):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 64))
+    rows = (f"{n % 2}," + ",".join(map(str, row)) for n, row in enumerate(pixels))
+    write("m.tflite", linear(np.eye(2, 64), shape=(8, 8)))
+    write("t.csv", "label," + ",".join(f"p{n}" for n in range(64)), *rows)
+    line = "--inputs t.csv --target-column label --epochs 1"
+    command(f"train m.tflite {line} --input-range -1 1 -o first.tflite")
+    assert command(f"train first.tflite {line} -o second.tflite")["input_range"] == [-1, 1]
+    model = ontrain.load("second.tflite")
+    assert model._conventions.columns[:2] == ("p0", "p1")
+    x = ontrain.read_table("t.csv", model, target_column="label").x
+    np.testing.assert_allclose(x[:].reshape(6, 64), pixels / 127.5 - 1, atol=1e-6)
+
+
+def test_classes_in_the_order_of_the_data_are_checked_against_the_models(table):
+    model = ontrain.load(linear()).with_new_head(["fox", "dog", "cat"])
+    data = ontrain.read_table(table("a b c d animal"), model, target_column="animal", classes="data")
+    with pytest.raises(ontrain.DataError, match="where the model has 'fox'"):
+        ontrain.Trainer(model, threads=1).evaluate(data.x, data.y)
