@@ -24,7 +24,7 @@ def write_outline(path: Path) -> None:
     """The graph as plain values beside the file, so that a framework's process need not load ontrain and Numba."""
     import ontrain
 
-    graph = ontrain.load(path)._graph
+    graph = ontrain.load(path).network.stored
     constants = {n: np.array(tensor.data) for n, tensor in enumerate(graph.tensors) if tensor.data is not None}
     operators = [
         (op.kind, op.inputs, op.outputs[0], dict(op.options)) for op in graph.operators if op.kind != "SOFTMAX"

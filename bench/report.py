@@ -12,7 +12,7 @@ from tabulate import tabulate
 import ontrain
 from bench.models import WORKLOADS, mobilenet_v2
 from bench.peers import TITLES
-from ontrain.kernels.runtime import describe
+from ontrain.kernels.jit.runtime import describe
 
 Rows = list[dict[str, Any]]  # each benchmark's labels, and its median time a step under "s"
 _COLOURS = {"ontrain": "#4477aa", "onert": "#ccbb44", "torch": "#ee6677", "tensorflow": "#228833"}

@@ -68,5 +68,5 @@ def long_network():
 def test_planning(benchmark, build):
     model = ontrain.load(build())
     plan = benchmark.pedantic(ontrain.plan_memory, (model,), {"batch_size": 10}, rounds=5)
-    benchmark.extra_info.update(table="planning", operators=len(model._graph.operators))
+    benchmark.extra_info.update(table="planning", operators=len(model.network.stored.operators))
     assert plan.arena_bytes >= plan.lower_bound_bytes

@@ -18,22 +18,24 @@ from ontrain.errors import (
 
 if TYPE_CHECKING:
     from ontrain.backend.plan import MemoryPlan as MemoryPlan
-    from ontrain.data.array_files import read_array as read_array
     from ontrain.data.arrays import Quantized as Quantized
     from ontrain.data.dataset import Dataset as Dataset
-    from ontrain.data.raw import read_raw as read_raw
-    from ontrain.data.raw import write_raw as write_raw
-    from ontrain.formats.model import Model as Model
-    from ontrain.formats.model import load as load
+    from ontrain.data.readers.array_files import read_array as read_array
+    from ontrain.data.readers.raw import read_raw as read_raw
+    from ontrain.data.readers.raw import write_raw as write_raw
+    from ontrain.model.model import Model as Model
+    from ontrain.model.model import load as load
     from ontrain.tasks.photos import read_images as read_images
     from ontrain.tasks.tables import read_table as read_table
-    from ontrain.training.callbacks import Callback as Callback
-    from ontrain.training.callbacks import EarlyStopping as EarlyStopping
-    from ontrain.training.callbacks import HistoryLogger as HistoryLogger
-    from ontrain.training.callbacks import KeepBest as KeepBest
-    from ontrain.training.callbacks import ReduceLROnPlateau as ReduceLROnPlateau
+    from ontrain.training.fit.callbacks import Callback as Callback
+    from ontrain.training.fit.callbacks import EarlyStopping as EarlyStopping
+    from ontrain.training.fit.callbacks import HistoryLogger as HistoryLogger
+    from ontrain.training.fit.callbacks import KeepBest as KeepBest
+    from ontrain.training.fit.callbacks import ReduceLROnPlateau as ReduceLROnPlateau
+    from ontrain.training.fit.history import History as History
+    from ontrain.training.fit.progress import Progress as Progress
+    from ontrain.training.fit.rate.wreck_alarm import TrainingWarning as TrainingWarning
     from ontrain.training.function_loss import check_loss as check_loss
-    from ontrain.training.history import History as History
     from ontrain.training.losses import BinaryCrossentropy as BinaryCrossentropy
     from ontrain.training.losses import BinaryFocalCrossentropy as BinaryFocalCrossentropy
     from ontrain.training.losses import CategoricalCrossentropy as CategoricalCrossentropy
@@ -52,26 +54,24 @@ if TYPE_CHECKING:
     from ontrain.training.optimizers import RMSprop as RMSprop
     from ontrain.training.profiling import Profile as Profile
     from ontrain.training.profiling import profile as profile
-    from ontrain.training.progress import Progress as Progress
-    from ontrain.training.schedules import ConstantRate as ConstantRate
-    from ontrain.training.schedules import CosineDecay as CosineDecay
-    from ontrain.training.schedules import StepDecay as StepDecay
+    from ontrain.training.rate_decay import ConstantRate as ConstantRate
+    from ontrain.training.rate_decay import CosineDecay as CosineDecay
+    from ontrain.training.rate_decay import StepDecay as StepDecay
     from ontrain.training.trainer import Trainer as Trainer
     from ontrain.training.trainer import plan_memory as plan_memory
-    from ontrain.training.watch import TrainingWarning as TrainingWarning
 
 __version__ = "0.2.0"
 
 # Names load on first use, so that `import ontrain` does not pay for Numba.
 _HOMES = {
     "Dataset": "data.dataset",
-    "read_array": "data.array_files",
+    "read_array": "data.readers.array_files",
     "read_images": "tasks.photos",
-    "read_raw": "data.raw",
+    "read_raw": "data.readers.raw",
     "read_table": "tasks.tables",
-    "write_raw": "data.raw",
-    "Model": "formats.model",
-    "load": "formats.model",
+    "write_raw": "data.readers.raw",
+    "Model": "model.model",
+    "load": "model.model",
     "Optimizer": "training.optimizers",
     "SGD": "training.optimizers",
     "Adam": "training.optimizers",
@@ -88,22 +88,22 @@ _HOMES = {
     "CategoricalFocalCrossentropy": "training.losses",
     "BinaryFocalCrossentropy": "training.losses",
     "TopKAccuracy": "training.metrics",
-    "ConstantRate": "training.schedules",
-    "StepDecay": "training.schedules",
-    "CosineDecay": "training.schedules",
+    "ConstantRate": "training.rate_decay",
+    "StepDecay": "training.rate_decay",
+    "CosineDecay": "training.rate_decay",
     "Trainer": "training.trainer",
     "MemoryPlan": "backend.plan",
     "Profile": "training.profiling",
     "profile": "training.profiling",
     "plan_memory": "training.trainer",
-    "History": "training.history",
-    "Callback": "training.callbacks",
-    "EarlyStopping": "training.callbacks",
-    "KeepBest": "training.callbacks",
-    "ReduceLROnPlateau": "training.callbacks",
-    "HistoryLogger": "training.callbacks",
-    "Progress": "training.progress",
-    "TrainingWarning": "training.watch",
+    "History": "training.fit.history",
+    "Callback": "training.fit.callbacks",
+    "EarlyStopping": "training.fit.callbacks",
+    "KeepBest": "training.fit.callbacks",
+    "ReduceLROnPlateau": "training.fit.callbacks",
+    "HistoryLogger": "training.fit.callbacks",
+    "Progress": "training.fit.progress",
+    "TrainingWarning": "training.fit.rate.wreck_alarm",
     "check_loss": "training.function_loss",
     "Quantized": "data.arrays",
 }

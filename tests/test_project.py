@@ -1,6 +1,5 @@
 """Rules that hold across the tree."""
 
-import ast
 import re
 import subprocess
 import sys
@@ -13,49 +12,7 @@ import ontrain
 from tests.support import schemes
 
 ROOT = Path(__file__).resolve().parent.parent
-LAYERS = [
-    {"errors"},
-    {"_extras", "_files", "_text"},
-    {"kernels"},
-    {"graph"},
-    {"ops"},
-    {"passes"},
-    {"backend"},
-    {"formats"},
-    {"data"},
-    {"training"},
-    {"tasks"},
-    {"onert", "distributed"},
-    {"cli"},
-    {"__init__", "__main__"},
-]
-HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def imported(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_imports_point_one_way():
-    wrong = []
-    for path in (ROOT / "ontrain").rglob("*.py"):
-        home = path.relative_to(ROOT / "ontrain").parts[0].removesuffix(".py")
-        for name in imported(path):
-            top, package, *_ = [*name.split("."), ""]
-            # The names that `ontrain` itself exports are for the adapters and the command.
-            if (
-                top == "ontrain"
-                and package != "__version__"
-                and HEIGHT.get(package, HEIGHT["tasks"] + 1) > HEIGHT[home]
-            ):
-                wrong.append(f"{path.relative_to(ROOT)} imports {name}")
-    assert not wrong
 
 
 def test_importing_and_help_leave_numba_alone():

@@ -6,18 +6,18 @@ from functools import cached_property
 from typing import Protocol
 
 from ontrain.backend.flow import Flow
-from ontrain.backend.planners import aligned
+from ontrain.backend.memory_planner import aligned
 from ontrain.backend.program import LOSS, OUTPUT, Program
 from ontrain.backend.recorder import Recorder
-from ontrain.backend.registry import TensorRegistry
 from ontrain.backend.schedule import Schedule
 from ontrain.backend.segments import split_into_segments
 from ontrain.backend.store import Store
+from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.graph import Graph
-from ontrain.kernels.target import OVERREAD_BYTES
-from ontrain.ops.layer import Emitter
-from ontrain.ops.products import fetch_weights_early
-from ontrain.ops.views import Buffer, Kind, View
+from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.products import fetch_weights_early
+from ontrain.kernels.calls.target import OVERREAD_BYTES
+from ontrain.kernels.calls.views import Buffer, Kind, View
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ontrain.backend.context import BackendContext
-from ontrain.backend.planners import ALIGNMENT, aligned
+from ontrain.backend.memory_planner import ALIGNMENT, aligned
 from ontrain.backend.program import IN_ARENA, Call, Program
 from ontrain.errors import MemoryBudgetError
-from ontrain.kernels import runner, runtime
-from ontrain.kernels.target import OVERREAD_BYTES
-from ontrain.ops.views import Buffer, Kind, View
+from ontrain.kernels import runner
+from ontrain.kernels.calls.target import OVERREAD_BYTES, host
+from ontrain.kernels.calls.views import Buffer, Kind, View
+from ontrain.kernels.jit import runtime
 
 
 def _allocate(size: int) -> np.ndarray:
@@ -153,9 +154,9 @@ class Executor:
         first = encoded(0)
         arguments = first + np.arange(len(arenas))[:, None] * (encoded(1) - first if len(arenas) > 1 else 0)
         table = np.zeros((len(arenas), len(calls), runner.CALL_WORDS), np.int64)
-        table[..., runner.KERNEL] = [call.kernel.compiled(call.arguments).address for call in calls]
+        table[..., runner.KERNEL] = [call.kernel.compiled(call.arguments, host()).address for call in calls]
         table[..., runner.PARTS] = [call.parts for call in calls]
-        table[..., runner.SCHEDULE] = [call.schedule for call in calls]
+        table[..., runner.CADENCE] = [call.cadence for call in calls]
         positions = np.cumsum([0, *(8 * call.arguments.words for call in calls)])[:-1]
         table[..., runner.ARGUMENTS] = [row.ctypes.data + positions for row in arguments]
         members = max((call.parts for call in calls), default=1)

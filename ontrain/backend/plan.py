@@ -9,7 +9,7 @@ from typing import Any
 from tabulate import tabulate
 
 from ontrain.backend.context import BackendContext
-from ontrain.backend.planners import aligned
+from ontrain.backend.memory_planner import aligned
 from ontrain.backend.plot import draw_arena
 from ontrain.backend.program import IN_ARENA, RECOMPUTE
 from ontrain.backend.strategy import mebibytes

@@ -6,7 +6,7 @@ from typing import Any
 from ontrain._extras import require
 from ontrain._files import PathLike
 from ontrain.backend.figures import save_figure
-from ontrain.ops.views import Kind
+from ontrain.kernels.calls.views import Kind
 
 _COLOURS = {Kind.ACTIVATION: "#4477aa", Kind.BACK_PROP: "#ee6677", Kind.LAYER_SCOPE: "#228833"}
 

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ontrain.backend import planners
-from ontrain.backend.planners import Claim
+from ontrain.backend import memory_planner
+from ontrain.backend.memory_planner import Claim
 from ontrain.graph import Operator
-from ontrain.kernels.arguments import Arguments
-from ontrain.kernels.compiler import Kernel
-from ontrain.ops.views import Buffer, Kind
+from ontrain.kernels.calls.arguments import Arguments
+from ontrain.kernels.calls.views import Buffer, Kind
+from ontrain.kernels.jit.compiler import Kernel
 
 IN_ARENA = (Kind.ACTIVATION, Kind.BACK_PROP, Kind.LAYER_SCOPE)
 INPUT, FORWARD, LOSS, OUTPUT, BACKWARD, RECOMPUTE, REDUCE, UPDATE = (
@@ -29,7 +29,7 @@ class Call:
     kernel: Kernel
     arguments: Arguments
     parts: int
-    schedule: int
+    cadence: int
     phase: str
     operator: Operator | None
     flops: int
@@ -79,23 +79,23 @@ class Program:
                 claims[n] = claims[n]._replace(last=last)
             else:
                 claim_of[buffer] = len(claims)
-                claims.append(Claim(planners.aligned(buffer.bytes), first, last))
+                claims.append(Claim(memory_planner.aligned(buffer.bytes), first, last))
         return claims, claim_of
 
     @cached_property
     def lower_bound(self) -> int:
-        return int(planners.bytes_alive(self._claims[0]).max())
+        return int(memory_planner.bytes_alive(self._claims[0]).max())
 
     def alive_at_peak(self) -> list[Buffer]:
-        peak = int(planners.bytes_alive(self._claims[0]).argmax())
+        peak = int(memory_planner.bytes_alive(self._claims[0]).argmax())
         alive = [buffer for buffer, (first, last) in self.lifetimes.items() if first <= peak <= last]
         return list({self._claims[1][buffer]: buffer for buffer in alive}.values())
 
     def place(self, planner: str | None, enough: int = 0) -> None:
         claims, claim_of = self._claims
-        offsets = planners.PLANNERS[planner](claims) if planner else planners.best(claims, enough)
+        offsets = memory_planner.PLANNERS[planner](claims) if planner else memory_planner.best(claims, enough)
         self.offsets = {buffer: offsets[n] for buffer, n in claim_of.items()}
-        self.arena_bytes = planners.extent(claims, offsets)
+        self.arena_bytes = memory_planner.extent(claims, offsets)
 
     def lifetime_in_words(self, buffer: Buffer) -> str:
         first, last = (self.calls[n].phase for n in self.lifetimes[buffer])

@@ -9,12 +9,13 @@ import numpy as np
 from ontrain.backend.program import Call
 from ontrain.backend.store import Store
 from ontrain.graph import Operator
-from ontrain.kernels.arguments import Arguments
-from ontrain.kernels.compiler import Kernel
+from ontrain.kernels.calls.arguments import Arguments
+from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.target import host
+from ontrain.kernels.calls.views import Buffer, Kind, View
+from ontrain.kernels.jit.compiler import Kernel
 from ontrain.kernels.runner import EVERY_MICRO_BATCH, SHARED
 from ontrain.ops import OPS
-from ontrain.ops.layer import Emitter
-from ontrain.ops.views import Buffer, Kind, View
 
 
 class Recorder(Emitter):
@@ -22,6 +23,7 @@ class Recorder(Emitter):
 
     def __init__(self, store: Store, samples: int, batch: int, threads: int) -> None:
         self.store, self.samples, self.batch, self.threads = store, samples, batch, threads
+        self.target = host()
         self.calls: list[Call] = []
         self.lasting_buffers: set[Buffer] = set()
         self.phase = ""
@@ -36,11 +38,11 @@ class Recorder(Emitter):
         parts: int = 1,
         *,
         flops: int = 0,
-        schedule: int = EVERY_MICRO_BATCH,
+        cadence: int = EVERY_MICRO_BATCH,
         overwrites: Sequence[Buffer] = (),
     ) -> None:
-        schedule = SHARED if self.shared and schedule == EVERY_MICRO_BATCH else schedule
-        self.calls.append(Call(kernel, arguments, parts, schedule, self.phase, self.operator, flops, overwrites))
+        cadence = SHARED if self.shared and cadence == EVERY_MICRO_BATCH else cadence
+        self.calls.append(Call(kernel, arguments, parts, cadence, self.phase, self.operator, flops, overwrites))
 
     def new_tensor(self, name: str, kind: Kind, shape: Sequence[int], per_sample: bool) -> View:
         """A name that is taken gets a number: a tensor has a new place each time it is computed."""

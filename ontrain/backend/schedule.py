@@ -16,12 +16,13 @@ from ontrain.backend.program import BACKWARD, FORWARD, INPUT, RECOMPUTE
 from ontrain.backend.recorder import Recorder
 from ontrain.errors import UnsupportedModelError
 from ontrain.graph import Operator
+from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.loops import copy, fill
+from ontrain.kernels.calls.views import Buffer, Destination, Kind, Range, View
 from ontrain.kernels.runner import FIRST_ONLY
 from ontrain.kernels.transfer import Integers, check_exact
 from ontrain.ops import OPS, Node
-from ontrain.ops.layer import Emitter, Layer
-from ontrain.ops.loops import copy, fill
-from ontrain.ops.views import Buffer, Destination, Kind, Range, View
+from ontrain.ops.layer import Layer
 
 Feeder = Callable[[Emitter, int, View], None]  # emits the call that fills the graph's n-th input
 # These can give an integer that float32 does not hold, or divide by zero.
@@ -91,7 +92,7 @@ class Schedule:
         self.recorder.operator = None
         for name, gradient in self.recorder.store.gradients.items():
             if name not in self._written:
-                fill(self.recorder, gradient, schedule=FIRST_ONLY)
+                fill(self.recorder, gradient, cadence=FIRST_ONLY)
 
     def _run(self, operator: Operator, phase: str, step: Callable[[Any], None]) -> None:
         recorder = self.recorder
@@ -145,7 +146,7 @@ class Schedule:
     def accumulator(self, tensor: int) -> View:
         target = self.contribution(tensor, may_gate=False)
         if target.fresh:
-            fill(self.recorder, target.view, schedule=FIRST_ONLY)
+            fill(self.recorder, target.view, cadence=FIRST_ONLY)
         elif target.addend is None:
             fill(self.recorder, target.view)
         elif target.addend is not target.view.buffer:
@@ -167,6 +168,7 @@ class _Layer(Layer):
     def __init__(self, schedule: Schedule, operator: Operator) -> None:
         self._schedule: Schedule = weakref.proxy(schedule)  # a cycle would keep the model's bytes until a collection
         self._recorder, self._operator = schedule.recorder, operator
+        self.target = self._recorder.target
         self.node, self.saved = Node(operator, schedule.graph.tensors), {}
         self.samples, self.batch, self.threads = self._recorder.samples, self._recorder.batch, self._recorder.threads
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ontrain.backend.planners import aligned
+from ontrain.backend.memory_planner import aligned
 from ontrain.graph import Shape, Tensor
+from ontrain.kernels.calls.views import Buffer, Kind, View
 from ontrain.kernels.control import CONTROL_SIZE
-from ontrain.ops.views import Buffer, Kind, View
 
 
 class Store:

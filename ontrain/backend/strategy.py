@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
+from ontrain._container_limits import memory_limit
 from ontrain.backend.context import BackendContext, Strategy
 from ontrain.backend.flow import Flow
 from ontrain.backend.store import Store
 from ontrain.errors import MemoryBudgetError
 from ontrain.graph import Graph
-from ontrain.kernels.limits import memory_limit
-from ontrain.kernels.target import L2_BYTES, LANES
+from ontrain.kernels.calls.target import L2_BYTES, LANES
 from ontrain.ops import OPS
 
 _SEGMENT_COUNTS = (2, 3, 4, 6, 9, 14, 24)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ontrain.backend.executor import Chain, Executor
 from ontrain.backend.program import INPUT, Call, Program
-from ontrain.ops.views import Buffer, Kind
+from ontrain.kernels.calls.views import Buffer, Kind
 
 _WATCHED = (Kind.ACTIVATION, Kind.BACK_PROP, Kind.GRADIENT)
 

@@ -16,9 +16,9 @@ from ontrain._files import atomic_write
 from ontrain._text import printable
 from ontrain.cli.data_options import has_class_numbers
 from ontrain.data.classes import class_count
-from ontrain.data.sources import as_list
+from ontrain.data.readers.sources import as_list
 from ontrain.graph import Port
-from ontrain.training import voids
+from ontrain.training.step import voids
 
 _MOST_WITH_COUNTS = 25
 _MOST_WITH_NAMES = 100

@@ -13,8 +13,8 @@ import ontrain
 from ontrain.cli.arguments import several
 
 if TYPE_CHECKING:
-    from ontrain.data.source_files import Source
-    from ontrain.data.sources import Reading
+    from ontrain.data.readers.source_files import Source
+    from ontrain.data.readers.sources import Reading
     from ontrain.graph import Port
 
 
@@ -43,16 +43,16 @@ def add_data(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 def reading(args: argparse.Namespace, model: ontrain.Model, parts: tuple[str, ...]) -> Reading:
     from ontrain.data.pictures import PictureOptions
-    from ontrain.data.sources import Reading
-    from ontrain.data.table import TableOptions
+    from ontrain.data.readers.sources import Reading
+    from ontrain.data.readers.tables.table import TableOptions
     from ontrain.tasks.photos import range_source
 
-    model._check_static()
+    model.network.check_static()
     _refuse_idle_options(args, model)
     is_new = getattr(args, "new_head", None) is not None and not args.labels
     known = tuple(() if is_new else labels(args, model) or ())
     choices = (args.target_column, args.input_columns, args.header, args.decimal, args.encoding)
-    recorded = model._conventions
+    recorded = model.conventions
     table = TableOptions(*choices, order=recorded.columns, labels=known, recorded_targets=recorded.targets or ())
     pictures = PictureOptions(_input_range(args.input_range))
     return Reading(table, pictures, range_source(model), args.input_codes, parts, args.pair_by_position)
@@ -66,7 +66,7 @@ def after(how: Reading, data: ontrain.Dataset) -> Reading:
 
 
 def _refuse_idle_options(args: argparse.Namespace, model: ontrain.Model) -> None:
-    from ontrain.data.source_files import source
+    from ontrain.data.readers.source_files import source
 
     given = vars(args)
     groups = [given.get(name) or () for name in ("inputs", "validation_inputs", "calibration")]
@@ -108,7 +108,7 @@ def read(
     weights: str | None = None,
 ) -> ontrain.Dataset:
     """Samples with their targets, and their `weights` from that file. Named classes are still in sorted order."""
-    from ontrain.data.sources import read_sources
+    from ontrain.data.readers.sources import read_sources
 
     data = read_sources(inputs, targets or (), model.inputs, outputs, how, weights)
     if data.y is None:
@@ -136,7 +136,7 @@ def match(
 
     if len(outputs) != 1 and (data.classes or names):
         raise ontrain.OptionError("named classes are for one output: choose it with --loss OUTPUT=LOSS or --outputs")
-    if model._new_head and not names and not all(name.isdecimal() for name in data.classes or ()):
+    if model.network.new_head and not names and not all(name.isdecimal() for name in data.classes or ()):
         raise ontrain.DataError("the training data has class numbers, and this data names: match them with --labels")
     return numbered_as(data, names, model, outputs[0])
 

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
             np.savez(file, x_train=x[training], y_train=y[training], x_test=x[held_out], y_test=y[held_out])
 
     model = ontrain.load(_build_model(random))
-    terminal.note(f"built a MobileNetV2-style file with random weights: {model._summary()}")
+    terminal.note(f"built a MobileNetV2-style file with random weights: {model.summary()}")
     terminal.note(f"training on {len(training):,} of scikit-learn's handwritten digits; {len(held_out)} are held out")
     steps_per_epoch = math.ceil(len(training) / _BATCH)
     rate = ontrain.CosineDecay(0.005, args.epochs * steps_per_epoch, warmup_steps=steps_per_epoch)

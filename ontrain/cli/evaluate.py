@@ -26,21 +26,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     from ontrain.cli import confusion
-    from ontrain.training.history import describe
+    from ontrain.training.fit.history import describe
 
     check_destinations([args.confusion_matrix], keep=[args.model, *args.inputs, *(args.targets or ())])
     if args.confusion_matrix:
         confusion.check_picture(args.confusion_matrix)
     model = load_model(args)
-    model._check_runnable()
-    if args.no_rounding and not model._is_quantized:
+    model.network.check_runnable()
+    if args.no_rounding and not model.network.is_quantized:
         raise ontrain.OptionError("--no-rounding needs a quantized model, and this one computes in float")
     how = data_options.reading(args, model, ("test", "val", "valid", "validation"))
     outputs = trainer_options.chosen_outputs(args, model)
     data = data_options.read(args.inputs, args.targets, model, outputs, how)
     data = data_options.match(data, data_options.labels(args, model), outputs, model)
     options = trainer_options.with_accuracy(trainer_options.trainer_arguments(args, model, data), model, data)
-    rounds = model._is_quantized and not args.no_rounding
+    rounds = model.network.is_quantized and not args.no_rounding
     trainer = ontrain.Trainer(model, **options, trainable="none", quantization_aware=rounds)
     figures = trainer.evaluate(data.x, data.y)  # first, since the targets may settle the loss
     has_classes = len(outputs) == 1 and confusion.applies(trainer, data, outputs[0])

@@ -23,7 +23,7 @@ def add_export(parser: argparse.ArgumentParser) -> None:
 
 def rehearse(args: argparse.Namespace, trainer: ontrain.Trainer) -> None:
     """Whatever would stop the export shows now, and not after training."""
-    from ontrain.formats.export import export_bytes, format_for
+    from ontrain.model.export import export_bytes, format_for
 
     model, target = trainer.model, format_for(trainer.model, args.output)
     if args.circle_plus and target != "circle":
@@ -58,7 +58,7 @@ class Trial:
         from ontrain.training.evaluation import evaluate
         from ontrain.training.first_look import open_settled
 
-        data, multiple = self._data, trainer.model._samples_per_invocation
+        data, multiple = self._data, trainer.model.network.samples_per_invocation
         samples = open_settled(
             trainer, data.x, data.y, data.sample_weight, is_for_training=False, class_weight=self._class_weight
         )
@@ -72,7 +72,7 @@ class Trial:
 
     def compare(self, terminal: Terminal) -> dict[str, Any]:
         """Run the written file on the same samples, rounding wherever it is quantized."""
-        from ontrain.training.history import describe
+        from ontrain.training.fit.history import describe
 
         args = self._args
         cut = None if args.new_head is not None else args.outputs  # a new head is the file's only output

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
         raise ontrain.OptionError(f"{ignored[0]} has an effect only with --memory or --plot")
     model = trainer_options.load_without_data(args)
     result = _facts(model)
-    terminal.say(f"{args.model}: {model._summary()}")
+    terminal.say(f"{args.model}: {model.summary()}")
     if not (args.memory or args.plot):
         _show(result, args.operators, terminal)
         return result
@@ -48,11 +48,11 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 
 
 def _facts(model: ontrain.Model) -> dict[str, Any]:
-    graph, recorded = model._graph, model._training_defaults
+    graph, recorded = model.network.stored, model.source.training_defaults
     operators = sorted(graph.operators, key=lambda operator: operator.index)
     return {
-        "format": model._format,
-        "quantized": model._is_quantized,
+        "format": model.source.format,
+        "quantized": model.network.is_quantized,
         "parameters": sum(layer.parameters for layer in model.layers),
         "inputs": list(map(_port, model.inputs)),
         "outputs": list(map(_port, model.outputs)),
@@ -66,8 +66,8 @@ def _facts(model: ontrain.Model) -> dict[str, Any]:
             for operator in operators
         ],
         "labels": model.labels,
-        "input_range": model._conventions.input_range,
-        "damaged_metadata": model._metadata_damage,
+        "input_range": model.conventions.input_range,
+        "damaged_metadata": model.source.metadata_damage,
         "training_metadata": recorded and dataclasses.asdict(recorded),
         "unsupported": _obstacles(model),
     }
@@ -84,8 +84,8 @@ def _obstacles(model: ontrain.Model) -> list[str]:
     from ontrain.passes.prepare import causes
 
     try:
-        model._check_static()
-        return grouped(causes(model._real))
+        model.network.check_static()
+        return grouped(causes(model.network.graph))
     except ontrain.ModelError as problem:
         return [str(problem)]
 

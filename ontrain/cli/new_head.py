@@ -19,7 +19,7 @@ _MOST_NUMBERED_CLASSES = 100_000  # a larger number among the targets is an id o
 
 def target_ports(args: argparse.Namespace, model: ontrain.Model) -> Sequence[Port]:
     """What the targets are read for, before the head exists."""
-    from ontrain.data.source_files import is_raw
+    from ontrain.data.readers.source_files import is_raw
 
     if not any(map(is_raw, args.targets or ())):
         return model.outputs[:1]
@@ -55,7 +55,7 @@ def attach(
 def _old_rows(model: ontrain.Model, data: ontrain.Dataset) -> dict[int, int] | None:
     """Which old class each of the data's is, where the model has no labels to match them with."""
     from ontrain.data.classes import class_count, listed
-    from ontrain.formats.classes import Labels
+    from ontrain.model.head.classes import Labels
     from ontrain.tasks.class_order import class_order
 
     names, output = data.classes or (), model.outputs[0]

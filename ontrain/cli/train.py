@@ -55,7 +55,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 
 
 def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
-    from ontrain.training.reporting import Report
+    from ontrain.training.fit.reporting import Report
 
     job = read_job(args)
     trainer = make_trainer(args, job)
@@ -80,7 +80,7 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     }
     if args.output:
         terminal.say(f"wrote {args.output}")
-        if job.model._is_quantized and args.dtype is None:
+        if job.model.network.is_quantized and args.dtype is None:
             with Report("the comparison of the written file").attempt():
                 trial = exporting.Trial(args, trainer, job.data, job.validation)
                 del trainer  # so that the two never hold their memory at once
@@ -107,10 +107,10 @@ def check_call(args: argparse.Namespace) -> None:
 
 
 def read_job(args: argparse.Namespace) -> Job:
-    from ontrain.data.sources import read_sources
+    from ontrain.data.readers.sources import read_sources
 
     model = load_model(args)
-    model._check_runnable()
+    model.network.check_runnable()
     how = data_options.reading(args, model, ("train",))
     varied = dataclasses.replace(how, pictures=dataclasses.replace(how.pictures, flip=args.flip, crop=args.crop))
     if args.new_head is None:
@@ -161,7 +161,7 @@ def describe(trainer: ontrain.Trainer, job: Job, terminal: Terminal) -> dict[str
     from ontrain.backend.strategy import mebibytes
 
     chosen = set(trainer.trainable)
-    parameters = sum(math.prod(weight.shape) for weight in job.model._weights if weight.name in chosen)
+    parameters = sum(math.prod(weight.shape) for weight in job.model.network.weights if weight.name in chosen)
     losses = ", ".join(type(loss).__name__ for loss in trainer.loss.values())
     memory = trainer.memory_plan.total_bytes
     terminal.note(

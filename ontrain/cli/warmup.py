@@ -19,14 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
-    from ontrain.kernels import cache
+    from ontrain.kernels.jit import cache
 
     began = time.perf_counter()
     model = trainer_options.load_without_data(args)
     options = trainer_options.trainer_arguments(args, model)
     earlier_failures = len(cache.failures)
     ontrain.Trainer(model, **options).warmup()
-    if model._is_quantized:  # `train` and `evaluate` also run the file with its rounding
+    if model.network.is_quantized:  # `train` and `evaluate` also run the file with its rounding
         options.update(trainable="none", quantization_aware=True)
         ontrain.Trainer(model, **options).warmup()
     if len(cache.failures) > earlier_failures:

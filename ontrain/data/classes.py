@@ -12,13 +12,13 @@ import numpy as np
 from ontrain._text import clean_name, decoded, name_key
 from ontrain.data.dataset import Dataset, ordered_targets
 from ontrain.data.described import described
-from ontrain.data.opening import FilePath, reading
-from ontrain.data.table_cells import is_missing, parse_number, quoted
-from ontrain.data.table_text import checked_encoding
+from ontrain.data.readers.opening import FilePath, reading
+from ontrain.data.readers.tables.cells import is_missing, parse_number, quoted
+from ontrain.data.readers.tables.text import checked_encoding
 from ontrain.errors import DataError
-from ontrain.formats.classes import Labels, is_whole
 from ontrain.formats.conventions import Conventions
 from ontrain.graph import Port
+from ontrain.model.head.classes import Labels, is_whole
 
 _log = logging.getLogger(__name__)
 _LISTED = 40

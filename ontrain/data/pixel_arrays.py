@@ -14,8 +14,8 @@ from ontrain.data.pictures import scaled
 from ontrain.data.pixel_range import BYTES, USUAL, Range, only_range, recorded_range, stated_range
 from ontrain.formats.conventions import Conventions, picture_inputs
 from ontrain.formats.metadata import METADATA_NAME, same_range
-from ontrain.formats.model import Model
 from ontrain.graph import Port, Shape
+from ontrain.model.model import Model
 
 _SAMPLES_LOOKED_AT = 32
 _FEWEST_PICTURES, _ROWS_LOOKED_AT = 8, 4
@@ -59,7 +59,7 @@ class PixelInputs:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._ports = [model.inputs[position] for position in picture_inputs(model._graph)]
+        self._ports = [model.inputs[position] for position in picture_inputs(model.network.stored)]
         self._stated = {port: stated_range(model, port) for port in model.inputs if geometry_of(port.shape)}
         self.trained: Range | None = None
         self._last_shape: Shape = ()
@@ -97,7 +97,7 @@ class PixelInputs:
         if (own := _own_range(given)) is not None:
             return only.range if (only := only_range(port)) else own
         # A file that tells apps nothing is left so: values cannot show that they are pictures.
-        has_metadata = METADATA_NAME in self._model._entries or self._model._conventions.input_range is not None
+        has_metadata = METADATA_NAME in self._model.source.entries or self._model.conventions.input_range is not None
         if not has_metadata or only_range(port) or not isinstance(given, np.ndarray) or given.dtype.kind not in "fiu":
             return None
         fits = len(given.shape) > 1 and given.size and math.prod(given.shape[1:]) == math.prod(port.shape)

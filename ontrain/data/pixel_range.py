@@ -8,8 +8,8 @@ import numpy as np
 from ontrain.errors import OptionError
 from ontrain.formats.conventions import ROUNDING_LEVELS, byte_range, picture_inputs
 from ontrain.formats.metadata import InputRange, as_range, same_range
-from ontrain.formats.model import Model
 from ontrain.graph import Graph, Operator, Port
+from ontrain.model.model import Model
 from ontrain.passes.weights import route_to
 
 Range = InputRange
@@ -52,15 +52,15 @@ def only_range(port: Port) -> Found | None:
 
 
 def recorded_range(model: Model, port: Port) -> Range | None:
-    is_meant = model.inputs.index(port) in picture_inputs(model._graph)
-    return model._conventions.input_range if is_meant else None
+    is_meant = model.inputs.index(port) in picture_inputs(model.network.stored)
+    return model.conventions.input_range if is_meant else None
 
 
 def stated_range(model: Model, port: Port) -> Found | None:
     """From the input's type, the metadata, the input's quantization or the first operators."""
     if found := only_range(port):
         return found
-    graph, number = model._graph, model._graph.inputs[model.inputs.index(port)]
+    graph, number = model.network.stored, model.network.stored.inputs[model.inputs.index(port)]
     held, recorded = byte_range(port), recorded_range(model, port)
     if recorded is not None and (held is None or _suits(recorded, held)):
         return Found(recorded, "from the file's metadata")
@@ -74,7 +74,7 @@ def stated_range(model: Model, port: Port) -> Found | None:
         held = byte_range(graph.tensors[operator.outputs[0]]) if operator.kind == "QUANTIZE" else None
         if held and (usual := _calibrated_on(held, port)):
             return Found(usual, "from the QUANTIZE behind the input")
-    if usual := rescaled_from(*rescaling(model._real, number)):
+    if usual := rescaled_from(*rescaling(model.network.graph, number)):
         return Found(usual, "from the file's first operators, which rescale it")
     if port.dtype.startswith(("int", "uint")) and port.quantization is None:
         return Found(BYTES, f"since the input takes whole numbers, as {port.dtype}")

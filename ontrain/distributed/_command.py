@@ -9,7 +9,7 @@ from typing import Any
 
 from ontrain.distributed._mpi import MPITrainer
 from ontrain.distributed._ranks import ranks_of
-from ontrain.training.history import History
+from ontrain.training.fit.history import History
 
 
 @contextlib.contextmanager

@@ -17,16 +17,16 @@ from ontrain.distributed._ranks import Purpose, Ranks, ranks_of
 from ontrain.distributed._replica import Replica
 from ontrain.distributed._shards import ShardedSteps
 from ontrain.errors import CheckpointError, OptionError
-from ontrain.kernels.runtime import default_threads
-from ontrain.training.callbacks import HistoryLogger, as_callbacks
-from ontrain.training.checkpoints import describe
+from ontrain.kernels.jit.runtime import default_threads
+from ontrain.training.fit.callbacks import HistoryLogger, as_callbacks
+from ontrain.training.fit.checkpoints import describe
+from ontrain.training.fit.history import History
+from ontrain.training.fit.progress import Progress
+from ontrain.training.fit.rate.wreck_alarm import TrainingWarning
 from ontrain.training.function_loss import FunctionSteps
-from ontrain.training.history import History
 from ontrain.training.losses import Loss
-from ontrain.training.progress import Progress
 from ontrain.training.settings import resolve
 from ontrain.training.trainer import Trainer
-from ontrain.training.watch import TrainingWarning
 
 _SHARED_SETTINGS = ("trainable", "batch_size", "seed", "metrics", "loss_weights", "quantization_aware", "keep_zeros")
 
@@ -45,7 +45,7 @@ class MPITrainer(Trainer):
         self._shards: Any = None
         with ranks.together():
             whole = resolve(model, **options)
-            unit, threads = whole.model._samples_per_invocation, options.get("threads")
+            unit, threads = whole.model.network.samples_per_invocation, options.get("threads")
             own: dict[str, Any] = {
                 "batch_size": min(unit * -(-whole.batch_size // (unit * ranks.size)), whole.batch_size),
                 "threads": max(default_threads() // ranks.sharing_cores, 1) if threads is None else threads,
@@ -137,7 +137,7 @@ class MPITrainer(Trainer):
         settings = self._settings
         losses = [repr(loss) for loss in settings.losses.values() if isinstance(loss, Loss)]
         own = {
-            "model": self.model._fingerprint,
+            "model": self.model.network.fingerprint,
             "loss": (losses, self._are_losses_settled),
             "optimizer": (describe(self.optimizer), self._rate.is_given),
             **{name: getattr(settings, name) for name in _SHARED_SETTINGS},

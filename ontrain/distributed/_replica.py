@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ontrain.distributed._ranks import Purpose, Ranks
-from ontrain.training.session import Session
+from ontrain.training.step.session import Session
 
 _MARKED_VALUES = 256
 

@@ -10,8 +10,8 @@ import numpy as np
 from ontrain.data.arrays import Arrays, Weights, each
 from ontrain.distributed._ranks import Purpose, Ranks
 from ontrain.errors import DataError, DivergenceError
-from ontrain.training.divergence import Diagnosis
-from ontrain.training.session import Session
+from ontrain.training.step.divergence import Diagnosis
+from ontrain.training.step.session import Session
 
 _MARKED_VALUES = 256
 

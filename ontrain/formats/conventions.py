@@ -14,7 +14,7 @@ from ontrain.errors import ModelError
 from ontrain.formats.editor import Editor
 from ontrain.formats.metadata import METADATA_NAME, InputRange, Metadata, as_range, same_range
 from ontrain.graph import Graph, Port, Tensor
-from ontrain.passes.quantization import CODE_RANGES, real_range
+from ontrain.graph.quantization import CODE_RANGES, real_range
 
 _log = logging.getLogger(__name__)
 ENTRY_NAME = "ONTRAIN"  # a JSON object, for what TFLITE_METADATA has no place for

@@ -10,7 +10,7 @@ import numpy as np
 from ontrain.errors import OptionError
 from ontrain.formats import limits, schema
 from ontrain.graph import Graph, Port, Shape, Tensor, needed_for
-from ontrain.passes.quantization import is_quantized
+from ontrain.graph.quantization import is_quantized
 
 Aliases = Mapping[int, tuple[str, ...]]
 

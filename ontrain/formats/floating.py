@@ -12,7 +12,7 @@ from ontrain.formats.editor import Editor
 from ontrain.formats.reader import describe
 from ontrain.formats.subgraph_editor import SubgraphEditor
 from ontrain.graph import Graph, Operator, Tensor, Weight
-from ontrain.passes.quantization import is_quantized
+from ontrain.graph.quantization import is_quantized
 from ontrain.passes.real import to_real
 from ontrain.passes.runtime_rules import FUSED_SIGN_BIT, FUSED_TANH
 from ontrain.passes.weights import weight_values

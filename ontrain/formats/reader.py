@@ -10,7 +10,7 @@ from ontrain.errors import ModelError
 from ontrain.formats import limits, schema, tflite
 from ontrain.formats.options import table_name
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Shape, Tensor, topological_order
-from ontrain.passes.quantization import BIAS_TYPES, CODE_RANGES
+from ontrain.graph.quantization import BIAS_TYPES, CODE_RANGES
 from ontrain.passes.runtime_rules import as_litert_runs
 from ontrain.passes.types import with_runtime_types
 

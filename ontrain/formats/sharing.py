@@ -15,7 +15,7 @@ from ontrain.formats.reader import graph_of
 from ontrain.formats.subgraph_editor import SubgraphEditor
 from ontrain.formats.twins import Outline, Twins, Use, is_scaled_bias
 from ontrain.graph import ABSENT, Quantization, Tensor, Weight
-from ontrain.passes.quantization import CODE_RANGES, covering, dequantize, is_quantized, quantize, real_range
+from ontrain.graph.quantization import CODE_RANGES, covering, dequantize, is_quantized, quantize, real_range
 from ontrain.passes.weights import route_to, weight_values
 
 _AS_FLOAT32 = 'export with dtype="float32", or leave the shared layers frozen'

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from ontrain.graph import ABSENT, Graph, Operator, Tensor
-from ontrain.passes.quantization import BIAS_TYPES, real_values
+from ontrain.graph.quantization import BIAS_TYPES, real_values
 from ontrain.passes.weights import CARRIERS, CONVERSIONS, LAYER_ROLES, RESHAPES, find_weights, is_uniform, route_to
 
 _Member = TypeVar("_Member")

@@ -6,10 +6,11 @@ order. The taps along a line are static: the loops over them unroll, and neighbo
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
-from ontrain.kernels.compiler import inline, kernel, subroutine
+from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work, present
+from ontrain.kernels.calls.target import LANES, LINE
 from ontrain.kernels.epilogue import Epilogue
-from ontrain.kernels.simd import (
+from ontrain.kernels.jit.compiler import inline, kernel, subroutine
+from ontrain.kernels.jit.simd import (
     at,
     clip,
     either,
@@ -24,7 +25,6 @@ from ontrain.kernels.simd import (
     vectors,
     zero_vector,
 )
-from ontrain.kernels.target import LANES, LINE
 from ontrain.kernels.window import Window
 
 _AHEAD = 1024  # floats
@@ -42,7 +42,7 @@ class Depthwise(Arguments):
     w: In
     y: Out  # None if only the sums are wanted
     window: Window
-    tap_step: int  # from one tap to the next in w: channels, or its negative to reverse them
+    tap_stride: int  # from one tap to the next in w: channels, or its negative to reverse them
     spread_y: int
     tap_period: int  # of the rows of taps, every `tap_period`-th meets cells of x
     then: Epilogue
@@ -96,15 +96,15 @@ def _store_edge(y: Any, tile: Any, pixels: int, channels: int, lanes: int) -> No
 
 @inline
 def _correlate(d: Any, tile: Any, c: int) -> None:
-    corner, left, position, pixels, first_tap, tap_rows, line_step = tile
+    corner, left, position, pixels, first_tap, tap_rows, line_stride = tile
     then, channels, sums, edge = d.then, d.window.channels, vectors(d.pixels), vectors(d.pixels)
     bias = load(then.bias, c) if present(then.bias) else splat(0)
     for p in range(d.pixels):
         sums[p] = bias
-    x, taps, row = at(corner, c), at(d.w, first_tap * d.taps_x * d.tap_step + c), vectors(d.taps_x)
+    x, taps, row = at(corner, c), at(d.w, first_tap * d.taps_x * d.tap_stride + c), vectors(d.taps_x)
     for _ in range(tap_rows):
         for t in range(d.taps_x):
-            row[t] = load(taps, t * d.tap_step)
+            row[t] = load(taps, t * d.tap_stride)
         for p in range(d.pixels):
             for t in range(d.taps_x):
                 reach = p * d.stride_x + t * d.dilation_x + d.phase
@@ -112,7 +112,7 @@ def _correlate(d: Any, tile: Any, c: int) -> None:
                     n = reach // d.spread_x
                     cell = _cell(x, n, -left, d.window.width - left, channels, d.inner_first <= n < d.inner_stop)
                     sums[p] = fma(cell, row[t], sums[p])
-        x, taps = at(x, line_step), at(taps, d.tap_period * d.taps_x * d.tap_step)
+        x, taps = at(x, line_stride), at(taps, d.tap_period * d.taps_x * d.tap_stride)
     if present(then.addend):
         for p in range(d.pixels):
             sums[p] += _cell(at(then.addend, position + c), p, 0, pixels, channels, d.whole > 0)
@@ -134,7 +134,7 @@ def _correlate(d: Any, tile: Any, c: int) -> None:
 
 @inline
 def _learn(d: Any, own: Any, tile: Any, c: int) -> None:
-    corner, left, position, pixels, first_tap, tap_rows, line_step = tile
+    corner, left, position, pixels, first_tap, tap_rows, line_stride = tile
     channels, padded = d.window.channels, d.padded_channels
     source, totals = vectors(d.pixels), vectors(d.taps_x)
     for p in range(d.pixels):
@@ -152,7 +152,7 @@ def _learn(d: Any, own: Any, tile: Any, c: int) -> None:
                     totals[t] = fma(cell, source[p], totals[t])
         for t in range(d.taps_x):
             store(sums, t * padded, totals[t])
-        x, sums = at(x, line_step), at(sums, d.tap_period * d.taps_x * padded)
+        x, sums = at(x, line_stride), at(sums, d.tap_period * d.taps_x * padded)
 
 
 @subroutine
@@ -167,7 +167,7 @@ def _add_pixels(total: Any, x: Any, pixels: int, channels: int) -> None:
 @kernel
 def depthwise(d: Depthwise, work: Work) -> None:
     w, channels = d.window, d.window.channels
-    line_step = d.tap_period * w.dilation_y // d.spread_y * w.width * channels
+    line_stride = d.tap_period * w.dilation_y // d.spread_y * w.width * channels
     size = (w.taps_y * d.taps_x + 1) * d.padded_channels
     own = at(d.sums, work.part * size)
     for c in range(0, size, LANES):
@@ -180,9 +180,9 @@ def depthwise(d: Depthwise, work: Work) -> None:
             left = (column * d.stride_x - w.left - d.phase) // d.spread_x
             pixels, position = min(d.pixels, w.out_width - column), (line * w.out_width + column) * channels
             corner = at(d.x, ((image * w.height + source) * w.width + left) * channels)
-            tile = (corner, left, position, pixels, first_tap, tap_rows, line_step)
-            newest, beside = at(corner, (tap_rows - 1) * line_step), d.source if d.learns else d.then.gate
-            older = at(newest, -line_step) if min(w.stride_y, tap_rows) > 1 else newest
+            tile = (corner, left, position, pixels, first_tap, tap_rows, line_stride)
+            newest, beside = at(corner, (tap_rows - 1) * line_stride), d.source if d.learns else d.then.gate
+            older = at(newest, -line_stride) if min(w.stride_y, tap_rows) > 1 else newest
             for c in range(0, channels, LANES):
                 _fetch(newest, c, d.pixels * d.stride_x // d.spread_x)
                 if d.stride_x > 1:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
-from ontrain.kernels.compiler import inline, kernel
+from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work, present
+from ontrain.kernels.calls.target import LANES
 from ontrain.kernels.epilogue import Epilogue
-from ontrain.kernels.simd import (
+from ontrain.kernels.jit.compiler import inline, kernel
+from ontrain.kernels.jit.simd import (
     at,
     clip,
     first_lanes,
@@ -18,7 +19,6 @@ from ontrain.kernels.simd import (
     store_first,
     vectors,
 )
-from ontrain.kernels.target import LANES
 
 
 class Dots(Arguments):
@@ -31,9 +31,9 @@ class Dots(Arguments):
     per_sample: bool  # the rows repeat for each invocation in the micro-batch
     depth: int
     columns: int
-    a_step: int
-    b_step: int
-    c_step: int
+    a_stride: int
+    b_stride: int
+    c_stride: int
     then: Epilogue  # a bias and a clamp
     tile_rows: Static
     tile_columns: Static
@@ -57,10 +57,10 @@ def dots(p: Dots, work: Work) -> None:
     start, stop = share(p.columns, work.part, work.parts, p.tile_columns)
     for column in range(start, stop, p.tile_columns):
         for j in range(p.tile_columns):  # a short tile repeats its last column, and its last row
-            b[j] = at(p.b, min(column + j, stop - 1) * p.b_step)
+            b[j] = at(p.b, min(column + j, stop - 1) * p.b_stride)
         for row in range(0, rows, p.tile_rows):
             for i in range(p.tile_rows):
-                a[i] = at(p.a, min(row + i, rows - 1) * p.a_step)
+                a[i] = at(p.a, min(row + i, rows - 1) * p.a_stride)
             for n in range(p.tile_rows * p.tile_columns):
                 sums[n] = splat(0)
             for k in range(0, whole, LANES):
@@ -73,4 +73,4 @@ def dots(p: Dots, work: Work) -> None:
                     value = splat(lane_sum(totals[i * p.tile_columns + j]))
                     if present(then.bias):
                         value += then.bias[column + j]
-                    store_first(p.c, (row + i) * p.c_step + column + j, clip(value, then.low, then.high), 1)
+                    store_first(p.c, (row + i) * p.c_stride + column + j, clip(value, then.low, then.high), 1)

@@ -6,11 +6,13 @@ A step of 0 in an operand broadcasts it; a step of 0 in the result reduces along
 import math
 from typing import Any
 
-from ontrain.kernels import formulas, lanes
-from ontrain.kernels.arguments import MOST_AXES, Arguments, In, Out, PerAxis, Static, Work, present
-from ontrain.kernels.compiler import inline, kernel, subroutine
+from ontrain.kernels import formulas
+from ontrain.kernels.calls.arguments import MOST_AXES, Arguments, In, Out, PerAxis, Static, Work, present
+from ontrain.kernels.calls.target import LANES, LINE
 from ontrain.kernels.epilogue import Epilogue, reads_addend
-from ontrain.kernels.simd import (
+from ontrain.kernels.jit import lanes
+from ontrain.kernels.jit.compiler import inline, kernel, subroutine
+from ontrain.kernels.jit.simd import (
     at,
     chosen_formula,
     clip,
@@ -29,7 +31,6 @@ from ontrain.kernels.simd import (
     store_first,
     words,
 )
-from ontrain.kernels.target import LANES, LINE
 
 EACH, DOWN_ROWS, ALONG_ROWS = range(3)  # which of the two innermost axes is reduced
 _ROW_GROUP = 16  # rows summed in a register before the result is touched
@@ -112,7 +113,7 @@ def elementwise(m: Map, work: Work) -> None:
     row, column = nest.rank - 2, nest.rank - 1
     rows, columns = sizes[row], sizes[column]
     a_row, b_row, c_row, y_row = nest.a[row], nest.b[row], nest.c[row], nest.y[row]
-    a_step, b_step, c_step = nest.a[column], nest.b[column], nest.c[column]
+    a_stride, b_stride, c_stride = nest.a[column], nest.b[column], nest.c[column]
     neutral = -math.inf if m.maximum else 0.0
     for plane in range(planes):
         a_at, b_at, c_at, y_at, revisits = _locate(nest, sizes, start, plane)
@@ -129,9 +130,9 @@ def elementwise(m: Map, work: Work) -> None:
                         prefetch(a, (i + r + _ROW_GROUP) * a_row + j)
                     value = _evaluate(
                         m,
-                        _read(at(a, (i + r) * a_row), j, a_step),
-                        _read(at(b, (i + r) * b_row), j, b_step),
-                        _read(at(c, (i + r) * c_row), j, c_step),
+                        _read(at(a, (i + r) * a_row), j, a_stride),
+                        _read(at(b, (i + r) * b_row), j, b_stride),
+                        _read(at(c, (i + r) * c_row), j, c_stride),
                         m.alpha,
                     )
                     if m.mode == ALONG_ROWS:
@@ -167,13 +168,13 @@ def transpose(t: Transpose, work: Work) -> None:
     nest, then, sizes = t.nest, t.then, words(MOST_AXES)
     start, planes = _own_share(nest, work, sizes, LINE)
     rows, columns = sizes[nest.rank - 2], sizes[nest.rank - 1]
-    a_step, y_row = nest.a[nest.rank - 1], nest.y[nest.rank - 2]
+    a_stride, y_row = nest.a[nest.rank - 1], nest.y[nest.rank - 2]
     adds = reads_addend(then, work)
     for plane in range(planes):
         a_at, _, _, y_at, _ = _locate(nest, sizes, start, plane)
         for i in range(0, rows, 4):
             for j in range(0, columns, LANES):
-                four = load_columns(at(t.a, a_at + j * a_step + i), a_step, columns - j)
+                four = load_columns(at(t.a, a_at + j * a_stride + i), a_stride, columns - j)
                 for r in range(4):
                     if i + r < rows:
                         position = y_at + (i + r) * y_row + j

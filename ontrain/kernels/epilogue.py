@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, present
-from ontrain.kernels.compiler import inline
+from ontrain.kernels.calls.arguments import Arguments, In, present
+from ontrain.kernels.jit.compiler import inline
 
 
 class Epilogue(Arguments):

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ontrain.kernels.lanes import (
+from ontrain.kernels.jit.lanes import (
     at_least,
     at_most,
     clip,

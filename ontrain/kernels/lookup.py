@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, DoublesOut, In, InOut, Out, Work
-from ontrain.kernels.compiler import inline, kernel
+from ontrain.kernels.calls.arguments import Arguments, DoublesOut, In, InOut, Out, Work
+from ontrain.kernels.calls.target import LANES
 from ontrain.kernels.control import BAD_DATA
-from ontrain.kernels.simd import at, load, share, splat, store_first
-from ontrain.kernels.target import LANES
+from ontrain.kernels.jit.compiler import inline, kernel
+from ontrain.kernels.jit.simd import at, load, share, splat, store_first
 
 
 class Lookup(Arguments):
@@ -18,15 +18,15 @@ class Lookup(Arguments):
     rows: int
     picks: int
     width: int
-    x_step: int
-    index_step: int
+    x_stride: int
+    index_stride: int
 
 
 @inline
 def _starts(p: Any, block: int) -> tuple[int, int]:
     """Where the rows and the indices of a block start; blocks are numbered through all invocations and groups."""
     sample, within = divmod(block, p.groups * p.blocks)
-    return sample * p.x_step + within * p.rows * p.width, sample * p.index_step + within // p.blocks * p.picks
+    return sample * p.x_stride + within * p.rows * p.width, sample * p.index_stride + within // p.blocks * p.picks
 
 
 class Gather(Arguments):

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from ontrain.kernels import lanes
-from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, Out, Static, WordsIn, Work, present
-from ontrain.kernels.compiler import kernel
+from ontrain.kernels.calls.arguments import Arguments, DoublesIn, DoublesOut, In, Out, Static, WordsIn, Work, present
+from ontrain.kernels.calls.target import LANES, LINE
 from ontrain.kernels.control import BAD_DATA, LOSS, SAMPLES, TOTAL
-from ontrain.kernels.lanes import where
-from ontrain.kernels.simd import (
+from ontrain.kernels.jit import lanes
+from ontrain.kernels.jit.compiler import kernel
+from ontrain.kernels.jit.lanes import where
+from ontrain.kernels.jit.simd import (
     at,
     chosen_formula,
     exp,
@@ -24,7 +25,6 @@ from ontrain.kernels.simd import (
     store_first,
 )
 from ontrain.kernels.softmax import largest_logit
-from ontrain.kernels.target import LANES, LINE
 
 EPSILON = 1e-7  # Keras keeps probabilities this far from 0 and 1
 WEIGHTS, CELLS_PER_WEIGHT = range(2)  # the words of a port for weights; WEIGHTS is an address, or 0 for none
@@ -96,7 +96,7 @@ class Criterion(Arguments):
     rows: int  # in one invocation
     columns: int
     total: DoublesOut
-    total_step: int  # from one part's total to the next
+    total_stride: int  # from one part's total to the next
     control: DoublesIn
     scale: float
     gradient_scale: float = 1.0  # times `scale`
@@ -132,7 +132,7 @@ def cell_loss(c: Criterion, work: Work) -> None:
             if present(c.gradient):
                 store_first(c.gradient, j, _weighed(slope, weight * factor), end - j)
         value, position = value + lane_sum(total), end
-    c.total[work.part * c.total_step] += value * c.scale
+    c.total[work.part * c.total_stride] += value * c.scale
 
 
 @kernel
@@ -170,7 +170,7 @@ def class_loss(c: Criterion, work: Work) -> None:
                 else:
                     slope = _ratio(load(dx, j), load(x, j)) - slopes
                 store_first(dx, j, _weighed(slope, factor * weight), columns - j)
-    c.total[work.part * c.total_step] += value * c.scale
+    c.total[work.part * c.total_stride] += value * c.scale
 
 
 class Ranking(Arguments):
@@ -183,7 +183,7 @@ class Ranking(Arguments):
     columns: int
     k: int
     total: DoublesOut
-    total_step: int
+    total_stride: int
     scale: float
 
 
@@ -203,7 +203,7 @@ def ranking(r: Ranking, work: Work) -> None:
         for j in range(r.columns):
             ahead += (x[j] > x[truth]) | ((x[j] == x[truth]) & (j < truth) & (r.k == 0))
         hits += (ahead < max(r.k, 1)) & (x[truth] == x[truth])
-    r.total[work.part * r.total_step] += hits * r.scale
+    r.total[work.part * r.total_stride] += hits * r.scale
 
 
 class Summary(Arguments):
@@ -211,7 +211,7 @@ class Summary(Arguments):
 
     totals: DoublesOut  # [threads, total_step]
     threads: int
-    total_step: int
+    total_stride: int
     scores: int
     rules: DoublesIn  # [scores, 2]: its weight in the loss, and 1 if it is a mean over samples
     sums: DoublesOut  # the number of samples, then the loss and each score, each times its number of samples
@@ -223,7 +223,7 @@ def summarize(s: Summary, work: Work) -> None:
     loss, total, counts = 0.0, s.control[TOTAL], s.control[BAD_DATA] == 0
     for score in range(s.scores):
         value = 0.0
-        for position in range(score, s.threads * s.total_step, s.total_step):
+        for position in range(score, s.threads * s.total_stride, s.total_stride):
             value, s.totals[position] = value + s.totals[position], 0
         if s.rules[2 * score + 1]:
             value /= total

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, PerAxis
-from ontrain.kernels.compiler import inline, subroutine
-from ontrain.kernels.simd import at, load, load_columns, store
-from ontrain.kernels.target import LANES
+from ontrain.kernels.calls.arguments import Arguments, PerAxis
+from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.jit.compiler import inline, subroutine
+from ontrain.kernels.jit.simd import at, load, load_columns, store
 
 BATCH, ROWS, COLUMNS = range(3)  # what the parts of a call can share out
 
@@ -35,26 +35,26 @@ def locate(sizes: Any, index: int) -> tuple[int, int, int]:
 
 
 @subroutine
-def list_offsets(offsets: Any, sizes: Any, steps: Any, start: int, count: int) -> None:
+def list_offsets(offsets: Any, sizes: Any, strides: Any, start: int, count: int) -> None:
     """The offsets of `count` positions of a walk, from `start` on."""
-    middle_size, inner_size, inner_step = sizes[1], sizes[2], steps[2]
+    middle_size, inner_size, inner_stride = sizes[1], sizes[2], strides[2]
     outer, middle, inner = locate(sizes, start)
     done = 0
     while done < count:
         run = min(inner_size - inner, count - done)
-        offset = outer * steps[0] + middle * steps[1] + inner * inner_step
+        offset = outer * strides[0] + middle * strides[1] + inner * inner_stride
         for n in range(run):
-            offsets[done + n] = offset + n * inner_step
+            offsets[done + n] = offset + n * inner_stride
         done, inner, middle = done + run, 0, middle + 1
         if middle == middle_size:
             outer, middle = outer + 1, 0
 
 
 @subroutine
-def pack(packed: Any, b: Any, offsets: Any, depth: int, columns: int, column_step: int, width: int) -> None:
+def pack(packed: Any, b: Any, offsets: Any, depth: int, columns: int, column_stride: int, width: int) -> None:
     """Lay a block of B out as panels of [depth + 3, width]; the spare rows take what a transpose overshoots."""
     panel = (depth + 3) * width
-    if column_step == 1:
+    if column_stride == 1:
         for k in range(depth):
             source, target = at(b, offsets[k]), at(packed, k * width)
             for j in range(0, columns, width):
@@ -63,11 +63,11 @@ def pack(packed: Any, b: Any, offsets: Any, depth: int, columns: int, column_ste
                 target = at(target, panel)
         return
     for j in range(0, columns, LANES):
-        source, target = at(b, j * column_step), at(packed, j // width * panel + j % width)
+        source, target = at(b, j * column_stride), at(packed, j // width * panel + j % width)
         k = 0
         while k < depth:
             offset = offsets[k]
-            first, second, third, fourth = load_columns(at(source, offset), column_step, columns - j)
+            first, second, third, fourth = load_columns(at(source, offset), column_stride, columns - j)
             store(target, k * width, first)
             store(target, (k + 1) * width, second)
             store(target, (k + 2) * width, third)

@@ -7,11 +7,12 @@ Every array here is a whole number of cache lines long. The weights of pruned la
 import math
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, InOut, Static, WordsIn, Work
-from ontrain.kernels.compiler import kernel, subroutine
+from ontrain.kernels.calls.arguments import Arguments, DoublesIn, DoublesOut, In, InOut, Static, WordsIn, Work
+from ontrain.kernels.calls.target import LANES, LINE
 from ontrain.kernels.control import APPROVED, AVERAGING, BAD_DATA, DECAY, FACTOR, LOSS, NORM, OVERWRITE, PULL, RATE
-from ontrain.kernels.lanes import at_least, sqrt, where
-from ontrain.kernels.simd import (
+from ontrain.kernels.jit.compiler import kernel, subroutine
+from ontrain.kernels.jit.lanes import at_least, sqrt, where
+from ontrain.kernels.jit.simd import (
     at,
     chosen_formula,
     clip,
@@ -25,7 +26,6 @@ from ontrain.kernels.simd import (
     splat,
     store,
 )
-from ontrain.kernels.target import LANES, LINE
 
 _STRETCH = 2048  # floats summed at a time: they stay in L1, and their float32 sum stays accurate
 _root = formula(lambda x: sqrt(x))
@@ -52,7 +52,7 @@ class Reduction(Arguments):
 
     gradients: InOut
     size: int
-    copy_step: int  # from one team's copy to the next; 0 if there is nothing to add
+    copy_stride: int  # from one team's copy to the next; 0 if there is nothing to add
     squares: DoublesOut  # [parts]
 
 
@@ -62,9 +62,9 @@ def reduce_gradients(r: Reduction, work: Work) -> None:
     total = 0.0
     for position in range(start, stop, _STRETCH):
         end = min(position + _STRETCH, stop)
-        for team in range(1, work.teams if r.copy_step else 1):
+        for team in range(1, work.teams if r.copy_stride else 1):
             for j in range(position, end, LANES):
-                store(r.gradients, j, load(r.gradients, j) + load(r.gradients, team * r.copy_step + j))
+                store(r.gradients, j, load(r.gradients, j) + load(r.gradients, team * r.copy_stride + j))
         total += _sum_of_squares(r.gradients, position, end)
     r.squares[work.part] = total
 

@@ -6,10 +6,11 @@ The gates are in the order input, forget, cell, output; with three, the input ga
 
 from typing import Any
 
-from ontrain.kernels import lanes
-from ontrain.kernels.arguments import Arguments, In, Out, Work, present
-from ontrain.kernels.compiler import kernel, subroutine
-from ontrain.kernels.simd import (
+from ontrain.kernels.calls.arguments import Arguments, In, Out, Work, present
+from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.jit import lanes
+from ontrain.kernels.jit.compiler import kernel, subroutine
+from ontrain.kernels.jit.simd import (
     at,
     clip,
     first_lane,
@@ -25,7 +26,6 @@ from ontrain.kernels.simd import (
     vectors,
     words,
 )
-from ontrain.kernels.target import LANES
 
 _TOGETHER = 4  # sequences that share each pass over the recurrent weights
 _SUMS = 2 * _TOGETHER
@@ -54,12 +54,12 @@ class Cell(Arguments):
 
 
 @subroutine
-def _product(y: Any, y_step: int, addend: Any, addend_step: int, a: Any, a_step: int, b: Any, sizes: Any) -> None:
+def _product(y: Any, y_stride: int, addend: Any, addend_stride: int, a: Any, a_stride: int, b: Any, sizes: Any) -> None:
     """y = addend + a b, for up to `_TOGETHER` rows. An addend with a negative step is left out."""
     rows, depth, columns = sizes
     sums, a_at = vectors(_SUMS), words(_TOGETHER)
     for r in range(_TOGETHER):
-        a_at[r] = min(r, rows - 1) * a_step
+        a_at[r] = min(r, rows - 1) * a_stride
     for j in range(0, columns, 2 * LANES):
         for n in range(_SUMS):
             sums[n] = splat(0)
@@ -71,8 +71,8 @@ def _product(y: Any, y_step: int, addend: Any, addend_step: int, a: Any, a_step:
         for n in range(_SUMS):
             r, column = n // 2, j + n % 2 * LANES
             if r < rows and column < columns:
-                total = sums[n] + load(addend, r * addend_step + column) if addend_step >= 0 else sums[n]
-                store_first(y, r * y_step + column, total, columns - column)
+                total = sums[n] + load(addend, r * addend_stride + column) if addend_stride >= 0 else sums[n]
+                store_first(y, r * y_stride + column, total, columns - column)
 
 
 @subroutine
@@ -176,9 +176,9 @@ def recur(r: Recur, work: Work) -> None:
             for sequence in range(first, first + rows):
                 _advance(r, sequence, step)
             if present(c.projection):
-                hidden, bias_step = at(r.hidden, moment * units), 0 if present(r.projection_bias) else -1
+                hidden, bias_stride = at(r.hidden, moment * units), 0 if present(r.projection_bias) else -1
                 sizes = (rows, units, outputs)
-                _product(y, steps * outputs, r.projection_bias, bias_step, hidden, steps * units, c.projection, sizes)
+                _product(y, steps * outputs, r.projection_bias, bias_stride, hidden, steps * units, c.projection, sizes)
                 for row in range(0, rows * steps * outputs, steps * outputs):
                     for j in range(0, outputs, LANES):
                         store_first(y, row + j, clip(load(y, row + j), -c.output_limit, c.output_limit), outputs - j)

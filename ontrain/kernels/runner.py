@@ -10,9 +10,9 @@ from typing import Any
 
 from numba import prange
 
-from ontrain.kernels.compiler import subroutine, threaded
-from ontrain.kernels.simd import at, share, words
-from ontrain.kernels.system import (
+from ontrain.kernels.jit.compiler import subroutine, threaded
+from ontrain.kernels.jit.simd import at, share, words
+from ontrain.kernels.jit.system import (
     ask,
     call,
     count_up,
@@ -31,8 +31,8 @@ NEXT, TABLE, CALLS, TEAMS, MEMBERS, MICRO_BATCH, SAMPLE_TEAMS, LAUNCHER, SIGNALS
 STAGE_WORDS = 12
 SIGNAL_WORDS = 16  # two cache lines, which processors fetch together
 
-# A call's words. A positive SCHEDULE is a number of invocations: the call waits until so many are stashed.
-KERNEL, ARGUMENTS, PARTS, SCHEDULE = range(4)
+# A call's words. A positive CADENCE is a number of invocations: the call waits until so many are stashed.
+KERNEL, ARGUMENTS, PARTS, CADENCE = range(4)
 CALL_WORDS = 4
 EVERY_MICRO_BATCH, SHARED, FIRST_ONLY = 0, -1, -2  # SHARED is the same for every sample, so it gets a count of 1
 
@@ -75,16 +75,16 @@ def _work(stage: Any, thread: int, samples: int) -> None:
         count, done = min(max(micro_batch, 1), stop - first), first - start
         for n in range(calls):
             row = at(table, n * CALL_WORDS)
-            schedule = row[SCHEDULE]
+            cadence = row[CADENCE]
             work[COUNT], work[FIRST], work[DONE], work[BUSY_TEAMS] = count, first, done, busy_teams
-            if schedule == SHARED:
+            if cadence == SHARED:
                 work[COUNT] = 1
-            elif schedule == FIRST_ONLY and done:
+            elif cadence == FIRST_ONLY and done:
                 continue
-            elif schedule > 0:
-                if (done + count) % schedule and first + count < stop:
+            elif cadence > 0:
+                if (done + count) % cadence and first + count < stop:
                     continue
-                work[COUNT], work[DONE] = done % schedule + count, done - done % schedule
+                work[COUNT], work[DONE] = done % cadence + count, done - done % cadence
             began = ask(clock) if clock else 0
             work[PART], work[PART_COUNT] = 0, row[PARTS]
             if members == 1:

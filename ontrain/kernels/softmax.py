@@ -3,10 +3,22 @@
 import math
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
-from ontrain.kernels.compiler import kernel, subroutine
-from ontrain.kernels.simd import at, exp, first_lanes, lane_max, lane_sum, larger, load, log, share, splat, store_first
-from ontrain.kernels.target import LANES
+from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work
+from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.jit.compiler import kernel, subroutine
+from ontrain.kernels.jit.simd import (
+    at,
+    exp,
+    first_lanes,
+    lane_max,
+    lane_sum,
+    larger,
+    load,
+    log,
+    share,
+    splat,
+    store_first,
+)
 
 
 class Softmax(Arguments):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ontrain.kernels import lanes
-from ontrain.kernels.simd import chosen_formula
+from ontrain.kernels.jit import lanes
+from ontrain.kernels.jit.simd import chosen_formula
 
 TAPS, MOST_POINTS = 3, 6
 MOST_CELLS = MOST_POINTS * MOST_POINTS

@@ -6,11 +6,12 @@ through all three stages, so their spectra never leave the cache.
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
-from ontrain.kernels.compiler import inline, kernel, subroutine
+from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work, present
+from ontrain.kernels.calls.target import LANES
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.filter_spectra import Spectra
-from ontrain.kernels.simd import (
+from ontrain.kernels.jit.compiler import inline, kernel, subroutine
+from ontrain.kernels.jit.simd import (
     at,
     clip,
     either,
@@ -26,7 +27,6 @@ from ontrain.kernels.simd import (
     store_first,
     vectors,
 )
-from ontrain.kernels.target import LANES
 from ontrain.kernels.toom_cook import MOST_CELLS, MOST_POINTS, TAPS, line_transform
 
 _output_line = line_transform("output")
@@ -90,13 +90,13 @@ def _spreader(name: str, overlap: int) -> Any:
                     else:
                         for i in range(points):
                             half[MOST_POINTS * i + j] = splat(0)
-                target = at(spectra, tile * layout.row_step + c)
+                target = at(spectra, tile * layout.row_stride + c)
                 for i in range(points):
                     h = at(half, MOST_POINTS * i)
                     done = transform(w, h[0], h[1], h[2], h[3], h[4], h[5])
                     for j in range(points):
-                        store(target, j * layout.cell_step, done[j])
-                    target = at(target, points * layout.cell_step)
+                        store(target, j * layout.cell_stride, done[j])
+                    target = at(target, points * layout.cell_stride)
             image, down, across = _next(w.tiles, image, down, across)
 
     return spread
@@ -108,14 +108,14 @@ _spread_input, _spread_gradient = _spreader("input", TAPS - 1), _spreader("outpu
 @subroutine
 def _collect(w: Any, spectra: Any, first: int, count: int, adds: bool) -> None:
     """From `count` spectra to their tiles of y."""
-    shape, then, step, points = w.y_shape, w.then, w.y_spectra.cell_step, w.formula + TAPS - 1
+    shape, then, step, points = w.y_shape, w.then, w.y_spectra.cell_stride, w.formula + TAPS - 1
     line, half, channels = vectors(MOST_POINTS), vectors(MOST_CELLS), shape.channels
     image, down, across = _locate(w.tiles, first)
     for tile in range(count):
         top, left = down * w.formula, across * w.formula
         corner = ((image * shape.height + top) * shape.width + left) * channels
         for c in range(0, channels, LANES):
-            source = at(spectra, tile * w.y_spectra.row_step + c)
+            source = at(spectra, tile * w.y_spectra.row_stride + c)
             for j in range(points):
                 for i in range(points):
                     line[i] = load(source, i * points * step)
@@ -143,8 +143,8 @@ def _register_tile(thirds: int) -> Any:
     """With even steps and no epilogue, it starts sooner than the general product's: these depths are short."""
 
     @inline
-    def multiply(w: Any, a: Any, b: Any, c: Any, steps: Any, depth: int, adds: bool) -> None:
-        a_row, a_depth, b_depth, b_ahead, c_row = steps
+    def multiply(w: Any, a: Any, b: Any, c: Any, strides: Any, depth: int, adds: bool) -> None:
+        a_row, a_depth, b_depth, b_ahead, c_row = strides
         rows, sums, b_row = w.tile_rows * thirds // 3, vectors(32), vectors(4)
         for r in range(rows):
             for v in range(w.tile_vectors):
@@ -173,23 +173,23 @@ _whole_tile, _short_tile = _register_tile(3), _register_tile(2)
 
 
 @subroutine
-def _multiply_cells(w: Any, operands: Any, layouts: Any, sizes: Any, a_steps: Any, adds: bool) -> None:
+def _multiply_cells(w: Any, operands: Any, layouts: Any, sizes: Any, a_strides: Any, adds: bool) -> None:
     """C = A B for each cell. The last register tiles overshoot into the padding."""
     (a, b, c), (a_layout, b_layout, c_layout), (rows, depth, columns) = operands, layouts, sizes
-    steps = (a_steps[0], a_steps[1], b_layout.row_step, b_layout.cell_step, c_layout.row_step)
+    strides = (a_strides[0], a_strides[1], b_layout.row_stride, b_layout.cell_stride, c_layout.row_stride)
     short = w.tile_rows * 2 // 3
     for _ in range((w.formula + TAPS - 1) ** 2):
         for j in range(0, columns, w.tile_vectors * LANES):
             i = 0
             while i < rows:
-                band, target = at(a, i * a_steps[0]), at(c, i * c_layout.row_step + j)
+                band, target = at(a, i * a_strides[0]), at(c, i * c_layout.row_stride + j)
                 if rows - i <= short or w.tile_rows < rows - i <= 2 * short:
-                    _short_tile(w, band, at(b, j), target, steps, depth, adds)
+                    _short_tile(w, band, at(b, j), target, strides, depth, adds)
                     i += short
                 else:
-                    _whole_tile(w, band, at(b, j), target, steps, depth, adds)
+                    _whole_tile(w, band, at(b, j), target, strides, depth, adds)
                     i += w.tile_rows
-        a, b, c = at(a, a_layout.cell_step), at(b, b_layout.cell_step), at(c, c_layout.cell_step)
+        a, b, c = at(a, a_layout.cell_stride), at(b, b_layout.cell_stride), at(c, c_layout.cell_stride)
 
 
 @inline
@@ -227,7 +227,7 @@ def winograd(w: WinogradPass, work: Work) -> None:
         count = min(tiles.group, stop - first)
         _spread_input(w, w.x, w.x_shape, a, w.x_spectra, first, count)
         sizes = count, w.x_shape.channels, w.y_shape.channels
-        _multiply_cells(w, (a, w.filters, c), layouts, sizes, (w.x_spectra.row_step, 1), False)
+        _multiply_cells(w, (a, w.filters, c), layouts, sizes, (w.x_spectra.row_stride, 1), False)
         _collect(w, c, first, count, adds)
 
 
@@ -259,4 +259,4 @@ def winograd_filters(w: WinogradFilters, work: Work) -> None:
         _spread_gradient(w, w.dy, w.y_shape, a, w.y_spectra, first, count)
         _spread_input(w, w.x, w.x_shape, b, w.x_spectra, first, count)
         sizes = w.y_shape.channels, count, w.x_shape.channels
-        _multiply_cells(w, (a, b, c), layouts, sizes, (1, w.y_spectra.row_step), first > start)
+        _multiply_cells(w, (a, b, c), layouts, sizes, (1, w.y_spectra.row_stride), first > start)

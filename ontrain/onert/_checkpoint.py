@@ -88,9 +88,9 @@ def _slots(trainer: ontrain.Trainer) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=1)  # the command saves after every step
 def _entries(model: ontrain.Model) -> list[_Entry]:
-    graph = model._whole
+    graph = model.source.graph
     sharing: dict[int, list[Weight]] = {}
-    for weight in model._weights:
+    for weight in model.network.weights:
         sharing.setdefault(weight.tensor, []).append(weight)
         if (dtype := graph.tensors[weight.tensor].dtype) != "float32":
             raise CheckpointError(f"onert's checkpoint is for float32 models, and weight {weight.name} is {dtype}")
@@ -109,7 +109,7 @@ def _entries(model: ontrain.Model) -> list[_Entry]:
         name = owners[0].name if owners else None
         assert stored is not None
         entries.append(_Entry(f"weight {name}" if name else f"constant {graph.tensors[tensor].name!r}", name, stored))
-    if lost := {weight.name for weight in model._weights} - {entry.weight for entry in entries}:
+    if lost := {weight.name for weight in model.network.weights} - {entry.weight for entry in entries}:
         raise CheckpointError(f"onert's checkpoint has no place for weight {min(lost)}; use Trainer.save_checkpoint")
     return entries
 

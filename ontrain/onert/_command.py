@@ -19,7 +19,7 @@ from ontrain.onert._info import LossInfo, TrainableOps, TrainInfo, spelled
 from ontrain.onert._measure import Measure
 from ontrain.onert._runtime import Runtime
 from ontrain.onert.metrics import CategoricalAccuracy
-from ontrain.training.reporting import Outlet
+from ontrain.training.fit.reporting import Outlet
 
 _FAILED = 255
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ontrain.data.array_files import read_array
-from ontrain.data.opening import reading
+from ontrain.data.readers.array_files import read_array
+from ontrain.data.readers.opening import reading
 from ontrain.errors import OptionError
 from ontrain.training.options import integer, number
 

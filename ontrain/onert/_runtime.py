@@ -33,8 +33,8 @@ class Runtime:
         from ontrain.onert._untying import untied
 
         self._model = untied(ontrain.load(path))
-        self._operator_count = len(self._model._whole.operators)
-        recorded = self._model._training_defaults
+        self._operator_count = len(self._model.source.graph.operators)
+        recorded = self._model.source.training_defaults
         self._operators: Sequence[int] = recorded.trainable_ops if recorded else ()
         self._info = self._recorded_info()
         self._prepared: ontrain.Trainer | None = None
@@ -128,7 +128,7 @@ class Runtime:
         return self._prepared
 
     def _recorded_info(self) -> TrainInfo:
-        recorded, listed, total = self._model._training_defaults, self._operators, self._operator_count
+        recorded, listed, total = self._model.source.training_defaults, self._operators, self._operator_count
         if recorded is None:
             return TrainInfo(0.0, 0, LossInfo(), OptimizerKind.UNDEFINED, 0)
         count = len(listed)
@@ -143,7 +143,7 @@ class Runtime:
         )
 
     def _tensorinfo(self, port: Port) -> TensorInfo:
-        samples = self._info.batch_size if self._prepared else self._model._samples_per_invocation
+        samples = self._info.batch_size if self._prepared else self._model.network.samples_per_invocation
         return TensorInfo(port.dtype, 1 + len(port.shape), [samples, *port.shape])
 
     def _prepare(self, optimizer_settings: Mapping[str, Any] | None = None, metrics: Sequence[str] = ()) -> None:

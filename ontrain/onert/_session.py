@@ -14,7 +14,7 @@ from ontrain.onert._runtime import OutOfTurnError, Runtime, as_samples
 from ontrain.onert.losses import CategoricalCrossentropy, MeanSquaredError, _Loss
 from ontrain.onert.metrics import CategoricalAccuracy, Metric
 from ontrain.onert.optimizer import SGD, Adam, _Optimizer
-from ontrain.training.reporting import Outlet
+from ontrain.training.fit.reporting import Outlet
 
 _OPTIMIZERS: dict[str, Callable[[], Any]] = {"sgd": SGD, "adam": Adam}
 _LOSSES = {"mean_squared_error": MeanSquaredError, "categorical_crossentropy": CategoricalCrossentropy}

@@ -5,11 +5,11 @@ import math
 from dataclasses import replace
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.views import View
 from ontrain.ops.movement import Movement, Route, along, cells, integer_list
 from ontrain.ops.node import Node
 from ontrain.ops.padding import paddings
 from ontrain.ops.registry import register
-from ontrain.ops.views import View
 
 _MOST_BLOCKED_AXES = 3
 
@@ -47,11 +47,11 @@ def _rectangles(start: int, size: int, block: int) -> list[tuple[range, range]]:
 
 def _folded(view: View, axis: int, start: int, rows: int, columns: int) -> View:
     """Cells of an axis from `start` on, as two axes."""
-    step = view.steps[axis]
+    step = view.strides[axis]
     return replace(
         view.shifted(start * step),
         shape=(*view.shape[:axis], rows, columns, *view.shape[axis + 1 :]),
-        steps=(*view.steps[:axis], columns * step, step, *view.steps[axis + 1 :]),
+        strides=(*view.strides[:axis], columns * step, step, *view.strides[axis + 1 :]),
     )
 
 

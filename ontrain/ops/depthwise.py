@@ -1,149 +1,33 @@
 """DEPTHWISE_CONV_2D: x[images, height, width, channels] with w[1, taps_y, taps_x, channels * multiplier]."""
 
-import math
-from dataclasses import replace
-from typing import Any
-
 from ontrain.graph import Shape
-from ontrain.kernels.depthwise import Depthwise, depthwise
-from ontrain.kernels.epilogue import Epilogue
-from ontrain.kernels.target import LINE
-from ontrain.kernels.window import Window
+from ontrain.kernels.calls import depthwise
 from ontrain.ops.convolution import Filtering
-from ontrain.ops.dense import BIAS, W, X, bias_gradient, check_bias
-from ontrain.ops.layer import Emitter, Layer
-from ontrain.ops.loops import copy
+from ontrain.ops.dense import BIAS, W, X, check_bias
+from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register
-from ontrain.ops.views import Destination, View
 from ontrain.ops.windows import output_shape
-
-_LARGEST_STRIDE = 256  # the input gradient's tile is at least one stride wide
-
-
-def _changed(window: Any, **changes: int) -> Window:
-    return replace(window, **changes)
-
-
-def _tile_pixels(width: int, spread: int = 1) -> int:
-    """A width that halves from layer to layer should keep its tile, because each tile is compiled on its own."""
-    sizes = [size for size in (7, 8, 4) if size % spread == 0] or [spread * -(-4 // spread)]
-    exact = [size for size in sizes if size > 4 and width % size == 0]
-    return exact[0] if exact else min(sizes, key=lambda size: -(-width // size) * (size + 2))
-
-
-def _cost(window: Window) -> int:
-    """Multiply-adds for one invocation."""
-    return math.prod(output_shape(window, window.channels)) * window.taps_y * window.taps_x
-
-
-def _arguments(x: View, w: View, target: Destination | None, window: Window, spread: tuple[int, int]) -> Depthwise:
-    pixels, phase = _tile_pixels(window.out_width, spread[1]), -window.left % spread[1]
-    span = ((pixels - 1) * window.stride_x + (window.taps_x - 1) * window.dilation_x + phase) // spread[1] + 1
-    last_tile = (window.out_width - 1) // pixels * pixels
-    first, last = ((column * window.stride_x - window.left - phase) // spread[1] for column in (0, last_tile))
-    # As few kinds of margin as can be, since each is compiled: that of the usual padding, or else the whole tile.
-    margin = -(-((window.taps_x - 1) * window.dilation_x // 2) // spread[1])
-    whole = window.out_width % pixels == 0
-    margin = margin if whole and max(-first, last + span - window.width) <= margin else span
-    return Depthwise(
-        x=x,
-        w=w,
-        y=target and target.view,
-        window=window,
-        tap_step=w.steps[2],
-        spread_y=spread[0],
-        tap_period=spread[0] // math.gcd(spread[0], window.dilation_y),
-        then=target.epilogue() if target else Epilogue(),
-        pixels=pixels,
-        taps_x=window.taps_x,
-        stride_x=window.stride_x,
-        dilation_x=window.dilation_x,
-        spread_x=spread[1],
-        phase=phase,
-        whole=whole,
-        inner_first=margin,
-        inner_stop=span - margin,
-    )
-
-
-def correlate(layer: Emitter, x: View, w: View, target: Destination, window: Window) -> None:
-    cost = _cost(window)
-    layer.call(
-        depthwise, _arguments(x, w, target, window, (1, 1)), layer.parts(cost * layer.samples / 4), flops=2 * cost
-    )
-
-
-def correlate_back(
-    layer: Emitter, dy: View, filters: View, target: Destination | None, w: Window, x: View | None = None
-) -> tuple[View, View] | None:
-    """The input's gradient, if it has a target. Given `x`, also shares of the filters' gradient and of the bias's.
-
-    The shares lie along a first axis, and are to be summed.
-    """
-    backward = _changed(
-        w,
-        height=w.out_height,
-        width=w.out_width,
-        out_height=w.height,
-        out_width=w.width,
-        stride_y=1,
-        stride_x=1,
-        top=(w.taps_y - 1) * w.dilation_y - w.top,
-        left=(w.taps_x - 1) * w.dilation_x - w.left,
-    )
-    arguments = _arguments(dy, filters[:, ::-1, ::-1], target, backward, (w.stride_y, w.stride_x))
-    cost = _cost(w) * ((target is not None) + (x is not None))
-    parts, shares = layer.parts(cost * layer.samples / 4), None
-    if x is not None:
-        sums = layer.scratch((parts, w.taps_y * w.taps_x + 1, -(-w.channels // LINE) * LINE))
-        arguments = replace(arguments, source=x, sums=sums, padded_channels=sums.shape[2], learns=True)
-        shares = sums[:, -2::-1, : w.channels], sums[:, -1:, : w.channels]
-    layer.call(depthwise, arguments, parts, flops=2 * cost, overwrites=target.spent_gate(dy, filters) if target else ())
-    return shares
 
 
 @register("DEPTHWISE_CONV_2D")
 class DepthwiseConv2D(Filtering):
-    limits = f"Any window, dilation and depth multiplier; strides up to {_LARGEST_STRIDE}"
+    limits = f"Any window, dilation and depth multiplier; strides up to {depthwise.LARGEST_STRIDE}"
 
     def shapes(self, node: Node) -> list[Shape]:
         node.floats(X, W, BIAS)
         window, (one, _, _, channels) = self.window(node), node.shape(W)
         if one != 1 or not window.channels or channels % window.channels:
             raise node.malformed(f"its filter {list(node.shape(W))} does not fit its input {list(node.shape(X))}")
-        if window.stride_x > _LARGEST_STRIDE:
-            raise node.unsupported(f"its stride is {window.stride_x}, and the limit is {_LARGEST_STRIDE}")
+        if window.stride_x > depthwise.LARGEST_STRIDE:
+            raise node.unsupported(f"its stride is {window.stride_x}, and the limit is {depthwise.LARGEST_STRIDE}")
         check_bias(node, BIAS, channels)
         return [output_shape(window, channels)]
 
-    def _wide_window(self, node: Node) -> Window:
-        return _changed(self.window(node), channels=node.shape(W)[3])
-
-    def _wide_input(self, layer: Layer) -> View:
-        """The input with each channel repeated by the depth multiplier."""
-        x, channels = layer.input(X), layer.node.shape(W)[3]
-        if channels == x.shape[3]:
-            return x
-        repeated = layer.scratch((*x.shape, channels // x.shape[3]), per_sample=bool(x.sample_step))
-        copy(layer, x.reshape(*x.shape, 1), repeated)
-        return repeated
-
     def forward(self, layer: Layer) -> None:
-        correlate(layer, self._wide_input(layer), layer.input(W), layer.result(BIAS), self._wide_window(layer.node))
+        depthwise.forward(layer, layer.input(X), layer.input(W), layer.result(BIAS), self.window(layer.node))
 
     def backward(self, layer: Layer) -> None:
-        window, dy = self._wide_window(layer.node), layer.output_gradient()
-        target = wide = layer.gradient(X) if layer.wants(X) else None
-        if target and (multiplier := window.channels // target.view.shape[3]) > 1:
-            wide = Destination(layer.scratch((*target.view.shape, multiplier), per_sample=bool(dy.sample_step)))
-        x = self._wide_input(layer) if layer.wants(W) else None
-        shares = correlate_back(layer, dy, layer.input(W), wide, window, x) if target or x else None
-        if target and wide and wide is not target:
-            copy(layer, wide.view, target.at(target.view.reshape(*target.view.shape, 1)))
-        if shares is None:
-            return bias_gradient(layer, BIAS, dy)
-        for slot, share in zip((W, BIAS), shares, strict=True):
-            if layer.wants(slot):
-                total = layer.gradient(slot)
-                copy(layer, share, total.at(total.view.reshape(-1, window.channels)))
+        dx, dw, dbias = (layer.gradient(slot) if layer.wants(slot) else None for slot in (X, W, BIAS))
+        x, w, dy = layer.input(X) if dw else None, layer.input(W), layer.output_gradient()
+        depthwise.backward(layer, x, w, dy, self.window(layer.node), dx=dx, dw=dw, dbias=dbias)

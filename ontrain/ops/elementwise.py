@@ -8,12 +8,12 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels import formulas
+from ontrain.kernels.calls.loops import compute
+from ontrain.kernels.calls.views import Range
 from ontrain.ops import integers
 from ontrain.ops.layer import Layer
-from ontrain.ops.loops import compute
 from ontrain.ops.node import Node
 from ontrain.ops.registry import Add, Op, known, register
-from ontrain.ops.views import Range
 
 CLAMPS: dict[str, Range] = {
     "RELU": (0.0, math.inf),
@@ -81,7 +81,7 @@ class Elementwise(Op):
         node, dy = layer.node, layer.output_gradient()
         for slot in filter(layer.wants, node.slots):
             name, x = f"{self.row(node)}:{slot}", layer.input(slot)
-            if formulas.passes_unchanged(name) and (x.size, x.sample_step) == (dy.size, dy.sample_step):
+            if formulas.passes_unchanged(name) and (x.size, x.sample_stride) == (dy.size, dy.sample_stride):
                 layer.pass_gradient(slot)
                 continue
             views = {"dy": dy, "y": layer.output(), **dict(zip("abc", map(layer.input, node.slots), strict=False))}

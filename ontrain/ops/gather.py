@@ -7,13 +7,13 @@ from collections.abc import Collection
 import numpy as np
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.views import dense_strides
 from ontrain.kernels.lookup import Gather, Lookup, Scatter, gather, scatter
 from ontrain.kernels.transfer import LARGEST_WHOLE
 from ontrain.ops.layer import Layer
 from ontrain.ops.movement import is_computed, reshaped
 from ontrain.ops.node import Node
 from ontrain.ops.registry import Add, Op, known, register
-from ontrain.ops.views import dense_steps
 
 
 def _check_indices(node: Node, slot: int, sizes: Shape) -> None:
@@ -79,18 +79,20 @@ class GatherOp(Op):
             return axis == 0 and bool(node.shape(self.indices))
         return axis > 0 and (shared > 0) == is_computed(node, self.indices)
 
-    def _lookup(self, layer: Layer, table_step: int) -> Lookup:
+    def _lookup(self, layer: Layer, table_stride: int) -> Lookup:
         indices = layer.input(self.indices)
-        return Lookup(indices=indices, x_step=table_step, index_step=indices.sample_step, **self._sizes(layer.node))
+        return Lookup(
+            indices=indices, x_stride=table_stride, index_stride=indices.sample_stride, **self._sizes(layer.node)
+        )
 
     def forward(self, layer: Layer) -> None:
         x, y = layer.input(self.table), layer.output()
-        arguments = Gather(x=x, y=y, lookup=self._lookup(layer, x.sample_step), control=layer.control)
+        arguments = Gather(x=x, y=y, lookup=self._lookup(layer, x.sample_stride), control=layer.control)
         layer.call(gather, arguments, layer.parts(y.size * layer.samples / 2))
 
     def backward(self, layer: Layer) -> None:
         dy, dx = layer.output_gradient(), layer.accumulator(self.table)
-        arguments = Scatter(dy=dy, dx=dx, lookup=self._lookup(layer, dx.sample_step))
+        arguments = Scatter(dy=dy, dx=dx, lookup=self._lookup(layer, dx.sample_stride))
         layer.call(scatter, arguments, layer.parts(dy.size * layer.samples / 2), flops=dy.size)
 
 
@@ -134,7 +136,7 @@ class GatherNd(Op):
         last_axis, whole = np.array([-1], np.int32), functools.partial(add, dtype="int64")
         indices = whole("CAST", indices)
         inside = whole("MINIMUM", whole("MAXIMUM", indices, np.zeros((), np.int64)), np.array(sizes, np.int64) - 1)
-        terms = whole("MUL", inside, np.array(dense_steps(sizes), np.int64))
+        terms = whole("MUL", inside, np.array(dense_strides(sizes), np.int64))
         # A position that is outside on any axis must give a row that GATHER refuses, and not some other row.
         terms = whole(
             "SELECT_V2", add("EQUAL", indices, inside, dtype="bool"), terms, np.array(-math.prod(sizes), "i8")

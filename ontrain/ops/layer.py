@@ -1,60 +1,11 @@
 """What the backend offers an operator while it lays out its calls."""
 
 import abc
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ontrain.kernels.arguments import Arguments
-from ontrain.kernels.compiler import Kernel
-from ontrain.kernels.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.views import Destination, View
 from ontrain.ops.node import Node
-from ontrain.ops.views import Buffer, Destination, View
-
-_WORTH_SHARING = 3000  # cycles: below this, meeting at a counter costs more than a second thread saves
-
-
-class Emitter(abc.ABC):
-    """Takes kernel calls. Nothing runs yet: calls and buffers are recorded, to be planned."""
-
-    samples: int  # the most invocations that a call gets
-    batch: int  # the invocations that one team usually takes in a step
-    threads: int  # that share each call
-
-    @abc.abstractmethod
-    def call(
-        self,
-        kernel: Kernel,
-        arguments: Arguments,
-        parts: int = 1,
-        *,
-        flops: int = 0,
-        schedule: int = EVERY_MICRO_BATCH,
-        overwrites: Sequence[Buffer] = (),
-    ) -> None:
-        """`flops` is for one invocation. The call's one result may take the place of any buffer in `overwrites`."""
-
-    @abc.abstractmethod
-    def scratch(self, shape: Sequence[int], per_sample: bool = False) -> View:
-        """A layer-scope tensor. It lives from the first call that names it to the last, and starts as garbage."""
-
-    @abc.abstractmethod
-    def lasting(self, shape: Sequence[int]) -> View:
-        """A layer-scope tensor that keeps its contents from one micro-batch to the next."""
-
-    @abc.abstractmethod
-    def constant(self, values: np.ndarray) -> View:
-        """A table that the calls need, stored as it is if int64 and otherwise as float32."""
-
-    @property
-    @abc.abstractmethod
-    def control(self) -> View:
-        """The control block, where a kernel can report bad data."""
-
-    def parts(self, cycles: float) -> int:
-        """How many threads should share a call that takes about so long on one."""
-        return max(min(self.threads, int(cycles / _WORTH_SHARING)), 1)
 
 
 class Layer(Emitter):

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.loops import copy, fill
+from ontrain.kernels.calls.views import Buffer, Destination, Kind, View
 from ontrain.ops.layer import Layer
-from ontrain.ops.loops import copy, fill
 from ontrain.ops.node import Node
 from ontrain.ops.registry import Add, Op
-from ontrain.ops.views import Buffer, Destination, Kind, View
 
 _NOWHERE = Buffer("", Kind.CONSTANT, 0)
 
@@ -58,16 +58,16 @@ def is_computed(node: Node, slot: int) -> bool:
 
 
 def _placed(picked: View, tensor: View) -> View:
-    return View(tensor.buffer, picked.shape, picked.steps, tensor.offset + picked.offset, tensor.sample_step)
+    return View(tensor.buffer, picked.shape, picked.strides, tensor.offset + picked.offset, tensor.sample_stride)
 
 
 def _in_array(picked: View, array: np.ndarray) -> np.ndarray:
-    strides = [step * array.itemsize for step in picked.steps]
+    strides = [step * array.itemsize for step in picked.strides]
     return np.lib.stride_tricks.as_strided(array.reshape(-1)[picked.offset :], picked.shape, strides)
 
 
 def _walk(view: View) -> tuple[int, list[tuple[int, int]]]:
-    return view.offset, [(size, step) for size, step in zip(view.shape, view.steps, strict=True) if size > 1]
+    return view.offset, [(size, step) for size, step in zip(view.shape, view.strides, strict=True) if size > 1]
 
 
 class Movement(Op):

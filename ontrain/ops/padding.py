@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.loops import copy, pad
 from ontrain.ops.layer import Layer
-from ontrain.ops.loops import copy, pad
 from ontrain.ops.node import Node
 from ontrain.ops.registry import Op, known, register
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.kernels.compiler import Kernel
+from ontrain.kernels.jit.compiler import Kernel
 from ontrain.kernels.pooling import Pool, PoolGradient, pool, pool_gradient, tiled_pool_gradient
 from ontrain.kernels.window import Window
 from ontrain.ops.layer import Layer
@@ -51,7 +51,7 @@ class Pool2D(Op):
 
     def forward(self, layer: Layer) -> None:
         x, y, maximum = layer.input(0), layer.output(), layer.node.kind == "MAX_POOL_2D"
-        winners = layer.scratch(y.shape, per_sample=bool(y.sample_step)) if maximum and layer.wants(0) else None
+        winners = layer.scratch(y.shape, per_sample=bool(y.sample_stride)) if maximum and layer.wants(0) else None
         layer.saved["winners"] = winners
         low, high = layer.node.option("clamp", (-math.inf, math.inf))
         arguments = Pool(x=x, y=y, winners=winners, window=_window(layer.node), low=low, high=high, maximum=maximum)

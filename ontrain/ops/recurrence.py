@@ -7,15 +7,15 @@ import math
 from typing import Any
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.loops import compute, copy, fill
+from ontrain.kernels.calls.views import View
 from ontrain.kernels.recurrence import Cell, Recur, RecurGradient, recur, recur_gradient
 from ontrain.ops.dense import bias_gradient
 from ontrain.ops.elementwise import CLAMPS
 from ontrain.ops.layer import Layer
-from ontrain.ops.loops import compute, copy, fill
 from ontrain.ops.matmul import flipped, matmul
 from ontrain.ops.node import Node
 from ontrain.ops.registry import Op, register
-from ontrain.ops.views import View
 
 Z, RECURRENT, PEEPHOLES, SCALES, OFFSETS, PROJECTION, PROJECTION_BIAS = range(7)
 
@@ -34,7 +34,7 @@ def _transposed(layer: Layer, slot: int) -> View | None:
 
 def _for_each_sequence(layer: Layer, *shape: int, wanted: bool = True) -> Any:
     y = layer.output()
-    return layer.scratch((y.shape[0], *shape), per_sample=bool(y.sample_step)) if wanted else None
+    return layer.scratch((y.shape[0], *shape), per_sample=bool(y.sample_stride)) if wanted else None
 
 
 def _cell(layer: Layer, recurrent: View | None, projection: View | None) -> Cell:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.loops import compute, copy
 from ontrain.ops import integers
 from ontrain.ops.layer import Layer
-from ontrain.ops.loops import compute, copy
 from ontrain.ops.node import Node
 from ontrain.ops.registry import Add, Op, known, register
 
@@ -101,7 +101,7 @@ class Extreme(_Reduction):
     def backward(self, layer: Layer) -> None:
         x, shape = layer.input(0), _kept_shape(layer.node)
         y, dy = layer.output().reshape(*shape), layer.output_gradient().reshape(*shape)
-        winners, shares = (layer.scratch(each, per_sample=bool(x.sample_step)) for each in (x.shape, shape))
+        winners, shares = (layer.scratch(each, per_sample=bool(x.sample_stride)) for each in (x.shape, shape))
         compute(layer, "EQUAL", [x, y], winners)
         copy(layer, winners, shares)
         compute(layer, "DIV", [dy, shares], shares)

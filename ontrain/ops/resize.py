@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.resampling import Resample, resample
 from ontrain.ops.layer import Layer
 from ontrain.ops.movement import integer_list
 from ontrain.ops.node import Node
 from ontrain.ops.registry import Add, Op, register
-from ontrain.ops.views import Destination, View
 
 _LONGEST_SIDE = 2**20
 
@@ -68,7 +68,7 @@ def _resize(layer: Layer, matrices: dict[int, _Matrix], x: View, target: Destina
     axes = [axis for axis in ((2, 1) if x.shape[1] < target.view.shape[1] else (1, 2)) if axis in matrices]
     if len(axes) == 2:
         shape = [target.view.shape[axis] if axis == axes[0] else size for axis, size in enumerate(x.shape)]
-        between = layer.scratch(shape, per_sample=bool(x.sample_step))
+        between = layer.scratch(shape, per_sample=bool(x.sample_stride))
         _apply(layer, matrices[axes[0]], axes[0], x, Destination(between))
         x = between
     _apply(layer, matrices[axes[-1]], axes[-1], x, target)

@@ -6,8 +6,8 @@ from collections.abc import Collection
 import numpy as np
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.loops import copy
 from ontrain.ops.layer import Layer
-from ontrain.ops.loops import copy
 from ontrain.ops.node import Node
 from ontrain.ops.registry import Op, register
 from ontrain.ops.repeating import sizes_in

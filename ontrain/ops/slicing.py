@@ -1,10 +1,10 @@
 """Operators whose output is one strided view of their input, copied out."""
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.views import View
 from ontrain.ops.movement import Movement, Route, cells, integer_list
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register
-from ontrain.ops.views import View
 
 
 class _Selection(Movement):

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.softmax import Softmax, SoftmaxGradient, softmax, softmax_gradient
 from ontrain.ops.layer import Layer
-from ontrain.ops.loops import copy
 from ontrain.ops.node import Node
 from ontrain.ops.registry import Op, register
 
@@ -44,7 +44,7 @@ class SoftmaxOp(Op):
     def backward(self, layer: Layer) -> None:
         y, target = layer.output(), layer.gradient(0)
         direct = target.addend is None and target.gate is None
-        dx = target.view if direct else layer.scratch(y.shape, per_sample=bool(y.sample_step))
+        dx = target.view if direct else layer.scratch(y.shape, per_sample=bool(y.sample_stride))
         arguments = SoftmaxGradient(y=y, dy=layer.output_gradient(), dx=dx, **_settings(layer.node))
         layer.call(softmax_gradient, arguments, layer.parts(y.size * layer.samples), flops=4 * y.size)
         if not direct:

@@ -10,14 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from ontrain.graph import Shape
+from ontrain.kernels.calls.patches import convolve, convolve_back, filter_gradient
+from ontrain.kernels.calls.views import View
 from ontrain.kernels.window import Window
 from ontrain.ops.dense import bias_gradient, check_bias
 from ontrain.ops.layer import Layer
 from ontrain.ops.movement import integer_list
 from ontrain.ops.node import Node
-from ontrain.ops.patches import convolve, convolve_back, filter_gradient
 from ontrain.ops.registry import Add, Op, register
-from ontrain.ops.views import View
 from ontrain.ops.windows import SAME, VALID, output_shape, window_of
 
 SIZE, W, X, BIAS = range(4)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ontrain.graph import ABSENT, Graph, Operator, Tensor, Weight
-from ontrain.passes.quantization import is_quantized, real_range, real_values
+from ontrain.graph.quantization import is_quantized, real_range, real_values
 from ontrain.passes.weights import CONVERSIONS, route_to
 
 FUSED_RELU, FUSED_RELU6 = 1, 3

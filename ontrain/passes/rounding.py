@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ontrain.graph import ABSENT, Graph, Operator, Tensor
-from ontrain.ops import OPS
-from ontrain.passes.expand import Rewriter
-from ontrain.passes.quantization import (
+from ontrain.graph.quantization import (
     CODE_RANGES,
     LEAST_USE,
     has_one_range,
@@ -18,6 +16,8 @@ from ontrain.passes.quantization import (
     real_values,
     same_range,
 )
+from ontrain.ops import OPS
+from ontrain.passes.expand import Rewriter
 from ontrain.passes.real import FUSED_RELU, FUSED_RELU6, LAYERS_THAT_FUSE, ahead_of_layers
 
 SQUASHING = ("SOFTMAX", "LOGISTIC", "TANH")  # 256 steps over their whole range, and a loss wants their logits

@@ -6,7 +6,7 @@ import numpy as np
 
 from ontrain.errors import ModelError
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor
-from ontrain.passes.quantization import BIAS_TYPES, is_quantized
+from ontrain.graph.quantization import BIAS_TYPES, is_quantized
 
 FUSED_TANH, FUSED_SIGN_BIT = 4, 5
 _FUSED = "fused_activation_function"

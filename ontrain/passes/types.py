@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ontrain.errors import ModelError
 from ontrain.graph import ABSENT, Graph, Operator, Tensor
-from ontrain.passes.quantization import BIAS_TYPES, CODE_RANGES, is_quantized
+from ontrain.graph.quantization import BIAS_TYPES, CODE_RANGES, is_quantized
 
 _FLOATS, _BYTES = "float32 float16", "int8 uint8"
 _CODES = f"{_BYTES} int16"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ontrain.graph import ABSENT, Graph, Operator, Shape, Weight
-from ontrain.passes.quantization import is_quantized, real_values
+from ontrain.graph.quantization import is_quantized, real_values
 
 _GATES = ("input", "forget", "cell", "output")
 _LSTM_ROLES = (

@@ -9,8 +9,8 @@ import numpy as np
 from ontrain.data.classes import class_count, listed
 from ontrain.data.dataset import Dataset, as_list
 from ontrain.errors import DataError, UnsupportedModelError
-from ontrain.formats.model import Model
 from ontrain.graph import Port
+from ontrain.model.model import Model
 from ontrain.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
@@ -27,12 +27,12 @@ Votes = Counter[tuple[int, int]]  # how often a class of the data got each of th
 
 def class_order(data: Dataset, model: Model, output: Port) -> list[int]:
     """For each of the data's classes, which are as many as the model's, its number in the model."""
-    model._check_metadata(_ASK_FOR_LABELS)
+    model.source.check_metadata(_ASK_FOR_LABELS)
     count = class_count(output)
     as_sorted = list(range(count))
     if math.prod(output.shape) > count:
         return as_sorted  # one name for a whole sample does not fit such an output, as training will say
-    batch_size = _BATCH * model._samples_per_invocation
+    batch_size = _BATCH * model.network.samples_per_invocation
     try:
         trainer = Trainer(model, loss={output.name: "mse"}, trainable="none", batch_size=batch_size, threads=1)
     except UnsupportedModelError as problem:

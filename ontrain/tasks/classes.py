@@ -7,8 +7,8 @@ from ontrain.data.classes import by_value, class_count, labelled, matched
 from ontrain.data.dataset import Dataset
 from ontrain.data.described import DataOrder
 from ontrain.errors import OptionError
-from ontrain.formats.model import Model
 from ontrain.graph import Port
+from ontrain.model.model import Model
 from ontrain.tasks.class_order import class_order
 
 Classes = Literal["model", "data"] | Sequence[str]
@@ -24,7 +24,7 @@ def check_arguments(model: Model, classes: Classes) -> None:
 
 def own_labels(model: Model, output: Port) -> Sequence[str] | None:
     """The names that the file has for this output's classes."""
-    labels = model.labels or model._conventions.labels
+    labels = model.labels or model.conventions.labels
     return labels if labels and len(labels) == class_count(output) else None
 
 

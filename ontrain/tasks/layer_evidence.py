@@ -9,8 +9,8 @@ import numpy as np
 from ontrain.data.geometry import Geometry
 from ontrain.data.pictures import scaled
 from ontrain.data.pixel_range import Range
-from ontrain.formats.model import Model, load
 from ontrain.graph import ABSENT, Operator
+from ontrain.model.model import Model, load
 from ontrain.passes.weights import weight_values
 from ontrain.training.trainer import Trainer
 
@@ -49,11 +49,11 @@ class Layer(NamedTuple):
 
 def layers_of(model: Model) -> list[Layer]:
     """The convolutions and dense layers, in running order."""
-    real, weights, layers = model._real, {weight.name: weight for weight in model._weights}, []
+    real, weights, layers = model.network.graph, {weight.name: weight for weight in model.network.weights}, []
     for operator in real.operators:
         names = [real.tensors[number].weight if number != ABSENT else None for number in operator.inputs[1:3]]
         if operator.kind in _KINDS and names and names[0] is not None:
-            kernel, *bias = (weight_values(model._graph, weights[name]) for name in names if name)
+            kernel, *bias = (weight_values(model.network.stored, weights[name]) for name in names if name)
             if kernel.ndim == (2 if operator.kind == "FULLY_CONNECTED" else 4) and np.isfinite(kernel).all():
                 layer = Layer(operator, kernel, np.zeros(0))
                 zeros = np.zeros(len(layer.filters))
@@ -102,7 +102,7 @@ class Probe:
     def __init__(self, model: Model, layers: Sequence[Layer], geometry: Geometry) -> None:
         """`layers` are some of `convolutions(model)`."""
         self._model, self._layers, self._geometry = model, layers, geometry
-        self._tensors = sorted({layer.operator.inputs[0] for layer in layers}.difference(model._real.inputs))
+        self._tensors = sorted({layer.operator.inputs[0] for layer in layers}.difference(model.network.graph.inputs))
         cut = load(model, outputs=self._tensors)
         self._trainer = Trainer(cut, loss="mse", metrics=(), trainable="none", batch_size=1, threads=1)
 
@@ -118,7 +118,7 @@ class Probe:
         return Fit(*np.nan_to_num(np.mean(fits, 0), nan=np.inf).tolist())
 
     def _run(self, picture: np.ndarray) -> dict[int, np.ndarray]:
-        real, count = self._model._real, self._model._samples_per_invocation
+        real, count = self._model.network.graph, self._model.network.samples_per_invocation
         x = np.repeat(picture.reshape(1, *self._model.inputs[0].shape), count, 0)
         # A trainer would refuse values that a quantized input cannot hold, and only the layers are asked here.
         results = zip([*real.inputs, *self._tensors], [x, *self._trainer._session.predict([x])], strict=True)
@@ -129,12 +129,12 @@ def convolutions(model: Model, layers: Sequence[Layer]) -> list[Layer]:
     """The first that have a bias, several channels, and more than one place in their input."""
     chosen = []
     for layer in layers:
-        shape = model._real.tensors[layer.operator.inputs[0]].shape
+        shape = model.network.graph.tensors[layer.operator.inputs[0]].shape
         if layer.kernel.ndim == len(shape) == 4 and len(layer.bias) >= 4 and layer.bias.any() and layer.kernel.any():
             is_whole = shape[3] == layer.kernel.shape[3]  # neither grouped nor with a depth multiplier
             if is_whole and shape[1] * shape[2] > 1 and all(np.array(shape[1:3]) > _taps(layer).max((1, 2))):
                 chosen.append(layer)
-    cells = np.cumsum([model._real.tensors[layer.operator.inputs[0]].size for layer in chosen])
+    cells = np.cumsum([model.network.graph.tensors[layer.operator.inputs[0]].size for layer in chosen])
     return chosen[: min(_MOST_LAYERS, int((cells <= _MOST_CELLS).sum()))]
 
 

@@ -1,13 +1,13 @@
 """A folder of photos, as a model takes them."""
 
 from ontrain.data.dataset import Dataset
-from ontrain.data.images import image_dataset
-from ontrain.data.opening import FilePath
 from ontrain.data.pictures import Examples, PictureOptions, RangeSource
 from ontrain.data.pixel_range import Found, Range, recorded_range, stated_range
+from ontrain.data.readers.images import image_dataset
+from ontrain.data.readers.opening import FilePath
 from ontrain.errors import DataError, OptionError
-from ontrain.formats.model import Model
 from ontrain.graph import Port
+from ontrain.model.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, numbered_for
 from ontrain.tasks.range_evidence import shown_range
 
@@ -28,7 +28,7 @@ def read_images(
     `flip` mirrors half of the images, and `crop` keeps a random part, with at least that share of each side.
     """
     check_arguments(model, classes)
-    model._check_static()
+    model.network.check_static()
     if len(model.inputs) != 1:
         raise DataError(f"a folder of images fills one input, but the model has {len(model.inputs)}")
     data = image_dataset(folder, model.inputs[0], PictureOptions(input_range, flip, crop), range_source(model))
@@ -54,7 +54,7 @@ class _Ranges:
     def find(self, port: Port, examples: Examples) -> Found:
         if found := self.stated(port):
             return found
-        self._model._check_metadata("give the range with --input-range (input_range=)")
+        self._model.source.check_metadata("give the range with --input-range (input_range=)")
         if (found := shown_range(self._model, self._own(port), examples)) is None:
             raise OptionError(
                 f"the file does not say what range of pixel values {port.name!r} takes, and its layers do not show it "

@@ -9,8 +9,8 @@ from ontrain.data.pictures import Examples
 from ontrain.data.pixel_range import BYTES, CENTRED, IMAGENET, UNIT, USUAL, Found, Range, rescaling
 from ontrain.errors import Error
 from ontrain.formats.metadata import as_range, same_range
-from ontrain.formats.model import Model
 from ontrain.graph import Port
+from ontrain.model.model import Model
 from ontrain.tasks.layer_evidence import Layer, Probe, convolutions, is_untrained, layers_of, made_scenes
 
 # These are tried so that they are not mistaken for a usual range, and never chosen: they are rare, and centred bytes
@@ -30,9 +30,9 @@ _USUAL_BRIGHTNESS = (80, 170)
 def shown_range(model: Model, port: Port, examples: Examples) -> Found | None:
     layers, geometry = layers_of(model), geometry_of(port.shape)
     assert geometry is not None
-    number = model._real.inputs[model.inputs.index(port)]
+    number = model.network.graph.inputs[model.inputs.index(port)]
     first = _first_layer(model, number, layers)
-    gain = first.gain * abs(rescaling(model._real, number)[0]) if first else 0
+    gain = first.gain * abs(rescaling(model.network.graph, number)[0]) if first else 0
     folded = Found(BYTES, "since the first layer's weights have a rescaling from that range folded into them")
     if layers and is_untrained(layers):
         return folded if 0 < gain < _FOLDED_GAIN else Found(UNIT, "since the weights are untrained, and suit any range")
@@ -84,7 +84,7 @@ def _fits(
 
 def _first_layer(model: Model, number: int, layers: Sequence[Layer]) -> Layer | None:
     """The one that an input reaches first, if its way there does not branch."""
-    real, by_operator = model._real, {layer.operator: layer for layer in layers}
+    real, by_operator = model.network.graph, {layer.operator: layer for layer in layers}
     while readers := [reader for reader in real.consumers[number] if reader.kind != "SHAPE"]:
         if readers[0] in by_operator:
             return by_operator[readers[0]]

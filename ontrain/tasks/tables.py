@@ -1,10 +1,10 @@
 """A table, as a model takes it."""
 
 from ontrain.data.dataset import Dataset
-from ontrain.data.opening import FilePath
-from ontrain.data.table import TableOptions, table_dataset
-from ontrain.data.table_layout import Columns
-from ontrain.formats.model import Model
+from ontrain.data.readers.opening import FilePath
+from ontrain.data.readers.tables.layout import Columns
+from ontrain.data.readers.tables.table import TableOptions, table_dataset
+from ontrain.model.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, known_labels, numbered_for
 from ontrain.tasks.photos import range_source
 
@@ -27,7 +27,7 @@ def read_table(
     classes. Whether there is a `header`, the `decimal` mark and the `encoding` are found from the file unless given.
     """
     check_arguments(model, classes)
-    recorded, labels = model._conventions, tuple(known_labels(model, classes) or ())
+    recorded, labels = model.conventions, tuple(known_labels(model, classes) or ())
     choices = (target_column, input_columns, header, decimal, encoding)
     options = TableOptions(*choices, order=recorded.columns, labels=labels, recorded_targets=recorded.targets or ())
     return numbered_for(table_dataset(path, model.inputs, options, range_source(model)), model, classes)

@@ -12,18 +12,18 @@ import numpy as np
 
 from ontrain.data.arrays import Arrays, read
 from ontrain.data.batches import CALIBRATING, Samples
-from ontrain.formats.calibration import movable_tensors
-from ontrain.formats.model import Model
 from ontrain.graph import Port
+from ontrain.model.model import Model
+from ontrain.model.probe import Invocations, Probe, blank, computable, source_weights, uncut
+from ontrain.model.quantizing.aware import with_fixed_ranges
+from ontrain.model.quantizing.ranges import movable_tensors
+from ontrain.model.quantizing.survey import survey
+from ontrain.model.quantizing.verification import Comparison, Outputs
 from ontrain.passes.rounding import range_ends
 from ontrain.training.losses import BINARY
-from ontrain.training.probe import Invocations, Probe, blank, computable, source_weights, uncut
-from ontrain.training.quantization_aware import with_fixed_ranges
-from ontrain.training.session import Session
-from ontrain.training.side_graphs import range_graph
 from ontrain.training.state import count, paired
-from ontrain.training.survey import survey
-from ontrain.training.verification import Comparison, Outputs
+from ontrain.training.step.session import Session
+from ontrain.training.step.side_graphs import range_graph
 
 _MOST_BYTES = 16 << 20
 _MOST_SAMPLES = 512
@@ -94,7 +94,9 @@ class Calibration:
     @staticmethod
     def is_needed(model: Model) -> bool:
         """Whether an export in the file's own types rounds anything."""
-        return model._is_quantized or any(model._graph.tensors[w.tensor].dtype != "float32" for w in model._weights)
+        return model.network.is_quantized or any(
+            model.network.stored.tensors[w.tensor].dtype != "float32" for w in model.network.weights
+        )
 
     @property
     def is_quantization_aware(self) -> bool:
@@ -104,7 +106,7 @@ class Calibration:
     def outputs(self) -> Outputs:
         heads = (head for head in self._session.steps.task.objective.heads if head.gives_logits)
         squashes = {head.tensor: "LOGISTIC" if isinstance(head.loss, BINARY) else "SOFTMAX" for head in heads}
-        return {number: squashes.get(number) for number in self._model._graph.outputs}
+        return {number: squashes.get(number) for number in self._model.network.stored.outputs}
 
     def inherit(self, other: Calibration) -> None:
         """Carry on with all that the calibration of another session of this model has kept."""
@@ -137,7 +139,7 @@ class Calibration:
 
     def samples(self, given: Samples | None = None) -> Invocations | None:
         """Those that are given, or else those kept from training, if there are any."""
-        batch, kept = self._model._samples_per_invocation, self._reservoir
+        batch, kept = self._model.network.samples_per_invocation, self._reservoir
         if given is None:
             return Invocations(kept.read, len(kept), batch) if kept else None
 
@@ -203,7 +205,9 @@ class Calibration:
 
     def _range_pass(self) -> tuple[list[int], Probe | None]:
         whole = uncut(self._model)
-        graph, measured = range_graph(whole._real, computable(whole._real).intersection(movable_tensors(whole._graph)))
+        graph, measured = range_graph(
+            whole.network.graph, computable(whole.network.graph).intersection(movable_tensors(whole.network.stored))
+        )
         weights = source_weights(whole, but=self._session.weight_views)
         return measured, Probe(graph, graph.outputs, weights) if measured else None
 
@@ -222,7 +226,7 @@ class Calibration:
             return None
         coarse = np.exp2(np.ceil(_STEPS_PER_DOUBLING * np.log2(ends.clip(1e-30))) / _STEPS_PER_DOUBLING) * (ends > 0)
         # Rounding outwards must not widen a range that holds the values.
-        held = np.concatenate([range_ends(self._model._whole.tensors[number]) for number in measured])
+        held = np.concatenate([range_ends(self._model.source.graph.tensors[number]) for number in measured])
         coarse = np.where(ends <= held, np.minimum(coarse, held), coarse)
         pairs = coarse.astype(np.float32).reshape(-1, 2).tolist()
         return {tensor: (-negated, high) for tensor, (high, negated) in zip(measured, pairs, strict=True)}

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ontrain.errors import DataError
-from ontrain.formats.model import Model
 from ontrain.graph import Port
+from ontrain.model.model import Model
 from ontrain.training import losses
-from ontrain.training.heads import squashed_by
 from ontrain.training.losses import Loss, get_loss
+from ontrain.training.step.trained_outputs import squashed_by
 
 CLASSES, BINARY, VALUES = "categorical_crossentropy", "binary_crossentropy", "mean_squared_error"
 FAMILIES = (CLASSES, BINARY, VALUES)
@@ -21,7 +21,7 @@ _LEAST_CORRELATION = 0.3  # of scores with targets of 0 and 1, for the scores to
 
 def usual_loss(model: Model, position: int) -> Loss:
     """What suits this output before any target has been seen."""
-    if model._new_head and not squash_of(model, position):
+    if model.network.new_head and not squash_of(model, position):
         return get_loss(BINARY if model.outputs[position].shape[-1:] == (1,) else CLASSES)
     return get_loss(_recorded(model, position) or squash_of(model, position) or VALUES)
 
@@ -47,7 +47,7 @@ def family_for(model: Model, position: int, targets: np.ndarray, answers: Callab
         return VALUES
     are_distributions = _width(port) > 1 and np.allclose(rows.sum(1), 1, atol=1e-3)
     are_flags = bool(np.isin(rows, (0, 1)).all())
-    if model._new_head:
+    if model.network.new_head:
         return CLASSES if are_distributions else BINARY if are_flags else VALUES
     if not (are_flags or are_distributions):
         return VALUES
@@ -81,29 +81,29 @@ def _check_distributions(port: Port, targets: np.ndarray) -> None:
 
 def to_record(model: Model, chosen: Mapping[int, object], are_default: bool) -> tuple[str | None, ...] | None:
     """What the written file must say of its outputs, so that it is trained and measured in the same way again."""
-    if _is_cut(model) or not (are_default or model._new_head):
+    if _is_cut(model) or not (are_default or model.network.new_head):
         return None
     families = [
         family_of(chosen[position]) if isinstance(chosen.get(position), Loss) else None
         for position in range(len(model.outputs))
     ]
     unsaid = [None if each == (squash_of(model, at) or VALUES) else each for at, each in enumerate(families)]
-    return tuple(unsaid) if any(unsaid) or model._conventions.losses else None
+    return tuple(unsaid) if any(unsaid) or model.conventions.losses else None
 
 
 def squash_of(model: Model, position: int) -> str | None:
-    return _SQUASHES.get(squashed_by(model._real, model._real.outputs[position]) or "")
+    return _SQUASHES.get(squashed_by(model.network.graph, model.network.graph.outputs[position]) or "")
 
 
 def _recorded(model: Model, position: int) -> str | None:
-    recorded = model._conventions.losses or ()
-    if model._new_head or _is_cut(model) or len(recorded) != len(model.outputs):
+    recorded = model.conventions.losses or ()
+    if model.network.new_head or _is_cut(model) or len(recorded) != len(model.outputs):
         return None
     return recorded[position] if recorded[position] in FAMILIES else None
 
 
 def _is_cut(model: Model) -> bool:
-    return model._graph.outputs != model._whole.outputs
+    return model.network.stored.outputs != model.source.graph.outputs
 
 
 def _width(port: Port) -> int:

@@ -13,7 +13,7 @@ from ontrain.data.batches import Batch, Samples, Stream, ahead, is_iterable
 from ontrain.errors import DataError
 
 if TYPE_CHECKING:
-    from ontrain.training.front_cache import FrontCache
+    from ontrain.training.fit.front_cache import FrontCache
     from ontrain.training.trainer import Trainer
 
 

@@ -10,18 +10,18 @@ import numpy as np
 from ontrain._files import PathLike, atomic_write, check_writable
 from ontrain.data.batches import Samples
 from ontrain.errors import DataError, ModelError
-from ontrain.formats.calibration import Span, divisors, downstream
-from ontrain.formats.export import asks_for_float32, changed_weights, export_bytes, format_for
-from ontrain.formats.model import Model
-from ontrain.passes.quantization import dequantize, is_quantized, quantize, real_range, refit
+from ontrain.graph.quantization import dequantize, is_quantized, quantize, real_range, refit
+from ontrain.model.export import asks_for_float32, changed_weights, export_bytes, format_for
+from ontrain.model.model import Model
+from ontrain.model.probe import Invocations, Probe, blank, source_weights, uncut
+from ontrain.model.quantizing.aware import behind_blank_head, with_fixed_ranges
+from ontrain.model.quantizing.headroom import with_room
+from ontrain.model.quantizing.ranges import Span, divisors, downstream
+from ontrain.model.quantizing.survey import survey
+from ontrain.model.quantizing.verification import AS_FLOAT, Comparison, Written
 from ontrain.passes.real import ahead_of_layers
 from ontrain.passes.weights import weight_values
 from ontrain.training.calibration import Calibration
-from ontrain.training.ordinary import with_room
-from ontrain.training.probe import Invocations, Probe, blank, source_weights, uncut
-from ontrain.training.quantization_aware import behind_blank_head, with_fixed_ranges
-from ontrain.training.survey import survey
-from ontrain.training.verification import AS_FLOAT, Comparison, Written
 
 Weights = Mapping[str, np.ndarray]
 Pack = Callable[..., bytes]  # `export_bytes`, but for the weights and what they need
@@ -111,7 +111,7 @@ def _choices(model: Model, spans: Mapping[int, Span]) -> list[dict[int, Span]]:
     Where a norm divides by a variance, a wider range can do more harm than clipping: the variances of quiet channels
     round to 0, and their reciprocal roots go to the top of the next range. Only running the file tells which is worse.
     """
-    delicate, hidden = divisors(model._graph), ahead_of_layers(model._graph)
+    delicate, hidden = divisors(model.network.stored), ahead_of_layers(model.network.stored)
     choices = [dict(spans)]
     if delicate:
         widened = {number for number, span in spans.items() if span.gain == 1 and _exceeds(model, number, span)}
@@ -124,10 +124,10 @@ def _choices(model: Model, spans: Mapping[int, Span]) -> list[dict[int, Span]]:
 def _nearest(model: Model, weights: Weights) -> dict[str, np.ndarray]:
     """Each weight at the nearest values that its own type can hold."""
     rounded = dict(weights)
-    for weight in model._weights:
-        stored, values = model._graph.tensors[weight.tensor], weights.get(weight.name)
+    for weight in model.network.weights:
+        stored, values = model.network.stored.tensors[weight.tensor], weights.get(weight.name)
         if values is not None and stored.quantization and is_quantized(stored):
-            grid = refit(values, weight_values(model._graph, weight), stored.quantization, stored.dtype)
+            grid = refit(values, weight_values(model.network.stored, weight), stored.quantization, stored.dtype)
             rounded[weight.name] = dequantize(quantize(values, grid, stored.dtype), grid)
         elif values is not None and stored.dtype == "float16":  # storing refuses what it cannot hold
             halves = values.clip(-_HALF, _HALF).astype(np.float16)
@@ -138,9 +138,9 @@ def _nearest(model: Model, weights: Weights) -> dict[str, np.ndarray]:
 def _without_samples(model: Model, changed: Weights, noted: Ends | None) -> Callable[[Any], Mapping[int, Span]]:
     """Nothing can be checked, so this takes only what plain rounding keeps, and ranges that a checkpoint measured."""
     rounded, cells, erased = _nearest(model, changed), 0, {}
-    for weight in (weight for weight in model._weights if weight.name in changed):
+    for weight in (weight for weight in model.network.weights if weight.name in changed):
         values = changed[weight.name]
-        before, kept = weight_values(model._graph, weight), rounded[weight.name]
+        before, kept = weight_values(model.network.stored, weight), rounded[weight.name]
         update, lost = np.linalg.norm(values - before), np.linalg.norm(values - kept)
         cells += values.size
         if update > _NEGLIGIBLE_UPDATE * np.linalg.norm(values):
@@ -153,7 +153,7 @@ def _without_samples(model: Model, changed: Weights, noted: Ends | None) -> Call
 
     def ranges(tensors: Any) -> dict[int, Span]:
         whole = uncut(model)
-        fresh, hidden = behind_blank_head(model), ahead_of_layers(whole._graph)
+        fresh, hidden = behind_blank_head(model), ahead_of_layers(whole.network.stored)
         spans = {n: Span(*noted[n], gain=n not in fresh) for n in tensors if n in noted} if noted else {}
         is_unclear = any(n not in hidden and span.gain and _is_sparse(whole, n, span) for n, span in spans.items())
         if not noted or is_unclear or len(_choices(whole, spans)) > 1:
@@ -162,18 +162,20 @@ def _without_samples(model: Model, changed: Weights, noted: Ends | None) -> Call
                 f"no inputs (a checkpoint holds none): {_GIVE_SAMPLES}"
             )
         # With no samples to show what room costs, only the answers get it.
-        moved = downstream(whole._graph, [weight for weight in whole._weights if weight.name in changed])
+        moved = downstream(whole.network.stored, [weight for weight in whole.network.weights if weight.name in changed])
         answers = {n: span for n, span in spans.items() if n in moved and n not in hidden and span.gain}
         if not answers:
             return spans
-        trained, source = (Probe(whole._real, answers, source_weights(whole, but=each)) for each in (changed, {}))
-        return spans | with_room(whole._graph, answers, trained, source, blank(whole))
+        trained, source = (
+            Probe(whole.network.graph, answers, source_weights(whole, but=each)) for each in (changed, {})
+        )
+        return spans | with_room(whole.network.stored, answers, trained, source, blank(whole))
 
     return ranges
 
 
 def _old_range(model: Model, number: int) -> tuple[float, float]:
-    tensor = model._graph.tensors[number]
+    tensor = model.network.stored.tensors[number]
     assert tensor.quantization is not None
     return real_range(tensor.quantization, tensor.dtype)
 

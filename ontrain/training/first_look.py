@@ -20,8 +20,8 @@ from ontrain.formats.conventions import Conventions
 from ontrain.training import rebuilding
 from ontrain.training.default_losses import family_for
 from ontrain.training.evaluation import open_data
-from ontrain.training.session import Session
 from ontrain.training.state import flatten
+from ontrain.training.step.session import Session
 
 if TYPE_CHECKING:
     from ontrain.training.trainer import Trainer

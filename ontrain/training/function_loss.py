@@ -10,12 +10,12 @@ import numpy as np
 
 from ontrain.data.arrays import Arrays, NamedArrays, Weights
 from ontrain.errors import DivergenceError, OptionError
-from ontrain.training.function_metrics import FunctionMetrics
 from ontrain.training.options import integer, number
+from ontrain.training.step.function_metrics import FunctionMetrics
 
 if TYPE_CHECKING:
-    from ontrain.training.session import Session
     from ontrain.training.settings import LossFunction, Settings
+    from ontrain.training.step.session import Session
 
 
 class FunctionSteps:

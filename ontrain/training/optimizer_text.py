@@ -6,7 +6,7 @@ from typing import Any
 from ontrain.errors import OptionError
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.options import number
-from ontrain.training.schedules import ConstantRate, CosineDecay, Schedule, StepDecay
+from ontrain.training.rate_decay import ConstantRate, CosineDecay, Schedule, StepDecay
 
 FUNCTION = "a function"
 _SCHEDULES = {kind.__name__: kind for kind in (ConstantRate, CosineDecay, StepDecay)}

@@ -18,8 +18,8 @@ from ontrain.backend.plan import MemoryPlan
 from ontrain.backend.program import BACKWARD, RECOMPUTE
 from ontrain.backend.strategy import mebibytes
 from ontrain.errors import OptionError
-from ontrain.formats.model import load
 from ontrain.graph import Port
+from ontrain.model.model import load
 from ontrain.training.options import integer
 from ontrain.training.trainer import Trainer
 
@@ -126,7 +126,7 @@ def profile(model: Any, *, steps: int = 5, **options: Any) -> Profile:
     plan = trainer.memory_plan
     planned = (0, 0, plan.total_bytes, plan.total_bytes)
     memory = map(PhaseMemory, ("import", "load", "prepare", "train"), planned, (*peaks, peak_rss()))
-    kinds = {operator.index: operator.kind for operator in model._graph.operators}
+    kinds = {operator.index: operator.kind for operator in model.network.stored.operators}
     rows = _rows(timed, steps, kinds, -(-count // session.unit))
     return Profile(count, 1e3 * statistics.median(seconds), rows, tuple(memory), plan)
 

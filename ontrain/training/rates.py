@@ -7,8 +7,8 @@ from typing import Any
 
 from ontrain.training.optimizer_text import FUNCTION
 from ontrain.training.optimizers import LearningRate
-from ontrain.training.schedules import Schedule
-from ontrain.training.session import Session
+from ontrain.training.rate_decay import Schedule
+from ontrain.training.step.session import Session
 
 
 @dataclass

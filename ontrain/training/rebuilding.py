@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ontrain.training.calibration import Calibration
-from ontrain.training.session import Session
 from ontrain.training.settings import Settings
+from ontrain.training.step.session import Session
 
 if TYPE_CHECKING:
     from ontrain.training.trainer import Trainer

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ontrain.errors import OptionError
-from ontrain.formats.model import Model
 from ontrain.graph import Weight
+from ontrain.model.model import Model
 from ontrain.passes.prepare import check_supported, cut
 
 _KEYWORDS = ("layers", "all", "bias", "none")
@@ -21,7 +21,7 @@ def select(model: Model, outputs: Iterable[int], trainable: Any) -> tuple[str, .
     except OptionError as problem:
         refusal = problem
     # Weights may be missing because they sit in operators that cannot run, which is then the cause.
-    check_supported(cut(model._real, [model._real.outputs[position] for position in outputs]))
+    check_supported(cut(model.network.graph, [model.network.graph.outputs[position] for position in outputs]))
     raise refusal
 
 
@@ -35,7 +35,7 @@ def _select(model: Model, weights: list[Weight], trainable: Any) -> tuple[str, .
             return ()
         chosen = weights if trainable == "all" else [w for w in in_layers if trainable == "layers" or w.is_bias]
     elif isinstance(trainable, numbers.Integral) and not isinstance(trainable, bool) and int(trainable) >= 0:
-        running = {operator.index: position for position, operator in enumerate(model._graph.operators)}
+        running = {operator.index: position for position, operator in enumerate(model.network.stored.operators)}
         layers = sorted({weight.layer for weight in in_layers if weight.layer is not None}, key=running.__getitem__)
         last = set(layers[::-1][: int(trainable)])
         chosen = [weight for weight in weights if weight.layer in last]
@@ -56,19 +56,19 @@ def _select(model: Model, weights: list[Weight], trainable: Any) -> tuple[str, .
 
 
 def reachable_weights(model: Model, outputs: Iterable[int]) -> list[Weight]:
-    graph = model._graph
+    graph = model.network.stored
     needed, operators = {graph.outputs[position] for position in outputs}, set()
     for operator in reversed(graph.operators):
         if not needed.isdisjoint(operator.outputs):
             needed.update(operator.inputs)
             operators.add(operator.index)
-    return [weight for weight in model._weights if any(index in operators for index, _ in weight.uses)]
+    return [weight for weight in model.network.weights if any(index in operators for index, _ in weight.uses)]
 
 
 def _default(model: Model, weights: list[Weight], in_layers: list[Weight]) -> list[Weight]:
-    if head := [weight for weight in weights if weight.name in model._new_head]:
+    if head := [weight for weight in weights if weight.name in model.network.new_head]:
         return head
-    recorded = set(model._training_defaults.trainable_ops) if model._training_defaults else set()
+    recorded = set(model.source.training_defaults.trainable_ops) if model.source.training_defaults else set()
     return [weight for weight in in_layers if weight.layer in recorded] if recorded else in_layers
 
 
@@ -76,7 +76,7 @@ def _matches(model: Model, weights: list[Weight], pattern: str) -> list[Weight]:
     def fits(name: str) -> bool:
         return name == pattern or fnmatchcase(name, pattern)
 
-    tensors = model._graph.tensors
+    tensors = model.network.stored.tensors
     found = [weight for weight in weights if weight.name == pattern]
     found = found or [weight for weight in weights if fits(weight.name) or fits(tensors[weight.tensor].name)]
     if not found:  # the name that `model.layers` shows stands for all the layer's weights

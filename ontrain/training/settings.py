@@ -7,15 +7,16 @@ from typing import Any
 
 from ontrain.data.arrays import Layout, position_of
 from ontrain.errors import OptionError
-from ontrain.formats.model import Model, load
 from ontrain.formats.traininfo import TrainingInfo
-from ontrain.training import losses, voids
+from ontrain.model.model import Model, load
+from ontrain.training import losses
 from ontrain.training.default_losses import CLASSES, squash_of, usual_loss
 from ontrain.training.losses import Loss, get_loss
 from ontrain.training.metrics import Metric, get_metric
 from ontrain.training.optimizers import SGD, Adam, Optimizer, UsualRate, get_optimizer
 from ontrain.training.options import byte_count, flag, integer, number
 from ontrain.training.selection import select
+from ontrain.training.step import voids
 
 LossFunction = Callable[[Any, Any], tuple[float, Any]]
 
@@ -84,12 +85,12 @@ class Settings:
             raise OptionError("circle+ records one loss for all outputs: mean squared error or cross-entropy")
         if type(optimizer) not in (SGD, Adam):
             raise OptionError(f"circle+ records SGD and Adam only, not {type(optimizer).__name__}")
-        owners = {weight.name: weight.layer for weight in self.model._weights if weight.layer is not None}
+        owners = {weight.name: weight.layer for weight in self.model.network.weights if weight.layer is not None}
         trained = {owners[name] for name in self.trainable if name in owners}
         first = max(set(owners.values()) - trained, default=-1) + 1
         # onert takes only an unbroken run to the last operator; write one wherever it means the same.
         is_run = bool(trained) and min(trained) >= first
-        run = range(min(trained, default=0) if first else 0, len(self.model._whole.operators))
+        run = range(min(trained, default=0) if first else 0, len(self.model.source.graph.operators))
         return TrainingInfo(
             optimizer=type(optimizer).__name__.lower(),
             learning_rate=rate,
@@ -98,7 +99,7 @@ class Settings:
             batch_size=self.batch_size,
             trainable_ops=tuple(run if is_run else sorted(trained)),
             from_logits=bool(getattr(loss, "from_logits", False)),
-            version=self.model._training_defaults.version if self.model._training_defaults else 0,
+            version=self.model.source.training_defaults.version if self.model.source.training_defaults else 0,
             beta_1=getattr(optimizer, "beta_1", None),
             beta_2=getattr(optimizer, "beta_2", None),
             epsilon=getattr(optimizer, "epsilon", None),
@@ -124,8 +125,8 @@ def resolve(
     keep_zeros: Any = True,
 ) -> Settings:
     model = load(model)
-    model._check_static()
-    recorded = model._training_defaults
+    model.network.check_static()
+    recorded = model.source.training_defaults
     chosen = _losses(model, loss)
     own_rate = optimizer.learning_rate if isinstance(optimizer, Optimizer) else None
     given = {
@@ -135,7 +136,7 @@ def resolve(
         "learning_rate": own_rate if learning_rate is None and not isinstance(own_rate, UsualRate) else learning_rate,
     }
     if batch_size is None:
-        per_invocation = model._samples_per_invocation
+        per_invocation = model.network.samples_per_invocation
         batch_size = (recorded and recorded.batch_size) or max(32 // per_invocation, 1) * per_invocation
     return Settings(
         model=model,
@@ -194,7 +195,7 @@ def _losses(model: Model, loss: Any) -> dict[int, Loss | LossFunction]:
 
 
 def _loss(model: Model, position: int, given: Any) -> Loss | LossFunction:
-    recorded = model._training_defaults
+    recorded = model.source.training_defaults
     if _is_function(given):
         return given
     if given is not None and not isinstance(given, str):

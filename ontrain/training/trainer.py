@@ -13,26 +13,28 @@ from ontrain.data.described import check_agreement
 from ontrain.data.pixel_arrays import PixelInputs
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
-from ontrain.formats.model import Model
-from ontrain.training import checkpoints, first_look, session
+from ontrain.model.model import Model
+from ontrain.training import first_look
 from ontrain.training.calibration import Calibration
 from ontrain.training.default_losses import to_record
 from ontrain.training.evaluation import evaluate, name_the_sample
 from ontrain.training.exporting import export_trained
-from ontrain.training.fit_options import FitOptions
+from ontrain.training.fit import checkpoints
+from ontrain.training.fit.fit_options import FitOptions
+from ontrain.training.fit.history import History
+from ontrain.training.fit.loop import fit
+from ontrain.training.fit.resuming import check_conventions
+from ontrain.training.fit.run import Run
 from ontrain.training.function_loss import FunctionSteps
 from ontrain.training.guard import Guard
-from ontrain.training.history import History
-from ontrain.training.loop import fit
 from ontrain.training.metrics import Metric
 from ontrain.training.optimizers import LearningRate, Optimizer, UsualRate
 from ontrain.training.options import flag, integer
 from ontrain.training.rates import RateChoice, set_rate
-from ontrain.training.resuming import check_conventions
-from ontrain.training.run import Run
 from ontrain.training.settings import Settings, resolve
 from ontrain.training.state import assign, flatten
-from ontrain.training.updates import AVERAGE
+from ontrain.training.step import session
+from ontrain.training.step.updates import AVERAGE
 
 
 class Trainer:
@@ -209,7 +211,7 @@ class Trainer:
         return fit(self, data, validation_data, class_weight, callbacks, options)
 
     def _note_conventions(self, x: Any, y: Any) -> None:
-        check_agreement(self._conventions, x, y, in_file=self.model._conventions)
+        check_agreement(self._conventions, x, y, in_file=self.model.conventions)
         self._adopt(self._conventions.updated(first_look.conventions_of(self, x, y)))
 
     def _adopt(self, conventions: Conventions) -> None:
@@ -226,13 +228,13 @@ class Trainer:
         self, x: Any, y: Any = None, *, sample_weight: Any = None, steps: int | None = None
     ) -> dict[str, float]:
         """The loss and the metrics over all the samples, or over `steps` batches."""
-        check_agreement(self._conventions, x, y, in_file=self.model._conventions)
+        check_agreement(self._conventions, x, y, in_file=self.model.conventions)
         data = first_look.open_settled(self, x, y, sample_weight, is_for_training=False)
         return evaluate(self, data, self.batch_size, None if steps is None else integer("steps", steps))
 
     def predict(self, x: Any) -> Any:
         """The model's output for each sample: an array, or a list of them if several outputs are trained."""
-        check_agreement(self._conventions, x, in_file=self.model._conventions)
+        check_agreement(self._conventions, x, in_file=self.model.conventions)
         samples = Samples(self._layout, self._layout.arrange_inputs(x))
         results: Arrays = []
         for batch in samples.in_order(self.batch_size):

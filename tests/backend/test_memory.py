@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import ontrain
 from bench import models
 from ontrain.backend import strategy
-from ontrain.backend.registry import TensorRegistry
-from ontrain.kernels import runtime
-from ontrain.ops.views import Buffer, Kind
+from ontrain.backend.tensor_registry import TensorRegistry
+from ontrain.kernels.calls.views import Buffer, Kind
+from ontrain.kernels.jit import runtime
 from tests.support.random_graphs import assert_same_gradients, batch_for, branching_models
 from tests.support.shared import model_files
 

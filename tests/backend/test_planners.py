@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ontrain.backend import planners
-from ontrain.backend.planners import ALIGNMENT, Claim, extent
+from ontrain.backend import memory_planner
+from ontrain.backend.memory_planner import ALIGNMENT, Claim, extent
 
 claims = st.lists(
     st.builds(
@@ -19,24 +19,26 @@ claims = st.lists(
 )
 
 
-@pytest.mark.parametrize("planner", [*planners.PLANNERS.values(), planners.best])
+@pytest.mark.parametrize("planner", [*memory_planner.PLANNERS.values(), memory_planner.best])
 @given(claims)
 def test_claims_alive_together_never_overlap(planner, claims):
     offsets = planner(claims)
     assert all(offset >= 0 and offset % ALIGNMENT == 0 for offset in offsets)
     for (a, at_a), (b, at_b) in itertools.combinations(zip(claims, offsets, strict=True), 2):
         assert a.last < b.first or b.last < a.first or at_a + a.size <= at_b or at_b + b.size <= at_a
-    assert extent(claims, offsets) >= planners.bytes_alive(claims).max()
+    assert extent(claims, offsets) >= memory_planner.bytes_alive(claims).max()
 
 
 @given(claims)
 def test_the_default_is_never_worse_than_a_named_planner(claims):
-    assert extent(claims, planners.best(claims)) <= min(extent(claims, p(claims)) for p in planners.PLANNERS.values())
+    assert extent(claims, memory_planner.best(claims)) <= min(
+        extent(claims, p(claims)) for p in memory_planner.PLANNERS.values()
+    )
 
 
 def test_each_planner_follows_its_own_rule():
     claims = [Claim(64, 0, 1), Claim(128, 1, 2), Claim(256, 2, 3), Claim(64, 3, 3)]
-    assert planners.bump(claims) == [0, 64, 192, 448]
-    assert planners.first_fit(claims) == [0, 64, 192, 0]
-    assert planners.wic(claims) == [0, 256, 0, 256]
-    assert planners.bytes_alive(claims).tolist() == [64, 192, 384, 320, 0]
+    assert memory_planner.bump(claims) == [0, 64, 192, 448]
+    assert memory_planner.first_fit(claims) == [0, 64, 192, 0]
+    assert memory_planner.wic(claims) == [0, 256, 0, 256]
+    assert memory_planner.bytes_alive(claims).tolist() == [64, 192, 384, 320, 0]

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import ontrain
 from bench import models
 from ontrain.backend import strategy
-from ontrain.kernels import runtime
+from ontrain.kernels.calls import emitter
+from ontrain.kernels.jit import runtime
 from ontrain.kernels.operands import BATCH
-from ontrain.ops import layer
 from tests.support.random_graphs import assert_same_gradients, batch_for, branching_models
 
 two_cores = pytest.mark.skipif(runtime.most_threads() < 2, reason="it needs two threads")
@@ -27,7 +27,7 @@ def test_both_ways_of_threading_agree_with_one_thread(data, parallel, count):
     model = ontrain.load(data)
     x, y = batch_for(model, count)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layer, "_WORTH_SHARING", 1)
+        patch.setattr(emitter, "_WORTH_SHARING", 1)
         shared = ontrain.Trainer(model, batch_size=4, threads=2, parallel=parallel)
         gradients = shared.gradients(x, y)
     assert (shared.memory_plan.threads, shared.memory_plan.arenas) == (2, 2 if parallel == "samples" else 1)
@@ -75,7 +75,7 @@ def test_a_wide_head_sweeps_its_gradient_once_for_many_samples(count):
     model = ontrain.load(net.build(net.dense(net.mean(net.conv(net.start(48, 48, 4), 256)), 200)))
     stashing, plain = (ontrain.Trainer(model, batch_size=size, threads=1) for size in (32, 1))
     calls = stashing._session._assembly.context.training.calls
-    assert any(call.schedule > 0 for call in calls)
+    assert any(call.cadence > 0 for call in calls)
     assert_same_gradients(stashing.gradients(*batch_for(model, count)), plain.gradients(*batch_for(model, count)))
 
 

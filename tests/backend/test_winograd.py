@@ -2,7 +2,7 @@ import pytest
 
 import ontrain
 from bench import models
-from ontrain.ops import winograd
+from ontrain.kernels.calls import winograd
 from tests.support.random_graphs import assert_same_gradients, batch_for
 from tests.support.rig import assert_close
 

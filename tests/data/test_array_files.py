@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.data.array_files import read_array
+from ontrain.data.readers.array_files import read_array
 
 ARRAY = np.arange(24).reshape(2, 3, 4)
 

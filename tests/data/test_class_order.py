@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import ontrain
-from ontrain.formats import classes
+from ontrain.model.head import classes
 from tests.support.linear import TELLS_APART, linear
 
 NAMES = ("owl", "cat", "fox")  # in the order in which `linear` answers

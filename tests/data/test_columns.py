@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.data import spool
 from ontrain.data.described import check_agreement, described
-from ontrain.data.sources import Reading, read_sources
-from ontrain.data.table import TableOptions, table_dataset
+from ontrain.data.readers import spool
+from ontrain.data.readers.sources import Reading, read_sources
+from ontrain.data.readers.tables.table import TableOptions, table_dataset
 from ontrain.formats.conventions import Conventions
 from ontrain.graph import Port
 from tests.support.linear import linear
@@ -244,7 +244,7 @@ def test_a_table_of_pixels_gets_the_range_that_the_file_records(write, command):
     command(f"train m.tflite {line} --input-range -1 1 -o first.tflite")
     assert command(f"train first.tflite {line} -o second.tflite")["input_range"] == [-1, 1]
     model = ontrain.load("second.tflite")
-    assert model._conventions.columns[:2] == ("p0", "p1")
+    assert model.conventions.columns[:2] == ("p0", "p1")
     x = ontrain.read_table("t.csv", model, target_column="label").x
     np.testing.assert_allclose(x[:].reshape(6, 64), pixels / 127.5 - 1, atol=1e-6)
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import ontrain
-from ontrain.data.images import image_dataset
 from ontrain.data.pictures import PictureOptions
+from ontrain.data.readers.images import image_dataset
 from ontrain.graph import Port
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)

@@ -6,8 +6,8 @@ from PIL import Image
 
 import ontrain
 from ontrain.data.pictures import PictureOptions
-from ontrain.data.sources import Reading, read_sources
-from ontrain.data.table import TableOptions
+from ontrain.data.readers.sources import Reading, read_sources
+from ontrain.data.readers.tables.table import TableOptions
 from ontrain.graph import Port
 
 PHOTO, PAIR, ONE = Port("photo", (2, 2, 1), "float32"), Port("pair", (2,), "float32"), Port("one", (1,), "float32")

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.data.array_inputs import array_dataset
 from ontrain.data.pictures import PictureOptions
 from ontrain.data.pixel_range import BYTES, CENTRED, IMAGENET, UNIT
+from ontrain.data.readers.array_inputs import array_dataset
 from ontrain.formats.builder import ModelBuilder
 from ontrain.graph import Port
 from ontrain.tasks.photos import range_source
@@ -21,7 +21,7 @@ def trainer(model):
 
 def written_range(trained, tmp_path):
     trained.export(tmp_path / "out.tflite")
-    return ontrain.load(tmp_path / "out.tflite")._conventions.input_range
+    return ontrain.load(tmp_path / "out.tflite").conventions.input_range
 
 
 def from_file(array, model, **options):

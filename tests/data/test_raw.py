@@ -3,7 +3,7 @@ import pytest
 
 import ontrain
 from ontrain.data.lazy import dequantized
-from ontrain.data.raw import read_raw, write_raw
+from ontrain.data.readers.raw import read_raw, write_raw
 from ontrain.graph import Port, Quantization
 
 PORTS = [Port("a", (3,), "uint8"), Port("b", (2, 1), "float32")]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.data import spool
 from ontrain.data.classes import read_labels
-from ontrain.data.table import Table, TableOptions, table_dataset
+from ontrain.data.readers import spool
+from ontrain.data.readers.tables.table import Table, TableOptions, table_dataset
 from ontrain.graph import Port
 from tests.support.disks import files_limited_to
 

@@ -8,8 +8,8 @@ import ontrain
 from ontrain import DataError, ModelError, OptionError
 from ontrain.formats import archive, schema
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.export import export, export_bytes
 from ontrain.formats.traininfo import TrainingInfo
+from ontrain.model.export import export, export_bytes
 from tests.support import litert, schemes
 from tests.support.schemes import relative_error, weights_of
 
@@ -54,9 +54,11 @@ def test_weights_go_back_in_the_files_own_types(scheme, tolerance):
     plain = ontrain.load(schemes.build(schemes.logits, "float32"))
     want = litert.run(export_bytes(plain, dict(zip(weights_of(plain), weights.values(), strict=True))), x)
     own, real = (export_bytes(model, weights, dtype=dtype) for dtype in (None, "float32"))
-    assert [t.dtype for t in ontrain.load(own)._graph.tensors] == [t.dtype for t in model._graph.tensors]
+    assert [t.dtype for t in ontrain.load(own).network.stored.tensors] == [
+        t.dtype for t in model.network.stored.tensors
+    ]
     assert relative_error(litert.run(own, x), want) < tolerance
-    assert {tensor.dtype for tensor in ontrain.load(real)._graph.tensors} == {"float32", "int32"}
+    assert {tensor.dtype for tensor in ontrain.load(real).network.stored.tensors} == {"float32", "int32"}
     assert relative_error(litert.run(real, x), want) < 1e-5
 
 
@@ -66,7 +68,7 @@ def test_int4_weights():
     b.main.tensors[kernel].type, b.main.tensors[kernel].shape = schema.TYPE_CODES["int4"], [2, 4]
     model = ontrain.load(b.build(b.op("FULLY_CONNECTED", [b.input((1, 4)), kernel, np.zeros(2)])))
     values = weights_of(model)["0/kernel"]
-    assert np.allclose(litert.run(model._data, np.eye(4)).T, values, atol=1e-5)
+    assert np.allclose(litert.run(model.source.data, np.eye(4)).T, values, atol=1e-5)
     assert np.allclose(litert.run(export_bytes(model, {"0/kernel": -3 * values}), np.eye(4)).T, -3 * values, atol=1e-5)
 
 
@@ -82,8 +84,10 @@ def test_untied_biases_get_a_tensor_each(dtype):
         result = litert.interpreter(data).get_signature_runner()(x=np.zeros((1, 4), np.float32))
         assert (result["y"] == answer).all()
         again = ontrain.load(data)
-        assert len(again._graph.tensors) == len(model._graph.tensors) + (1 if dtype == np.float32 else 2)
-        assert list(again._entries) == ["mine"] and again._entry("mine") == b"kept"
+        assert len(again.network.stored.tensors) == len(model.network.stored.tensors) + (
+            1 if dtype == np.float32 else 2
+        )
+        assert list(again.source.entries) == ["mine"] and again.source.entry("mine") == b"kept"
 
 
 def test_tensors_that_only_share_a_buffer_part():
@@ -169,10 +173,10 @@ def test_circle_plus_is_replaced_and_follows_its_operators():
     b, y = shared_bias(np.float16)
     info = TrainingInfo("adam", 0.003, "categorical_crossentropy", "sum", 20, (2,), beta_1=0.8, from_logits=True)
     model = ontrain.load(export_bytes(ontrain.load(b.build(y)), {}, format="circle", training=TrainingInfo()))
-    assert model._training_defaults == TrainingInfo()
+    assert model.source.training_defaults == TrainingInfo()
     model = ontrain.load(export_bytes(model, {}, training=info))
-    assert model._training_defaults == info
-    assert ontrain.load(export_bytes(model, {"2/bias": np.ones(4)}))._training_defaults.trainable_ops == (3,)
+    assert model.source.training_defaults == info
+    assert ontrain.load(export_bytes(model, {"2/bias": np.ones(4)})).source.training_defaults.trainable_ops == (3,)
 
 
 def test_onert_reads_our_circle_plus(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import ontrain
 from ontrain import ModelError, OptionError
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.export import export_bytes
+from ontrain.model.export import export_bytes
 from tests.support import schemes
 
 
@@ -28,7 +28,7 @@ def test_the_public_surface():
 
 @pytest.mark.parametrize("scheme", schemes.SCHEMES)
 def test_only_integer_activations_make_a_model_quantized(scheme):
-    assert ontrain.load(schemes.build(schemes.logits, scheme))._is_quantized == (scheme in schemes.INTEGER)
+    assert ontrain.load(schemes.build(schemes.logits, scheme)).network.is_quantized == (scheme in schemes.INTEGER)
 
 
 @pytest.mark.parametrize(
@@ -42,20 +42,20 @@ def test_only_integer_activations_make_a_model_quantized(scheme):
 )
 def test_the_batch_axis(shapes, samples, ports):
     model = ontrain.load(relu(*shapes))
-    assert (model._samples_per_invocation, [port.shape for port in model.inputs]) == (samples, ports)
+    assert (model.network.samples_per_invocation, [port.shape for port in model.inputs]) == (samples, ports)
 
 
 @pytest.mark.parametrize("given", [{"x": (1, 5, 3)}, {"x": [5, 3]}, [(None, 5, 3)], (32, 5, 3)])
 def test_input_shapes(given):
     model = ontrain.load(relu((None, None, 3), name="x"), input_shapes=given)
-    model._check_static()
+    model.network.check_static()
     assert model.inputs[0].shape == model.outputs[0].shape == (5, 3)
 
 
 def test_a_dynamic_dimension_loads_but_cannot_train():
     model = ontrain.load(relu((None, None, 3), name="x"))
     with pytest.raises(ModelError, match=r"input_shapes=\{'x': \(1, N, 3\)\}"):
-        model._check_static()
+        model.network.check_static()
 
 
 @pytest.mark.parametrize("given", [{"y": (5, 3)}, (5, 4), (0, 3), (2.5, 3), (3,), "5,3", [(5, 3), (5, 3)], (2**40, 3)])
@@ -84,7 +84,11 @@ def test_the_fingerprint_follows_structure_and_not_values():
     model = ontrain.load(schemes.build(schemes.classifier, "float32"))
     retrained = ontrain.load(export_bytes(model, {"0/bias": np.ones(6)}, format="circle"))
     others = [ontrain.load(model, outputs="logits"), model.with_new_head(9)]
-    assert model._fingerprint == retrained._fingerprint not in [other._fingerprint for other in others]
+    assert (
+        model.network.fingerprint
+        == retrained.network.fingerprint
+        not in [other.network.fingerprint for other in others]
+    )
 
 
 def test_names_stay_text():

@@ -9,8 +9,8 @@ import pytest
 
 import ontrain
 from ontrain.formats import schema
-from ontrain.formats.export import export_bytes
 from ontrain.formats.traininfo import TrainingInfo
+from ontrain.model.export import export_bytes
 from tests.support import mutants, schemes
 from tests.support.mutants import EDGES
 
@@ -57,7 +57,7 @@ def with_damaged_graph(data, rng):
 
 def train(model):
     """Through the planner and into the kernels, which check nothing."""
-    samples = model._samples_per_invocation
+    samples = model.network.samples_per_invocation
     trainer = ontrain.Trainer(
         model, loss="mse", learning_rate=0.01, batch_size=samples, threads=1, memory_budget="64MiB"
     )
@@ -68,7 +68,7 @@ def train(model):
 def use(data, trains):
     """Whether a step was run."""
     model = ontrain.load(data)
-    assert repr(model) and model._repr_html_() and model._fingerprint
+    assert repr(model) and model._repr_html_() and model.network.fingerprint
     with np.errstate(all="ignore"):
         weights = {name: np.nan_to_num(values) / 2 + 0.1 for name, values in schemes.weights_of(model).items()}
     for action in (

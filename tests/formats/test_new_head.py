@@ -5,7 +5,7 @@ import ontrain
 from ontrain import OptionError
 from ontrain.formats import archive, metadata, schema, tables
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.export import export_bytes
+from ontrain.model.export import export_bytes
 from tests.support import litert, schemes
 from tests.support.schemes import observed_ranges, relative_error, weights_of
 
@@ -37,22 +37,22 @@ def operator_kinds(data):
 def test_a_new_head_has_the_sources_scheme_and_computes_its_weights(scheme, network):
     source = ontrain.load(schemes.build(network, scheme))
     model = source.with_new_head(["cat", "dog", "émeu"])
-    assert model.labels == ("cat", "dog", "émeu") and model._new_head == tuple(model.layers[-1].weights)
+    assert model.labels == ("cat", "dog", "émeu") and model.network.new_head == tuple(model.layers[-1].weights)
     assert (model.outputs[0].shape, model.outputs[0].aliases) == ((3,), ("answer",))
     assert model.outputs[0].dtype == source.outputs[0].dtype
     if network is not schemes.features:  # which has nothing to pool with
-        assert operator_kinds(model._data) == operator_kinds(source._data)
-    first, head = (model._graph.tensors[model._weights[n].tensor] for n in (0, -2))
+        assert operator_kinds(model.source.data) == operator_kinds(source.source.data)
+    first, head = (model.network.stored.tensors[model.network.weights[n].tensor] for n in (0, -2))
     if network is not schemes.features:
         assert head.dtype == first.dtype
         assert not first.quantization or (len(head.quantization.scale) > 1) == (len(first.quantization.scale) > 1)
 
     rng = np.random.default_rng(3)
-    weights = {name: rng.normal(0, 0.2, weights_of(model)[name].shape) for name in model._new_head}
+    weights = {name: rng.normal(0, 0.2, weights_of(model)[name].shape) for name in model.network.new_head}
     kernel, bias = weights.values()
     cut = {schemes.classifier: "flat", convolutional_classifier: "mean"}.get(network, source.outputs[0].name)
     real = export_bytes(source, {}, dtype="float32")
-    features = litert.run(real, X, tensors=[ontrain.load(real, outputs=cut)._graph.outputs[0]])
+    features = litert.run(real, X, tensors=[ontrain.load(real, outputs=cut).network.stored.outputs[0]])
     want = features.reshape(len(X), -1, kernel.shape[-1]).mean(1) @ kernel.reshape(3, -1).T + bias
     if network in (schemes.classifier, convolutional_classifier):
         want = np.exp(want) / np.exp(want).sum(1, keepdims=True)
@@ -63,9 +63,9 @@ def test_a_new_head_has_the_sources_scheme_and_computes_its_weights(scheme, netw
 def test_a_cut_classifier_loses_what_follows_the_cut():
     source = ontrain.load(schemes.build(schemes.classifier, "int8"), outputs="first")
     model = source.with_new_head(4)
-    assert [op.kind for op in model._graph.operators] == ["CONV_2D", "MEAN", "FULLY_CONNECTED", "SOFTMAX"]
-    assert np.allclose(litert.run(model._data, X), 0.25, atol=0.02) and model.labels is None
-    assert len(model._data) < len(source._data)
+    assert [op.kind for op in model.network.stored.operators] == ["CONV_2D", "MEAN", "FULLY_CONNECTED", "SOFTMAX"]
+    assert np.allclose(litert.run(model.source.data, X), 0.25, atol=0.02) and model.labels is None
+    assert len(model.source.data) < len(source.source.data)
 
 
 def test_a_product_and_its_added_bias_become_one_layer():
@@ -74,8 +74,8 @@ def test_a_product_and_its_added_bias_become_one_layer():
     y = b.op("ADD", [b.op("FULLY_CONNECTED", [b.input((None, 4)), kernel, None]), rng.normal(size=5)], name="y")
     data, x = b.build(y), rng.normal(size=(3, 4))
     model = ontrain.load(data).with_new_head(2, keep=[4, 1])
-    assert [operator.kind for operator in model._graph.operators] == ["FULLY_CONNECTED"]
-    assert np.allclose(litert.run(model._data, x), litert.run(data, x)[:, [4, 1]], atol=1e-5)
+    assert [operator.kind for operator in model.network.stored.operators] == ["FULLY_CONNECTED"]
+    assert np.allclose(litert.run(model.source.data, x), litert.run(data, x)[:, [4, 1]], atol=1e-5)
 
 
 @pytest.mark.parametrize("scheme", ["float32", "float16", "int8", "uint8"])
@@ -91,7 +91,7 @@ def test_a_product_and_its_added_bias_become_one_layer():
 )
 def test_keep_carries_rows_over(scheme, classes, keep, rows):
     source = ontrain.load(schemes.build(schemes.logits, scheme)).with_new_head(DIGITS, keep=range(10))
-    old, new = litert.run(source._data, X), litert.run(source.with_new_head(classes, keep)._data, X)
+    old, new = litert.run(source.source.data, X), litert.run(source.with_new_head(classes, keep).source.data, X)
     assert relative_error(new[:, list(rows)], old[:, list(rows.values())]) < 0.01 and old.std() > 0.5
     assert np.abs(np.delete(new, list(rows), axis=1)).max(initial=0) < 0.3
 
@@ -144,7 +144,7 @@ def described_model(description=metadata._TABLES, **extra):
 
 def test_metadata_is_read_and_survives_a_repack():
     model = described_model()
-    assert (model.labels, model._conventions.input_range) == (tuple(DIGITS), (-1, 1))
+    assert (model.labels, model.conventions.input_range) == (tuple(DIGITS), (-1, 1))
     assert ontrain.load(model, outputs="flat").labels is None
     assert "en.txt" in archive.packed_files(export_bytes(model, {}, format="circle"))
 
@@ -152,16 +152,15 @@ def test_metadata_is_read_and_survives_a_repack():
 @pytest.mark.parametrize(("classes", "files"), [(["a", "b"], {"en.txt": b"a\nb\n"}), (10, {})])
 def test_stale_metadata_goes(classes, files):
     model = described_model().with_new_head(classes)
-    assert archive.packed_files(model._data) == {"README": b"read me", **files}
-    root = tables.Reader(metadata._TABLES, "").read(model._entry(metadata.METADATA_NAME), "Model", b"M001")
+    assert archive.packed_files(model.source.data) == {"README": b"read me", **files}
+    root = tables.Reader(metadata._TABLES, "").read(model.source.entry(metadata.METADATA_NAME), "Model", b"M001")
     assert root["author"] == "A" and "units" not in root["subgraphs"][0]["outputs"][0]
-    assert model._conventions.input_range == (-1, 1)
+    assert model.conventions.input_range == (-1, 1)
 
 
 def test_a_new_head_guesses_no_input_range():
     assert (
-        ontrain.load(schemes.build(schemes.classifier, "float32")).with_new_head(DIGITS)._conventions.input_range
-        is None
+        ontrain.load(schemes.build(schemes.classifier, "float32")).with_new_head(DIGITS).conventions.input_range is None
     )
 
 
@@ -211,9 +210,9 @@ def test_a_cosine_classifier_keeps_what_scales_its_scores(scaling, scheme):
     model = source.with_new_head(3, keep=[7, 2, 4])
 
     def logits(model):
-        return litert.run(model._data, X, tensors=model._graph.operators[-1].inputs)
+        return litert.run(model.source.data, X, tensors=model.network.stored.operators[-1].inputs)
 
-    assert len(model.layers) == len(source.layers) and litert.run(model._data, X).shape == (len(X), 3)
+    assert len(model.layers) == len(source.layers) and litert.run(model.source.data, X).shape == (len(X), 3)
     assert relative_error(logits(model), logits(source)[:, [7, 2, 4]]) < (0.02 if scheme == "int8" else 1e-5)
 
 
@@ -221,7 +220,9 @@ def test_a_cosine_classifier_keeps_what_scales_its_scores(scaling, scheme):
 def test_a_temperature(softmax):
     describe = cosine_classifier(lambda net, y: net.op("DIV", [y, constant(net, 0.07)], "scaled"), softmax)
     source = ontrain.load(schemes.build(describe, "float32"))
-    assert np.allclose(litert.run(source.with_new_head(10, keep=True)._data, X), litert.run(source._data, X), atol=1e-6)
+    assert np.allclose(
+        litert.run(source.with_new_head(10, keep=True).source.data, X), litert.run(source.source.data, X), atol=1e-6
+    )
 
 
 def test_scores_over_the_length_of_the_features_and_over_their_own():
@@ -234,7 +235,7 @@ def test_scores_over_the_length_of_the_features_and_over_their_own():
 
     x, source = X.reshape(-1, 4)[:5], classifier(of_scores=False)
     assert np.allclose(
-        litert.run(source.with_new_head(3, keep=[2, 1, 0])._data, x), litert.run(source._data, x)[:, ::-1]
+        litert.run(source.with_new_head(3, keep=[2, 1, 0]).source.data, x), litert.run(source.source.data, x)[:, ::-1]
     )
     with pytest.raises(ontrain.UnsupportedModelError, match="no head to replace"):
         classifier(of_scores=True).with_new_head(2)
@@ -247,17 +248,17 @@ def test_a_matrix_product_is_a_head_too(adjoint, shape):
     y = b.op("BATCH_MATMUL", [b.input(shape), rng.normal(size=(5, 4) if adjoint else (4, 5))], adjoint_rhs=adjoint)
     data, x = b.build(b.op("MUL", [y, np.float32(8)])), rng.normal(size=(3, *shape[1:]))
     model = ontrain.load(data).with_new_head(2, keep=[4, 1])
-    assert np.allclose(litert.run(model._data, x), litert.run(data, x)[..., [4, 1]], atol=1e-5)
+    assert np.allclose(litert.run(model.source.data, x), litert.run(data, x)[..., [4, 1]], atol=1e-5)
 
 
 @pytest.mark.parametrize("part", [b"M001", b"nine, niner"], ids=["entry", "archive"])
 def test_damaged_metadata_is_an_error_only_where_it_is_needed(part, caplog):
-    model = ontrain.load(described_model()._data.replace(part, part[::-1]))
+    model = ontrain.load(described_model().source.data.replace(part, part[::-1]))
     assert model.labels is None and not caplog.records
-    assert export_bytes(model, weights_of(model)) == model._data
+    assert export_bytes(model, weights_of(model)) == model.source.data
     with pytest.raises(ontrain.ModelError, match=r"damaged.*keep="):
         model.with_new_head(["one", "two"], keep=True)
     renewed = model.with_new_head(["one", "two"])
-    assert ontrain.load(renewed._data).labels == ("one", "two")
+    assert ontrain.load(renewed.source.data).labels == ("one", "two")
     with pytest.raises(ontrain.ModelError, match=r"damaged.*remedy"):
-        renewed._check_metadata("a remedy")
+        renewed.source.check_metadata("a remedy")

@@ -3,8 +3,8 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.export import export_bytes
-from ontrain.passes.quantization import real_range
+from ontrain.graph.quantization import real_range
+from ontrain.model.export import export_bytes
 from ontrain.passes.real import implied_activations
 from tests.support import litert, schemes
 from tests.support.schemes import observed_ranges, relative_error, weights_of
@@ -18,11 +18,11 @@ def retrained(model, weights, x=X):
 
 def error_against_float(model, weights, x=X, **options):
     want = litert.run(export_bytes(model, weights, dtype="float32"), x)
-    return relative_error(litert.run(retrained(model, weights, x)._data, x, **options), want)
+    return relative_error(litert.run(retrained(model, weights, x).source.data, x, **options), want)
 
 
 def span(model, name):
-    tensor = next(tensor for tensor in model._graph.tensors if tensor.name == name)
+    tensor = next(tensor for tensor in model.network.stored.tensors if tensor.name == name)
     return real_range(tensor.quantization, tensor.dtype)
 
 
@@ -50,17 +50,17 @@ def test_the_export_follows_weights_that_grow_or_shrink(scheme, factor, referenc
 def test_the_specification_holds_also_for_frozen_layers(scheme):
     model = ontrain.load(schemes.build(schemes.classifier, scheme))
     result = retrained(model, scaled(model, 4, ["1/kernel"]))
-    old, new = model._graph.tensors, result._graph.tensors
+    old, new = model.network.stored.tensors, result.network.stored.tensors
     for before, after in zip(old, new, strict=True):
         assert before.dtype == after.dtype
         assert before.quantization is None or len(before.quantization.scale) == len(after.quantization.scale)
-    for layer in (result._graph.operators[index] for index in (0, 1, 5)):
+    for layer in (result.network.stored.operators[index] for index in (0, 1, 5)):
         source, kernel, bias = (new[number].quantization for number in layer.inputs)
         assert np.allclose(bias.scale, source.scale * kernel.scale, rtol=1e-6, atol=0)
         assert scheme == "uint8" or (not kernel.zero_point.any() and new[layer.inputs[1]].data.min() >= -127)
     assert span(result, "sum") == span(result, "pool") == span(result, "flat") != span(model, "sum")
     assert all(span(result, name) == span(model, name) for name in ("image", "first", "probabilities"))
-    untouched = [*model._graph.operators[0].inputs[1:], model._graph.operators[5].inputs[1]]
+    untouched = [*model.network.stored.operators[0].inputs[1:], model.network.stored.operators[5].inputs[1]]
     assert all(np.array_equal(old[number].data, new[number].data) for number in untouched)
 
 
@@ -78,7 +78,7 @@ def test_a_dead_channel_keeps_a_bias_that_fits(trained):
         return net.layer("CONV_2D", x, kernel.shape, "second", kernel, np.array([0, 1.0]))
 
     model = ontrain.load(schemes.build(network, "int8"))
-    assert model._graph.tensors[model._graph.operators[1].inputs[2]].data[1] > 2**28
+    assert model.network.stored.tensors[model.network.stored.operators[1].inputs[2]].data[1] > 2**28
     weights = scaled(model, 0.02 if trained == "0/kernel" else 50, [trained])
     assert error_against_float(model, weights, reference=True) < 0.02
 
@@ -108,7 +108,7 @@ def test_a_range_goes_on_meaning_what_it_did(old, meaning):
     y = net.layer("CONV_2D", net.input((1, 8, 8, 1)), (2, 3, 3, 1), "y", span=old)
     model = ontrain.load(net.builder.build(y))
     weights = scaled(model, 5) | ({} if meaning else {"0/bias": np.full(2, 30.0)})
-    graph = retrained(model, weights)._graph
+    graph = retrained(model, weights).network.stored
     assert implied_activations(graph).get(0) == meaning
     assert error_against_float(model, weights) < 0.03
 
@@ -132,10 +132,12 @@ def test_conversions_at_the_edges():
     unsigned = b.op("QUANTIZE", [y], dtype="uint8", name="bytes", quantization=(scale, zero_point + 128))
     model = ontrain.load(b.build(b.op("DEQUANTIZE", [unsigned], name="out")))
     real = ontrain.load(export_bytes(model, {}, dtype="float32"))
-    assert [operator.kind for operator in real._graph.operators] == ["CONV_2D"] and real.outputs[0].name == "out"
+    assert [operator.kind for operator in real.network.stored.operators] == ["CONV_2D"] and real.outputs[
+        0
+    ].name == "out"
     result = ontrain.load(export_bytes(model, scaled(model, 4), ranges=lambda tensors: {y: (-12, 12)}))
     assert span(result, "y") == span(result, "bytes") != span(model, "y")
-    assert relative_error(litert.run(result._data, X), 4 * litert.run(real._data, X)) < 0.03
+    assert relative_error(litert.run(result.source.data, X), 4 * litert.run(real.source.data, X)) < 0.03
 
 
 def test_a_gathered_table_shares_its_results_range():

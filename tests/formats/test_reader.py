@@ -8,7 +8,7 @@ from ontrain import ModelError, OptionError
 from ontrain.formats import limits, schema
 from ontrain.formats.builder import ModelBuilder
 from ontrain.formats.reader import read_graph
-from ontrain.passes.quantization import real_values
+from ontrain.graph.quantization import real_values
 from tests.support import litert, schemes
 
 
@@ -202,8 +202,8 @@ def test_a_bad_nnpackage(package, manifest, cause):
 def test_weights_of_zeros_may_have_the_scale_zero(scales):
     b, codes = ModelBuilder(), np.int8([[2, 4], [0, 0], [4, 8]]) * (len(scales) > 1)
     model = ontrain.load(b.build(b.op("DEQUANTIZE", [b.constant(codes, quantization=(scales, 0))])))
-    assert real_values(model._whole.tensors[0]).tolist() == (codes * np.c_[scales]).tolist()
-    assert model._whole.tensors[0].quantization is not None
+    assert real_values(model.source.graph.tensors[0]).tolist() == (codes * np.c_[scales]).tolist()
+    assert model.source.graph.tensors[0].quantization is not None
 
 
 def test_a_buffer_may_be_padded():

@@ -13,8 +13,8 @@ import ontrain
 from ontrain import ModelError
 from ontrain.formats import schema
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.export import export_bytes
 from ontrain.formats.tflite import LAYOUTS
+from ontrain.model.export import export_bytes
 from tests.support import litert
 
 TABLES = {name for name in vars(tflite) if hasattr(tflite, name + "T")}
@@ -147,7 +147,7 @@ def blockwise(**more):
 
 
 def test_numbers_inside_quantization_follow_their_tensors():
-    tensors = unpacked(ontrain.load(packed(blockwise())).with_new_head(2)._data).subgraphs[0].tensors
+    tensors = unpacked(ontrain.load(packed(blockwise())).with_new_head(2).source.data).subgraphs[0].tensors
     details = next(tensor.quantization.details for tensor in tensors if tensor.name == b"blocks")
     assert (tensors[details.scales].name, details.zeroPoints, details.blockSize) == (b"scales", -1, 32)
     assert details.scales < 7
@@ -198,7 +198,7 @@ def test_a_field_of_a_later_schema_is_patched_around_but_never_dropped(name, mon
     with monkeypatch.context() as patch:
         patch.setitem(LAYOUTS, name, LAYOUTS[name] | {"later": "int32"})
         loaded = ontrain.load(schema.pack(model, "tflite"))
-    assert len(export_bytes(loaded, {"0/kernel": np.ones((4, 4))})) == len(loaded._data)
+    assert len(export_bytes(loaded, {"0/kernel": np.ones((4, 4))})) == len(loaded.source.data)
     with pytest.raises(ModelError, match="newer than"):
         export_bytes(loaded, {"0/bias": np.ones(4)})
 

@@ -7,8 +7,8 @@ import ontrain
 from ontrain.formats import schema
 from ontrain.formats.builder import ModelBuilder
 from ontrain.formats.editor import Editor
-from ontrain.formats.export import export_bytes
 from ontrain.graph import Quantization
+from ontrain.model.export import export_bytes
 from tests.support import litert
 
 CODES = np.int8([[127, -20, 3, 9], [-5, 127, 40, 0], [8, 1, -127, 60]])
@@ -24,7 +24,7 @@ def builder():
 def requirements(data):
     """Every listed kind with its version, and the release."""
     codes = [(schema.operator_kind(code), code.version) for code in schema.unpack(data).operatorCodes]
-    return sorted(codes), ontrain.load(data)._entry("min_runtime_version").rstrip(b"\0").decode()
+    return sorted(codes), ontrain.load(data).source.entry("min_runtime_version").rstrip(b"\0").decode()
 
 
 def test_a_transposed_convolution_that_gains_a_relu():
@@ -57,7 +57,7 @@ def test_a_product_whose_scales_grow():
 def test_an_appended_head(dtype, codes, release):
     b = builder()
     y = b.op("RELU", [b.input((1, 2, 2, 4), dtype=dtype, quantization=(0.1, 0))], dtype=dtype, quantization=(0.1, 0))
-    assert requirements(ontrain.load(b.build(y)).with_new_head(3)._data) == (codes, release)
+    assert requirements(ontrain.load(b.build(y)).with_new_head(3).source.data) == (codes, release)
 
 
 @pytest.mark.parametrize("appended", [False, True])
@@ -68,11 +68,15 @@ def test_a_head_has_the_bias_type_that_its_layer_names(named, appended):
     y = b.op("FULLY_CONNECTED", operands, version=11, quantized_bias_type=named, **result)
     source = ontrain.load(b.build(b.op("RELU", [y], **result) if appended else y))
     model = source.with_new_head(3, keep=None if appended else True)
-    head = model._graph.operators[-1]
-    assert model._graph.tensors[head.inputs[2]].dtype == schema.type_name(head.options["quantized_bias_type"]) == named
-    assert ("FULLY_CONNECTED", 11) in requirements(model._data)[0]
+    head = model.network.stored.operators[-1]
+    assert (
+        model.network.stored.tensors[head.inputs[2]].dtype
+        == schema.type_name(head.options["quantized_bias_type"])
+        == named
+    )
+    assert ("FULLY_CONNECTED", 11) in requirements(model.source.data)[0]
     want = np.zeros((8, 3)) if appended else X @ CODES.T / 127
-    assert np.abs(litert.run(model._data, X, reference=True) - want).max() < (0.03 if appended else 0.01)
+    assert np.abs(litert.run(model.source.data, X, reference=True) - want).max() < (0.03 if appended else 0.01)
 
 
 def test_entries_that_speak_of_the_graph():
@@ -83,10 +87,10 @@ def test_entries_that_speak_of_the_graph():
     for name in ("reduced_precision_support", "OfflineMemoryAllocation", "buffer_location", "mine"):
         b.metadata(name, b"1234")
     model = ontrain.load(export_bytes(ontrain.load(b.build(y)), {}, dtype="float32"))
-    assert list(model._entries) == ["min_runtime_version", "model_control_dependencies", "mine"]
-    assert model._entry("model_control_dependencies") == bytes([1, 1, 1, 0, 2])
-    assert requirements(model._data) == ([("FULLY_CONNECTED", 1)], "1.14.0")
-    assert (litert.run(model._data, np.ones((1, 4))) == 2).all()
+    assert list(model.source.entries) == ["min_runtime_version", "model_control_dependencies", "mine"]
+    assert model.source.entry("model_control_dependencies") == bytes([1, 1, 1, 0, 2])
+    assert requirements(model.source.data) == ([("FULLY_CONNECTED", 1)], "1.14.0")
+    assert (litert.run(model.source.data, np.ones((1, 4))) == 2).all()
 
 
 def test_a_memory_plan_goes_when_operators_change_places():
@@ -94,4 +98,4 @@ def test_a_memory_plan_goes_when_operators_change_places():
     y = b.op("NEG", [b.op("ABS", [b.input((1, 4))])])
     b.main.operators.reverse()
     b.metadata("OfflineMemoryAllocation", bytes(24))
-    assert list(ontrain.load(export_bytes(ontrain.load(b.build(y)), {}))._entries) == ["min_runtime_version"]
+    assert list(ontrain.load(export_bytes(ontrain.load(b.build(y)), {})).source.entries) == ["min_runtime_version"]

@@ -60,7 +60,7 @@ def export(tmp_path):
 
 
 def options_for(model, dtype=None):
-    return {"dtype": dtype} if dtype or not model._is_quantized else {"calibration": X}
+    return {"dtype": dtype} if dtype or not model.network.is_quantized else {"calibration": X}
 
 
 @pytest.mark.parametrize("dtype", [None, "float32"])
@@ -72,7 +72,7 @@ def test_every_signature_gets_the_trained_weights(scheme, dtype, export):
     data = export(trainer, **options_for(model, dtype))
     assert np.array_equal(answers(data, 1), answers(data, 0))
     assert relative_error(answers(data, 1), trainer.predict(X)) < 0.05
-    inner = litert.run(data, X, tensors=ontrain.load(data, outputs="pool")._graph.outputs)
+    inner = litert.run(data, X, tensors=ontrain.load(data, outputs="pool").network.stored.outputs)
     assert relative_error(answers(data, 2), inner) < 1e-5
     kernels = [subgraph.tensors for subgraph in schema.unpack(data).subgraphs[:2]]
     assert len({t.buffer for tensors in kernels for t in tensors if t.buffer and list(t.shape) == [10, 96]}) == 1
@@ -83,7 +83,7 @@ def test_a_signature_with_the_same_head_gets_the_new_one(scheme, export):
     networks = (schemes.classifier, schemes.classifier, schemes.features)
     source = joined(*(schemes.build(network, scheme) for network in networks))
     model = ontrain.load(source).with_new_head(3)
-    trainer = moved(model, model._new_head)
+    trainer = moved(model, model.network.new_head)
     data = export(trainer, **options_for(model))
     assert np.array_equal(answers(data, 1), answers(data, 0))
     assert relative_error(answers(data, 1), trainer.predict(X)) < 0.05

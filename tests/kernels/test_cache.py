@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.kernels import cache, compiler
+from ontrain.kernels.jit import cache, compiler
 from tests.support.small_kernels import double, negate, run
 
 COMPILED, LOADED = ([2, 4, 6], False), ([2, 4, 6], True)

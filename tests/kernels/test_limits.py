@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from ontrain import _container_limits
 from ontrain.backend import strategy
-from ontrain.kernels import limits, runtime
+from ontrain.kernels.jit import runtime
 
 GIB = 2**30
 UNIFIED = [("/", "/sys/fs/cgroup", "cgroup2", "rw,nsdelegate")]
@@ -106,11 +107,11 @@ def test_the_least_limit_over_the_own_cgroup_and_its_ancestors(tmp_path, name):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         for file, text in files.items():
             (tmp_path / folder / file).write_text(f"{text}\n")
-    assert (limits.cpu_quota(tmp_path), limits.memory_limit(tmp_path)) == expected
+    assert (_container_limits.cpu_quota(tmp_path), _container_limits.memory_limit(tmp_path)) == expected
 
 
 def test_a_system_without_cgroups_has_no_limit(tmp_path):
-    assert limits.cpu_quota(tmp_path) == limits.memory_limit(tmp_path) == math.inf
+    assert _container_limits.cpu_quota(tmp_path) == _container_limits.memory_limit(tmp_path) == math.inf
 
 
 def test_the_limits_bound_threads_and_memory(monkeypatch):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from ontrain.ops import products
-from ontrain.ops.products import multiply
-from ontrain.ops.views import Destination
-from ontrain.ops.walks import axis, sample_axis
+from ontrain.kernels.calls import products
+from ontrain.kernels.calls.products import multiply
+from ontrain.kernels.calls.views import Destination
+from ontrain.kernels.calls.walks import axis, sample_axis
 from tests.support.rig import Rig, assert_close
 
 SIZES = [(1, 1, 1), (2, 3, 5), (7, 17, 13), (13, 31, 67), (49, 97, 29), (251, 9, 24), (5, 1301, 37), (11, 131, 1103)]
@@ -20,9 +20,9 @@ def run(rig, rows, depth, columns, flip_a, flip_b, finish=lambda c: Destination(
         a,
         b,
         finish(c),
-        rows=[axis(rows, a=a.steps[0], c=columns)],
-        depth=[axis(depth, a.steps[1], b.steps[0])],
-        columns=axis(columns, b=b.steps[1], c=1),
+        rows=[axis(rows, a=a.strides[0], c=columns)],
+        depth=[axis(depth, a.strides[1], b.strides[0])],
+        columns=axis(columns, b=b.strides[1], c=1),
     )
     return rig.get(c), (left.T if flip_a else left) @ (right.T if flip_b else right)
 
@@ -87,7 +87,7 @@ def test_samples_along_rows_depth_and_batch(count):
 def test_more_axes_than_the_kernel_walks():
     rig = Rig(5)
     (a, left), (b, right), c = rig.normal(6, 2, 3, 4, 5), rig.normal(5, 4, 3, 2, 7), rig.scratch((6, 7))
-    depth = [axis(size, a.steps[1 + n], b.steps[3 - n]) for n, size in enumerate((2, 3, 4, 5))]
+    depth = [axis(size, a.strides[1 + n], b.strides[3 - n]) for n, size in enumerate((2, 3, 4, 5))]
     multiply(rig, a, b, Destination(c), rows=[axis(6, a=120, c=7)], depth=depth, columns=axis(7, b=1, c=1))
     assert_close(rig.get(c), np.einsum("iabcd,dcbaj->ij", left, right))
 

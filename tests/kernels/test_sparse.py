@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from ontrain.kernels.target import LANES
-from ontrain.ops import dot_products, patches, sparse_products
-from ontrain.ops.products import multiply
-from ontrain.ops.views import Destination
-from ontrain.ops.walks import axis, sample_axis
+from ontrain.kernels.calls import dot_products, patches, sparse_products
+from ontrain.kernels.calls.products import multiply
+from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.calls.views import Destination
+from ontrain.kernels.calls.walks import axis, sample_axis
 from tests.kernels.test_windows import Case, window
 from tests.support import naive
 from tests.support.rig import Rig, assert_close
@@ -41,8 +41,8 @@ def operands(rig, rows, depth, columns, flip_a=False, flip_b=False, sparse_side=
 
 def run(rig, a, b, finish=Destination):
     c = rig.scratch((a.shape[0], b.shape[1]))
-    rows, depth = axis(a.shape[0], a=a.steps[0], c=c.steps[0]), axis(a.shape[1], a.steps[1], b.steps[0])
-    multiply(rig, a, b, finish(c), rows=[rows], depth=[depth], columns=axis(b.shape[1], b=b.steps[1], c=1))
+    rows, depth = axis(a.shape[0], a=a.strides[0], c=c.strides[0]), axis(a.shape[1], a.strides[1], b.strides[0])
+    multiply(rig, a, b, finish(c), rows=[rows], depth=[depth], columns=axis(b.shape[1], b=b.strides[1], c=1))
     assert rig.kernels == ["sparse_product"]
     return rig.get(c)
 
@@ -70,7 +70,7 @@ def test_any_share_of_zeros(nonzero, flip):
 def test_nan_is_not_taken_for_zero(flip):
     rig = Rig()
     (a, b), _ = operands(rig, 9, 100, 70, flip)
-    rig.cells(a)[4 * a.steps[0] + 77 * a.steps[1]] = np.nan
+    rig.cells(a)[4 * a.strides[0] + 77 * a.strides[1]] = np.nan
     assert (np.isnan(run(rig, a, b)) == (np.arange(9) == 4)[:, None]).all()
 
 

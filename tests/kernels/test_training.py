@@ -42,7 +42,7 @@ def scored(kernel, prediction, target, weights, **settings):
         rows=prediction.shape[1],
         columns=prediction.shape[2],
         total=total,
-        total_step=1,
+        total_stride=1,
         control=rig.control,
         scale=0.5,
         **settings,
@@ -78,7 +78,7 @@ def test_ranking_gives_a_tie_to_the_first_class_unless_top_k(k, hits):
     x, total = rig.put(np.array([[5, 5, 0], [5, 5, 0], [1, 2, 0], [0, 0, np.nan]])), rig.raw(np.zeros(2))
     target = rig.put(np.eye(3)[[0, 1, 0, 2]])
     rig.call(
-        ranking, Ranking(prediction=x, target=target, rows=4, columns=3, k=k, total=total, total_step=1, scale=1), 2
+        ranking, Ranking(prediction=x, target=target, rows=4, columns=3, k=k, total=total, total_stride=1, scale=1), 2
     )
     assert rig.cells(total, np.float64).sum() == hits
 
@@ -87,7 +87,7 @@ def adam_step(rig, gradients, weights, state):
     size, squares = weights.size, rig.raw(np.zeros(2))
     rig.teams, rig.cells(rig.control, np.float64)[control.RATE] = len(gradients), 0.01
     g, w, s = rig.put(gradients), rig.put(weights), rig.put(state)
-    rig.call(reduce_gradients, Reduction(gradients=g, size=size, copy_step=size, squares=squares), 2)
+    rig.call(reduce_gradients, Reduction(gradients=g, size=size, copy_stride=size, squares=squares), 2)
     rig.call(judge, Verdict(squares=squares, parts=2, largest_norm=30.0, control=rig.control))
     rates = {"first": 0.1, "second": 0.001, "epsilon": 1e-7}
     rig.call(

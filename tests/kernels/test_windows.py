@@ -6,10 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ontrain.kernels.calls import patches, winograd
+from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.pooling import Pool, PoolGradient, pool
 from ontrain.kernels.window import Window
-from ontrain.ops import depthwise, patches, pooling, winograd
-from ontrain.ops.views import Destination
+from ontrain.ops import depthwise, pooling
 from tests.support import naive
 from tests.support.rig import Rig, assert_close
 

@@ -120,7 +120,7 @@ def test_circleplus_trains_alike_on_both_sides(sides, name, writer, capsys):
     assert printed == pytest.approx(np.mean(theirs["losses"]), rel=1e-4, abs=1e-4)
 
     trainer, ((x,), (y,)) = ontrain.Trainer(path), script._data("cnn")
-    if any(len(weight.uses) > 1 for weight in trainer.model._weights):
+    if any(len(weight.uses) > 1 for weight in trainer.model.network.weights):
         return  # onert wrote one of three trained biases over the tensor that they shared, which a Trainer ties
     size = trainer.batch_size
     assert_same([trainer.train_step(x[n : n + size], y[n : n + size]) for n in range(0, 36, size)], theirs["losses"])

@@ -35,7 +35,7 @@ def test_orders_seen_in_onerts_files(order):
     x = b.input((1, 2))
     for _ in range(len(order) // 2):
         x = b.op("FULLY_CONNECTED", [x, np.eye(2), np.zeros(2)], (1, 2))
-    assert [use.tensor for use in checkpoint_order(ontrain.load(b.build(x))._whole)] == order
+    assert [use.tensor for use in checkpoint_order(ontrain.load(b.build(x)).source.graph)] == order
 
 
 def transposed_kernel():

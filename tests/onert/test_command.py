@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.formats.export import export
 from ontrain.formats.traininfo import TrainingInfo
+from ontrain.model.export import export
 from ontrain.onert._command import main, split_samples
 from tests.onert import models
 from tests.support.shared import MODELS, needs_models
@@ -137,7 +137,7 @@ def test_the_circleplus_list_applies_and_is_kept(run, listed, layers):
     text = run(f"plus.circle {RAW} --epoch 1 --batch_size 8 --export_circleplus out.circle")
     assert "= 0.1\n- batch_size           = 8\n" in text
     assert changed("out.circle") == set(layers.split())
-    written = ontrain.load("out.circle")._training_defaults
+    written = ontrain.load("out.circle").source.training_defaults
     assert (written.batch_size, written.trainable_ops) == (8, listed or tuple(range(13)))
 
 

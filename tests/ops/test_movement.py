@@ -115,7 +115,9 @@ def test_strided_slice_clamps_its_bounds_as_litert_does(stride, masks):
     # Joined between zeros, because LiteRT cannot hand out an empty tensor.
     joined = net.op("CONCATENATION", [each for piece in pieces for each in (piece, ints(0))], dtype="int32")
     model, _ = net.finish([joined, cells])
-    np.testing.assert_array_equal(ontrain.load(model)._real.tensors[joined].data, run_litert(model, net.data)[0][0])
+    np.testing.assert_array_equal(
+        ontrain.load(model).network.graph.tensors[joined].data, run_litert(model, net.data)[0][0]
+    )
 
 
 @pytest.mark.parametrize(

@@ -208,9 +208,9 @@ def test_one_error_lists_every_unsupported_operator_and_where_to_cut():
 def test_unsupported_operators_that_no_loss_needs_are_left_alone():
     net = Net()
     model, _ = net.finish(with_unsupported_ends(net))
-    ontrain.load(model)._check_runnable()
+    ontrain.load(model).network.check_runnable()
     with pytest.raises(ontrain.UnsupportedModelError, match="MyDecoder"):
-        ontrain.load(model, outputs=ontrain.load(model)._graph.outputs[1:])._check_runnable()
+        ontrain.load(model, outputs=ontrain.load(model).network.stored.outputs[1:]).network.check_runnable()
     for trainer in (trainer_for(ontrain.load(model, outputs=["scores"])), ontrain.Trainer(model, loss={"good": "mse"})):
         check_gradients(trainer, net.data, net.rng)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.passes.quantization import real_range
+from ontrain.graph.quantization import real_range
 from tests.support import schemes
 
 RANGE = 1.0  # of the input, to each side

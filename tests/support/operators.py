@@ -123,7 +123,7 @@ def check_folded(kind, inputs, dtype="int32", outputs=1, **options):
     results = net.op(kind, inputs, outputs=outputs, dtype=dtype, **options)
     results = results if outputs > 1 else [results]
     model, _ = net.finish([*results, net.x(1)])
-    tensors = ontrain.load(model)._real.tensors
+    tensors = ontrain.load(model).network.graph.tensors
     for result, wanted in zip(results, run_litert(model, net.data)[0], strict=False):
         assert tensors[result].data is not None
         np.testing.assert_array_equal(tensors[result].data, wanted, strict=True)

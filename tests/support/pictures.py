@@ -41,6 +41,6 @@ def colour_model(
 
 def recording(model, **used):
     """The model in a file that records these conventions."""
-    editor = Editor(model._data)
-    conventions.write(editor, model._whole, model._conventions, conventions.Conventions(**used))
-    return ontrain.load(editor.to_bytes(model._format))
+    editor = Editor(model.source.data)
+    conventions.write(editor, model.source.graph, model.conventions, conventions.Conventions(**used))
+    return ontrain.load(editor.to_bytes(model.source.format))

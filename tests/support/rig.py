@@ -5,10 +5,10 @@ import ctypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.target import OVERREAD_BYTES, host
+from ontrain.kernels.calls.views import Buffer, Kind, View
 from ontrain.kernels.control import CONTROL_SIZE
-from ontrain.kernels.target import OVERREAD_BYTES
-from ontrain.ops.layer import Emitter
-from ontrain.ops.views import Buffer, Kind, View
 
 MARGIN = OVERREAD_BYTES // 4
 CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
@@ -22,6 +22,7 @@ class Rig(Emitter):
 
     def __init__(self, seed=0, samples=1, threads=1, count=None, in_place=False):
         self.random = np.random.default_rng(seed)
+        self.target = host()
         self.samples = self.batch = samples
         self.threads, self.count, self.done, self.teams = threads, count or samples, 0, 1
         self.memory, self.kernels, self.in_place, self.overwritten = {}, [], in_place, []
@@ -30,7 +31,7 @@ class Rig(Emitter):
     def parts(self, cycles):
         return self.threads
 
-    def call(self, kernel, arguments, parts=1, *, flops=0, schedule=0, overwrites=()):
+    def call(self, kernel, arguments, parts=1, *, flops=0, cadence=0, overwrites=()):
         self.kernels.append(kernel.name)
         if self.in_place and overwrites:
             self.memory[next(arguments.pointers("out", "inout")).buffer] = self.memory[overwrites[0]]
@@ -38,7 +39,7 @@ class Rig(Emitter):
         row = np.array(arguments.encode(lambda view: self.cells(view).ctypes.data + 4 * view.offset), np.int64)
         for part in reversed(range(parts)):
             work = np.array([self.count, 0, part, parts, self.done, self.teams], np.int64)
-            CALL(kernel.compiled(arguments).address)(row.ctypes.data, work.ctypes.data)
+            CALL(kernel.compiled(arguments, self.target).address)(row.ctypes.data, work.ctypes.data)
         for block in self.memory.values():
             assert np.isnan(block[:MARGIN]).all() and np.isnan(block[-MARGIN:]).all(), "a kernel wrote out of bounds"
 
@@ -76,10 +77,10 @@ class Rig(Emitter):
         return self.put(values, per_sample), np.asarray(values, np.float64)
 
     def get(self, view):
-        shape, steps = view.shape, view.steps
-        if view.sample_step:
-            shape, steps = (self.count, *shape), (view.sample_step, *steps)
-        return as_strided(self.cells(view)[view.offset :], shape, [4 * step for step in steps]).copy()
+        shape, strides = view.shape, view.strides
+        if view.sample_stride:
+            shape, strides = (self.count, *shape), (view.sample_stride, *strides)
+        return as_strided(self.cells(view)[view.offset :], shape, [4 * step for step in strides]).copy()
 
 
 def assert_close(got, want, tolerance=1e-5):

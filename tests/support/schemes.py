@@ -5,8 +5,8 @@ import numpy as np
 from ontrain import load
 from ontrain.formats import schema
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.calibration import Span, downstream
-from ontrain.formats.export import changed_weights, export_bytes
+from ontrain.model.export import changed_weights, export_bytes
+from ontrain.model.quantizing.ranges import Span, downstream
 from ontrain.passes.weights import weight_values
 from tests.support import litert
 
@@ -97,7 +97,7 @@ def build(describe, scheme, x=None):
     network = Network(scheme, ranges)
     output = describe(network)
     network.builder.signature({"pixels": network.builder.main.inputs[0]}, {"answer": output})
-    inferred = load(network.builder.build(output))._real.tensors
+    inferred = load(network.builder.build(output)).network.graph.tensors
     for tensor, real in zip(network.builder.main.tensors, inferred, strict=False):
         tensor.shape = list(real.shape)  # XNNPACK reads them for hybrid layers
     return network.builder.build(output)
@@ -121,7 +121,7 @@ def classifier(net):
 
 
 def weights_of(model):
-    return {weight.name: weight_values(model._graph, weight) for weight in model._weights}
+    return {weight.name: weight_values(model.network.stored, weight) for weight in model.network.weights}
 
 
 def observed_ranges(model, weights, x):
@@ -129,10 +129,12 @@ def observed_ranges(model, weights, x):
 
     def ranges(tensors):
         changed = changed_weights(model, weights)
-        tensors = downstream(model._graph, [w for w in model._weights if w.name in changed]).intersection(tensors)
+        tensors = downstream(
+            model.network.stored, [w for w in model.network.weights if w.name in changed]
+        ).intersection(tensors)
         real = export_bytes(model, weights, dtype="float32")
-        numbers = {tensor.name: number for number, tensor in enumerate(load(real)._graph.tensors)}
-        found = {n: numbers[name] for n in tensors if (name := model._graph.tensors[n].name) in numbers}
+        numbers = {tensor.name: number for number, tensor in enumerate(load(real).network.stored.tensors)}
+        found = {n: numbers[name] for n in tensors if (name := model.network.stored.tensors[n].name) in numbers}
         values = litert.run_all(real, x, tensors=list(found.values()))
         return {number: Span(v.min(), v.max(), gain=0) for number, v in zip(found, values, strict=True)}
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import types
 
-from ontrain.kernels.compiler import compile_function
+from ontrain.kernels.jit.compiler import compile_function
 
 
 def double(words, count):

@@ -8,8 +8,8 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.training.freshness import are_fresh
-from ontrain.training.rate_search import harmless_rate, quickest_rate
+from ontrain.training.fit.rate.freshness import are_fresh
+from ontrain.training.fit.rate.search import harmless_rate, quickest_rate
 from tests.support.disks import files_limited_to
 from tests.support.training_models import StopAt, bits, blobs, drawn, mlp
 
@@ -110,7 +110,7 @@ def test_a_new_head_keeps_the_usual_rate_under_a_loss_in_python():
 def test_a_full_disk_does_not_stop_the_probe(monkeypatch):
     roomy, cramped = trainer_of(), trainer_of()
     roomy.fit(*readings(160), verbose=False)
-    monkeypatch.setattr("ontrain.training.snapshot._MOST_IN_MEMORY", 1)
+    monkeypatch.setattr("ontrain.training.fit.rate.snapshot._MOST_IN_MEMORY", 1)
     with files_limited_to(100):
         cramped.fit(*readings(160), verbose=False)
     assert bits(cramped) == bits(roomy)

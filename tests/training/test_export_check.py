@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.formats import storing
 from ontrain.formats.builder import ModelBuilder
+from ontrain.model.probe import Probe, source_weights
+from ontrain.model.quantizing import storing
 from ontrain.passes.prepare import cut
 from ontrain.passes.rounding import as_the_file_runs
 from ontrain.training import exporting
-from ontrain.training.probe import Probe, source_weights
 from tests.support import litert, schemes
 from tests.support.coded import coded_dense, correlated, exported, instance_norms, size, trainer_of
 from tests.support.schemes import relative_error
@@ -17,7 +17,7 @@ from tests.support.schemes import relative_error
 
 def simulated(data, x):
     model = ontrain.load(data)
-    graph = as_the_file_runs(cut(model._real, model._real.outputs), model._graph)
+    graph = as_the_file_runs(cut(model.network.graph, model.network.graph.outputs), model.network.stored)
     return Probe(graph, graph.outputs, source_weights(model))([x])[graph.outputs[0]].reshape(
         len(x), *model.outputs[0].shape
     )
@@ -71,7 +71,7 @@ def test_a_near_tie_before_an_arg_max_is_no_fault(tmp_path):
     trainer = trainer_of(b.build(b.op("ADD", [scores, b.op("MUL", [place, np.float32([100])])])))
     trainer.set_weights({"1/kernel": [[1.2], [1.2001]]})
     assert trainer.predict(np.ones((1, 1))).min() > 100
-    assert exported(trainer, tmp_path, calibration=np.ones((1, 1))) != trainer.model._data
+    assert exported(trainer, tmp_path, calibration=np.ones((1, 1))) != trainer.model.source.data
 
 
 def test_a_rare_outlier_on_which_an_answer_depends_is_not_clipped(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.training.pruning import pruned_weights
+from ontrain.training.step.pruning import pruned_weights
 from tests.support.shared import model_files
 from tests.support.training_models import StopAt, bits, drawn, trainer_for
 
@@ -39,7 +39,7 @@ def model(kernel, bias=None, highest=None, axis=1):
 
 def found_in(source):
     loaded = ontrain.load(source)
-    return pruned_weights(loaded, {weight.name for weight in loaded._weights})
+    return pruned_weights(loaded, {weight.name for weight in loaded.network.weights})
 
 
 @pytest.mark.parametrize("storage", [(None,), (127, 1), (127, None), (7, 1), (7, None)], ids=str)
@@ -73,7 +73,9 @@ def test_a_tables_empty_rows_are_for_words_to_come():
 def test_no_quantized_layer_of_a_real_model_counts_as_pruned(path):
     model, found = ontrain.load(path), found_in(path)
     assert not [
-        each for each in model._weights if each.name in found and model._graph.tensors[each.tensor].quantization
+        each
+        for each in model.network.weights
+        if each.name in found and model.network.stored.tensors[each.tensor].quantization
     ]
 
 

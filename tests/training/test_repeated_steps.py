@@ -5,7 +5,7 @@ import pytest
 
 import ontrain
 from bench import models
-from ontrain.training.session import Session
+from ontrain.training.step.session import Session
 from tests.support.random_graphs import batch_for
 
 

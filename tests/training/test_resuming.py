@@ -5,7 +5,7 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.training import checkpoint_file
+from ontrain.training.fit import checkpoint_file
 from tests.support.training_models import Lazy, bits, blobs, dense, mlp, trainer_for
 
 X, Y = blobs(200)

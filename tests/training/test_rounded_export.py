@@ -5,8 +5,8 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.export import export_bytes
-from ontrain.training.layer_inputs import LayerInputs
+from ontrain.model.export import export_bytes
+from ontrain.model.quantizing.layer_inputs import LayerInputs
 from tests.support import litert, schemes
 from tests.support.coded import RANGE, coded_dense, correlated, exported, instance_norms, size, span_of, trainer_of
 from tests.support.schemes import relative_error
@@ -34,7 +34,10 @@ def test_an_update_below_one_step_survives(scheme, rate, tmp_path):
     unseen, before = trainer.predict(x[200:]), without_activations(coded_dense(scheme), x[200:])
     data = exported(trainer, tmp_path)
     assert size(without_activations(data, x[200:]) - unseen) < 0.35 * size(before - unseen)
-    assert ontrain.load(data)._graph.tensors[1].dtype == ontrain.load(coded_dense(scheme))._graph.tensors[1].dtype
+    assert (
+        ontrain.load(data).network.stored.tensors[1].dtype
+        == ontrain.load(coded_dense(scheme)).network.stored.tensors[1].dtype
+    )
 
 
 def test_an_update_below_one_float16_step_survives(tmp_path):
@@ -182,7 +185,7 @@ def test_an_int16_sum_by_shifts_stays_one(kind, gains, tmp_path):
     trainer = trainer_of(b.build(b.op(kind, sides, (1, 3), pot_scale_int16=True, **coded)))
     trainer.set_weights({name: gain * w for gain, (name, w) in zip(gains, trainer.get_weights().items(), strict=True)})
     x = np.random.default_rng(1).uniform(-1, 1, (32, 4))
-    graph = ontrain.load(data := exported(trainer, tmp_path, calibration=x))._graph
+    graph = ontrain.load(data := exported(trainer, tmp_path, calibration=x)).network.stored
     *operands, result = (graph.tensors[n].quantization.scale[0] for n in (*graph.operators[2].inputs, *graph.outputs))
     assert max(operands) == result and all(np.log2(scale) % 1 == 0 for scale in operands)
     assert np.abs(litert.run(data, x, reference=True) - trainer.predict(x)).max() < 0.03 * max(map(abs, gains))
@@ -213,7 +216,9 @@ def test_the_covariance_of_a_wide_layer_grows_no_faster_than_its_kernel():
         b = ModelBuilder()
         kernel = b.constant(np.ones((64, depth), np.int8), quantization=(0.01, 0))
         model = ontrain.load(b.build(b.op("FULLY_CONNECTED", [b.input((1, depth)), kernel, -1])))
-        moments = LayerInputs(model._real, model._weights, model._real.inputs, 1).moments["0/kernel"]
+        moments = LayerInputs(model.network.graph, model.network.weights, model.network.graph.inputs, 1).moments[
+            "0/kernel"
+        ]
         moments.add(np.ones((1, 1, depth), np.float32))
         return moments.metric(centred=True).size
 

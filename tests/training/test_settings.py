@@ -51,7 +51,7 @@ def test_circle_plus_is_written_on_request(tmp_path, trainable, operators):
     assert ontrain.Trainer(tmp_path / "plain.circle").batch_size == 32
     again = ontrain.Trainer(tmp_path / "plus.circle")
     assert (again.optimizer, again.batch_size, again.trainable) == (trainer.optimizer, 6, trainer.trainable)
-    assert again.model._training_defaults.trainable_ops == operators
+    assert again.model.source.training_defaults.trainable_ops == operators
     with pytest.raises(ontrain.OptionError, match="SGD and Adam only"):
         ontrain.Trainer(mlp(), optimizer="rmsprop").export(tmp_path / "no.circle", training_metadata=True)
 

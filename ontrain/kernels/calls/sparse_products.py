@@ -1,0 +1,93 @@
+"""When a product is worth taking by the nonzero cells of one factor, and the call that does."""
+
+import math
+
+from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.loops import Axis
+from ontrain.kernels.calls.target import IS_X86, L1_BYTES, LANES, LINE
+from ontrain.kernels.calls.views import Destination
+from ontrain.kernels.calls.walks import A, B, C, Factors, even_block, walk
+from ontrain.kernels.operands import COLUMNS, ROWS
+from ontrain.kernels.sparse_gemm import MOST_DEPTH, MOST_ROWS, MOST_VECTORS, SparseProduct, sparse_product
+
+WIDTHS = (8, 10, MOST_VECTORS)  # in vectors: enough sums to keep two pipelined multiply-add units busy
+_NONZERO = 0.6  # the share to plan for: a half with random weights, and often more once trained
+_ROW_CYCLES = 25  # to list a row's nonzero cells in one block, and to fetch and keep its sums
+_TURNING_CYCLES = 4  # to transpose one vector of the result
+_FEW_ROWS = 24  # below this, packing B costs more than the zeros
+
+
+def _flipped(f: Factors) -> Factors:
+    """The same product, transposed."""
+
+    def swap(each: Axis) -> Axis:
+        return each._replace(strides=(each.strides[B], each.strides[A], each.strides[C]))
+
+    return Factors(f.b, f.a, [], [swap(f.columns)], [swap(each) for each in f.depth], swap(f.rows[0]), f.samples)
+
+
+def _is_transposed(f: Factors) -> bool:
+    return f.depth[-1].strides[A] != 1
+
+
+def _depth_block(f: Factors, vectors: int) -> int:
+    """A block of B fills three quarters of L1 at most."""
+    run = f.length(f.depth) if _is_transposed(f) else f.depth[-1].size
+    return even_block(run, min(3 * L1_BYTES // (16 * vectors * LANES), MOST_DEPTH))
+
+
+def _fits(f: Factors) -> bool:
+    """The kernel loads whole vectors of A, along the depth or along the rows."""
+    if not f.a.buffer.has_zeros or f.length(f.rows) < _FEW_ROWS:
+        return False
+    inner = f.rows[-1]
+    in_vectors = inner.strides[A] == 1 and not inner.per_sample and (len(f.rows) == 1 or inner.size % LANES == 0)
+    return in_vectors or not _is_transposed(f)
+
+
+def _cycles(f: Factors, vectors: int) -> float:
+    """For one step of depth over the whole matrix, as `products.tile_cycles` counts."""
+    if not IS_X86:  # NEON has no instruction that gathers a bit from each lane, and fewer loads to a multiply-add
+        return math.inf
+    step = _NONZERO * max(vectors + 1, 9) / 2 + _ROW_CYCLES / _depth_block(f, vectors)
+    if f.columns.strides[C] != 1:
+        step += _TURNING_CYCLES * vectors / f.length(f.depth)
+    return f.length(f.rows) * -(-f.columns.size // (vectors * LANES)) * step
+
+
+def multiply_if_quicker(layer: Emitter, f: Factors, target: Destination, dense_cycles: float, cadence: int) -> bool:
+    """Make the call, unless there are no zeros to skip or it would not beat `dense_cycles`."""
+    if f.batch or not (f.rows and f.depth):
+        return False
+    ways = [f]
+    if len(f.rows) == 1 and not (f.rows[0].per_sample or target.bias or target.clamp or target.gate):
+        ways.append(_flipped(f))
+    choices = [(way, vectors) for way in ways if _fits(way) for vectors in WIDTHS]
+    if not choices:
+        return False
+    f, vectors = min(choices, key=lambda choice: _cycles(*choice))
+    if _cycles(f, vectors) > 0.9 * dense_cycles:
+        return False
+    rows, width, depth_block = f.length(f.rows), vectors * LANES, _depth_block(f, vectors)
+    parts = layer.parts(f.multiplications / (2 * LANES))
+    by_columns = -(-f.columns.size // width) % parts == 0 and rows < MOST_ROWS * parts
+    row_block = even_block(rows if by_columns else -(-rows // parts), MOST_ROWS, LINE)
+    arguments = SparseProduct(
+        a=f.a,
+        b=f.b,
+        c=target.view,
+        rows=walk(f.rows),
+        depth=walk(f.depth),
+        columns=f.columns.size,
+        b_column_stride=f.columns.strides[B],
+        c_column_stride=f.columns.strides[C],
+        transposed=_is_transposed(f),
+        then=target.epilogue(),
+        scratch=layer.scratch((parts, depth_block + 3 + row_block, width)),
+        depth_block=depth_block,
+        row_block=row_block,
+        split=COLUMNS if by_columns else ROWS,
+        tile_vectors=vectors,
+    )
+    layer.call(sparse_product, arguments, parts, flops=f.flops, cadence=cadence, overwrites=target.spent_gate(f.a, f.b))
+    return True

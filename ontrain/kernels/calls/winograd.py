@@ -1,0 +1,128 @@
+"""The three passes of a plain 3 x 3 convolution, by Winograd's method. The tensors are laid out as in `patches`.
+
+Forward takes tiles of 2 x 2. There each output is computed from its own nine cells alone, and those of a flat region
+come out equal, so zeros stay zeros and ties stay ties. Larger tiles would turn both into noise, and so open ReLU
+gates and move pooling winners. The gradients decide nothing, and take tiles of 4 x 4.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.loops import copy
+from ontrain.kernels.calls.products import choose_tile, tile_cycles
+from ontrain.kernels.calls.target import LANES, LINE
+from ontrain.kernels.calls.views import Destination, View
+from ontrain.kernels.calls.walks import even_block
+from ontrain.kernels.filter_spectra import FilterTransform, Spectra, collect_filters, spread_filters
+from ontrain.kernels.jit.compiler import Kernel
+from ontrain.kernels.toom_cook import MOST_POINTS, TAPS
+from ontrain.kernels.window import Window
+from ontrain.kernels.winograd import Image, Tiles, WinogradFilters, WinogradPass, winograd, winograd_filters
+
+FORWARD_SIDE, BACKWARD_SIDE = 2, 4  # outputs along a side of a tile
+_GROUP = 48  # tiles: enough to outweigh reading the filters again, or adding to their sums
+_TRANSFORM_CYCLES = 2.2  # for one vector of one cell of a spectrum
+_MANY = 240  # rows: a multiple of every register tile's height
+
+
+def _cells(side: int) -> int:
+    return (side + TAPS - 1) ** 2
+
+
+def _cycles(tiles: int, channels: int, filters: int, side: int) -> float:
+    ins, outs = -(-channels // LANES), -(-filters // LANES)
+    products = (channels + 4) * tile_cycles(tiles, filters, choose_tile(_MANY, filters))
+    return _cells(side) * (products + _TRANSFORM_CYCLES * (tiles * (ins + outs) + 2 * channels * outs))
+
+
+def pays_off(w: Window, filters: int, samples: int, side: int) -> bool:
+    if (w.taps_y, w.taps_x, w.stride_y, w.stride_x, w.dilation_y, w.dilation_x) != (TAPS, TAPS, 1, 1, 1, 1):
+        return False
+    tiles = samples * w.images * -(-w.out_height // side) * -(-w.out_width // side)
+    rows = samples * w.images * w.out_height * w.out_width
+    direct = TAPS * TAPS * w.channels * tile_cycles(rows, filters, choose_tile(rows, filters))
+    return min(w.channels, filters) >= 8 and _cycles(tiles, w.channels, filters, side) < 0.85 * direct
+
+
+def _spectra(side: int, rows: int, columns: int, tile: tuple[int, int] = (1, 1)) -> Spectra:
+    """With room for whole register tiles. Steps are odd numbers of lines, which spreads them over the cache's sets."""
+    lines = -(-(columns + -columns % (tile[1] * LANES)) // LINE)
+    row_stride = LINE * (lines | 1 if lines > 4 else lines)
+    cell_stride = LINE * ((rows + tile[0] - 1) * row_stride // LINE | 1)
+    return Spectra(row_stride=row_stride, cell_stride=cell_stride, size=_cells(side) * cell_stride)
+
+
+def _image(view: View, top: int = 0, left: int = 0) -> Image:
+    return Image(height=view.shape[1], width=view.shape[2], channels=view.shape[3], top=top, left=left)
+
+
+def _transform_filters(
+    layer: Emitter, kernel: Kernel, x: View, target: Destination, filters: View, **fields: Any
+) -> None:
+    """`filters` is whichever of the two is not the spectra."""
+    (rows, _, _, columns), (row_stride, down_stride, across_stride, _) = filters.shape, filters.strides
+    fields |= {"row_step": row_stride, "down_step": down_stride, "across_step": across_stride}
+    arguments = FilterTransform(x=x, y=target.view, rows=rows, columns=columns, then=target.epilogue(), **fields)
+    layer.call(kernel, arguments, layer.parts(_cells(arguments.formula) * _TRANSFORM_CYCLES * rows * columns / LANES))
+
+
+def _shared_fields(
+    layer: Emitter, x: View, y: View, side: int, tile: tuple[int, int]
+) -> tuple[dict[str, Any], int, int]:
+    """What both passes over the tiles take, then their parts and their flops."""
+    (images, height, width, filters), channels = y.shape, x.shape[3]
+    down, across = -(-height // side), -(-width // side)
+    count = images * down * across * (layer.samples if x.sample_stride else 1)
+    parts = min(layer.parts(_cycles(count, channels, filters, side)), -(-count // tile[0]))
+    group = even_block(-(-count // parts), _GROUP, tile[0])
+    zeros = layer.constant(np.zeros(MOST_POINTS * max(channels, filters), np.float32))
+    x_spectra, y_spectra = _spectra(side, group, channels, tile), _spectra(side, group, filters, tile)
+    fields = {
+        "x": x,
+        "y_shape": _image(y),
+        "tiles": Tiles(images=images, down=down, across=across, group=group, zeros=zeros),
+        "scratch": layer.scratch((parts, x_spectra.size + y_spectra.size)),
+        "x_spectra": x_spectra,
+        "y_spectra": y_spectra,
+        "formula": side,
+        "tile_rows": tile[0],
+        "tile_vectors": tile[1],
+    }
+    return fields, parts, 2 * images * down * across * _cells(side) * channels * filters
+
+
+def _convolve(layer: Emitter, x: View, filters: View, target: Destination, side: int, top: int, left: int) -> None:
+    """`filters` is [x's channels, TAPS, TAPS, the target's channels]."""
+    rows, columns = filters.shape[::3]
+    tile = choose_tile(_MANY, columns)
+    layout = _spectra(side, rows, columns, (1, tile[1]))
+    spectra = layer.scratch((layout.size,))
+    _transform_filters(layer, spread_filters, filters, Destination(spectra), filters, spectra=layout, formula=side)
+    fields, parts, flops = _shared_fields(layer, x, target.view, side, tile)
+    fields |= {"y": target.view, "x_shape": _image(x, top, left), "filters": spectra, "filter_spectra": layout}
+    layer.call(winograd, WinogradPass(**fields, then=target.epilogue()), parts, flops=flops)
+
+
+def convolve(layer: Emitter, x: View, weights: View, target: Destination, w: Window) -> None:
+    filters = layer.scratch((weights.shape[3], TAPS, TAPS, weights.shape[0]))
+    copy(layer, weights.transpose(3, 1, 2, 0), filters)
+    _convolve(layer, x, filters, target, FORWARD_SIDE, w.top, w.left)
+
+
+def convolve_back(layer: Emitter, dy: View, weights: View, target: Destination, w: Window) -> None:
+    """A convolution of dy with the taps reversed."""
+    _convolve(layer, dy, weights[:, ::-1, ::-1], target, BACKWARD_SIDE, TAPS - 1 - w.top, TAPS - 1 - w.left)
+
+
+def filter_gradient(layer: Emitter, x: View, dy: View, target: Destination, w: Window) -> None:
+    tile = choose_tile(_MANY, w.channels)
+    fields, parts, flops = _shared_fields(layer, x, dy, BACKWARD_SIDE, tile)
+    layout = _spectra(BACKWARD_SIDE, dy.shape[3], w.channels, tile)
+    sums = layer.scratch((parts, layout.size))
+    fields |= {"dy": dy, "x_shape": _image(x, w.top, w.left), "sums": sums, "filter_spectra": layout}
+    layer.call(winograd_filters, WinogradFilters(**fields), parts, flops=flops)
+    _transform_filters(
+        layer, collect_filters, sums, target, target.view, spectra=layout, shares=parts, formula=BACKWARD_SIDE
+    )

@@ -1,0 +1,1 @@
+"""`Model`, and what makes one model from another."""

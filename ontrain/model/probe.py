@@ -1,0 +1,94 @@
+"""Running any part of a model, on any weights, apart from a trainer."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ontrain.backend.caller_arrays import Passage
+from ontrain.backend.context import BackendContext, Strategy
+from ontrain.backend.executor import Chain, Executor
+from ontrain.backend.store import Store
+from ontrain.graph import Graph
+from ontrain.model.model import Model
+from ontrain.passes.prepare import prepare, refusals, varying_tensors
+from ontrain.passes.weights import weight_values
+
+_CELLS_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Invocations:
+    """`count` samples, which `read` gives by number, for a file that takes `batch` at a time."""
+
+    read: Callable[[np.ndarray], list[np.ndarray]]
+    count: int
+    batch: int
+
+    def __len__(self) -> int:
+        return -(-self.count // self.batch)
+
+    def in_groups(self, invocations: int) -> Iterator[list[np.ndarray]]:
+        """The last invocation is filled up with samples from the start."""
+        rows, size = np.arange(len(self) * self.batch) % self.count, invocations * self.batch
+        return (self.read(rows[start : start + size]) for start in range(0, len(rows), size))
+
+    def at_most(self, count: int) -> "Invocations":
+        rows = np.linspace(0, self.count - 1, min(count, self.count)).round().astype(np.int64)
+        return Invocations(lambda chosen: self.read(rows[chosen]), len(rows), self.batch)
+
+
+def blank(model: Model) -> Invocations:
+    """One sample of zeros."""
+    batch = model.network.samples_per_invocation
+    return Invocations(lambda rows: [np.zeros((len(rows), *port.shape)) for port in model.inputs], 1, batch)
+
+
+def uncut(model: Model) -> Model:
+    """An export writes the whole file, so what follows a cut must keep up with the training too."""
+    return model if model.network.outputs_option is None else model.reloaded(model.source.data)
+
+
+def source_weights(model: Model, but: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
+    given = but or {}
+    return {
+        w.name: given[w.name] if w.name in given else weight_values(model.network.stored, w)
+        for w in model.network.weights
+    }
+
+
+def computable(real: Graph) -> set[int]:
+    """The tensors that depend on the inputs, and on no operator that we lack."""
+    blocked = varying_tensors(real, [number for operator in refusals(real) for number in operator.outputs])
+    return varying_tensors(real, real.inputs) - blocked
+
+
+class Probe:
+    """A function from inputs to the values of some tensors, each shaped [invocations, *its shape in the file]."""
+
+    def __init__(self, real: Graph, tensors: Iterable[int], weights: Mapping[str, np.ndarray]) -> None:
+        self._graph = graph = prepare(real, list(dict.fromkeys(tensors)))
+        read = (graph.tensors[number] for operator in graph.operators for number in operator.inputs if number >= 0)
+        store = Store({tensor.weight: tensor.shape for tensor in read if tensor.weight}, (), ())
+        self._passage = Passage(graph, store, 1, name="probe ")
+        context = BackendContext(graph, store, self._passage, Strategy(1, 1, 1, 1), None)
+        context.plan()
+        self._executor = executor = Executor(context)
+        for name, view in store.weights.items():
+            executor.array(view)[...] = weights[name]
+        self._passage.connect(executor)
+        self._chain = Chain([executor.over_samples(context.inference)])
+        cells = sum(graph.tensors[number].size for number in graph.inputs + graph.outputs)
+        self.invocations_at_once = max(_CELLS_AT_ONCE // cells, 1)
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
+        graph, passage = self._graph, self._passage
+        count = inputs[0].size // passage.inputs.sizes[0]
+        results = {number: np.empty((count, *graph.tensors[number].shape), np.float32) for number in graph.outputs}
+        passage.outputs.receive_into(list(results.values()))
+        try:
+            passage.inputs.point_at(inputs, count)
+            self._chain.run(count)
+        finally:
+            passage.inputs.held.clear()
+        return results

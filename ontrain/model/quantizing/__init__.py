@@ -1,0 +1,1 @@
+"""Rounding a trained model into a quantized file, and checking the result."""

@@ -1,0 +1,54 @@
+"""Training with the file's rounding in the forward pass, and ranges that follow the values."""
+
+import copy
+from collections.abc import Mapping
+
+import numpy as np
+
+from ontrain.errors import OptionError
+from ontrain.graph import Graph
+from ontrain.model.model import Model
+from ontrain.model.probe import computable
+from ontrain.model.quantizing.ranges import downstream, movable_tensors
+from ontrain.passes.prepare import prepare
+from ontrain.passes.rounding import as_the_file_runs, with_rounding
+
+_RANGE_MEMORY = 0.9  # of a quantized range, from one step to the next
+
+
+def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarray]]:
+    if not model.network.is_quantized:
+        raise OptionError("quantization_aware=True needs a quantized model, and this one computes in float")
+    prepare(real, real.outputs)  # refuses what is unsupported, under the file's own operators
+    stored = {weight.name: model.network.stored.tensors[weight.tensor] for weight in model.network.weights}
+    movable = set(movable_tensors(model.source.graph, copies=True))
+    rounded = with_rounding(real, model.network.stored, stored, movable, behind_blank_head(model))
+    return rounded.graph, rounded.ranges
+
+
+def behind_blank_head(model: Model) -> set[int]:
+    """The tensors whose ranges in the file are placeholders, or were for other classes."""
+    head = () if model.network.head_keeps_rows else model.network.new_head
+    return downstream(model.source.graph, [weight for weight in model.network.weights if weight.name in head])
+
+
+def with_fixed_ranges(model: Model) -> Model:
+    """The model as quantization-aware training sees it: clipped wherever no range can follow the values."""
+    fixed = computable(model.network.graph).difference(
+        movable_tensors(model.network.stored, copies=True), model.network.stored.inputs
+    )
+    clipping = copy.copy(model)
+    clipping.network = copy.copy(model.network)
+    clipping.network.graph = as_the_file_runs(
+        model.network.graph, model.network.stored, only_clipping=True, among=fixed
+    )
+    return clipping
+
+
+def follow_ranges(ranges: Mapping[str, np.ndarray], extremes: np.ndarray) -> None:
+    """Move the ranges after a step, in which each team saw one row of `extremes`."""
+    latest = extremes.max(0).clip(0).reshape(-1, 2)
+    # A range grows at once, so that nothing stays clipped, and shrinks slowly.
+    followed = np.maximum(latest, _RANGE_MEMORY * np.array(list(ranges.values())) + (1 - _RANGE_MEMORY) * latest)
+    for ends, new in zip(ranges.values(), followed, strict=True):
+        ends[:] = new

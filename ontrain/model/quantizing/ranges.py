@@ -1,0 +1,240 @@
+"""New ranges for the quantized activations that training has moved."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ontrain.errors import DataError
+from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor, Weight
+from ontrain.graph.quantization import CODE_RANGES, covering, has_one_range, is_quantized, real_range, same_range
+from ontrain.passes.real import FUSED_RELU6, LAYERS_THAT_FUSE, implied_activations
+
+
+class Span(NamedTuple):
+    """The values that a tensor must hold, besides its old range times `gain`: how training has changed its scale."""
+
+    low: float
+    high: float
+    gain: float = 1.0
+
+
+Ranges = Callable[[Sequence[int]], Mapping[int, Span | tuple[float, float]]]
+
+# Operators whose kernels copy or compare codes. Where the file gives an operand the result's range, that must stay so.
+_SAME_RANGE = frozenset(
+    """AVERAGE_POOL_2D BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EXPAND_DIMS FILL
+    GATHER GATHER_ND MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD PACK PAD PADV2 QUANTIZE REDUCE_MAX REDUCE_MIN RESHAPE
+    RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SCATTER_ND SELECT SELECT_V2 SLICE SPACE_TO_BATCH_ND
+    SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE UNPACK""".split()  # noqa: SIM905
+)
+_FIXED_OUTPUT = frozenset({"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION"})
+# Scales that these depend on cannot be observed from outside, or their codes are the very values.
+FIXED_OPERANDS = frozenset(
+    {"UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", "SVDF", "CAST", "WHILE", "IF", "ASSIGN_VARIABLE", "READ_VARIABLE"}
+)
+_AVERAGING = frozenset(
+    {"ADD", "MAXIMUM", "MEAN", "SUM", "AVERAGE_POOL_2D", "SQRT", "RESHAPE", "QUANTIZE", "DEQUANTIZE"}
+)
+_HEADROOM = 1.05  # calibration sees only a sample of the data
+_LEAST_USE = 2 / 3  # an old range stays while what it must hold fills this much of it
+_MOST_SHRINKING = 256  # runtimes bound the ratios between an operator's scales
+
+
+def recalibrate(
+    graph: Graph, changed: Collection[Weight], constants: Mapping[int, np.ndarray], ranges: Ranges | None
+) -> dict[int, Quantization]:
+    """New parameters by tensor number; `constants` holds the real values of constants that may share a range.
+
+    `ranges` may leave out tensors that it cannot observe. They keep their parameters.
+    """
+    groups, sources = _free_groups(graph)
+    asked = sorted(n for group in groups for n in group if n in sources and n not in constants)
+    if ranges is None and not downstream(graph, changed).isdisjoint(asked):
+        raise DataError(
+            "the weights have changed, so the quantized activations need new ranges, and no data has been seen: "
+            'give export() calibration=x, a sample of inputs, or dtype="float32"'
+        )
+    observed = {number: Span(*span) for number, span in ranges(asked).items()} if asked and ranges else {}
+    for weight in changed:
+        if weight.tensor in constants:
+            values = constants[weight.tensor]
+            observed[weight.tensor] = Span(values.min(initial=0), values.max(initial=0), gain=0)
+    implied, parameters = implied_activations(graph), {}
+    for group in groups:
+        spans = [_span(graph.tensors[number], observed.get(number)) for number in group if number in sources]
+        if (span := _new_span(graph, group, spans, implied)) is not None:
+            parameters.update({number: _parameters(graph.tensors[number], *span) for number in group})
+    _align_shifted_sums(graph, groups, parameters)
+    return parameters
+
+
+def _free_groups(graph: Graph) -> tuple[list[list[int]], set[int]]:
+    groups, sources = _linked_tensors(graph)
+    pinned = _pinned(graph)
+    return [group for group in groups if pinned.isdisjoint(group)], sources
+
+
+def movable_tensors(graph: Graph, copies: bool = False) -> list[int]:
+    """The quantized activations whose ranges an export may change; without `copies`, only those that it asks for."""
+    groups, sources = _free_groups(graph)
+    return sorted(n for group in groups for n in group if n in graph.producers and (copies or n in sources))
+
+
+def _linked_tensors(graph: Graph) -> tuple[list[list[int]], set[int]]:
+    """Quantized activations in groups that must share a range, and the members through which values enter one."""
+    varying = reached_from_inputs(graph)
+    group_of = {n: [n] for n in sorted(varying) if has_one_range(graph.tensors[n])}
+    copies = set()
+    for operator in graph.operators:
+        if operator.kind not in _SAME_RANGE:
+            continue
+        operands = [n for n in operator.inputs if n != ABSENT and is_quantized(graph.tensors[n])]
+        for result in (number for number in operator.outputs if number in group_of):
+            same = [n for n in operands if same_range(graph.tensors[n], graph.tensors[result])]
+            if same and len(same) == len(operands):
+                copies.add(result)
+            for number in same:
+                small, large = sorted((group_of.setdefault(number, [number]), group_of[result]), key=len)
+                if small is not large:
+                    large += small
+                    group_of.update(dict.fromkeys(small, large))
+    return list({id(group): group for group in group_of.values()}.values()), group_of.keys() - copies
+
+
+def _reached(graph: Graph, start: set[int]) -> set[int]:
+    for operator in graph.operators:
+        if operator.kind != "SHAPE" and not start.isdisjoint(operator.inputs):
+            start.update(operator.outputs)
+    return start
+
+
+def reached_from_inputs(graph: Graph) -> set[int]:
+    """The inputs, and the tensors whose values depend on them."""
+    return _reached(graph, set(graph.inputs))
+
+
+def downstream(graph: Graph, changed: Collection[Weight]) -> set[int]:
+    """The tensors whose values depend on these weights."""
+    indices = {index for weight in changed for index, _ in weight.uses}
+    return _reached(graph, {n for operator in graph.operators if operator.index in indices for n in operator.outputs})
+
+
+def divisors(graph: Graph) -> set[int]:
+    """The tensors of each norm's variance, from the squares to the reciprocal root, and other such denominators."""
+    found: set[int] = set()
+    for operator in reversed(graph.operators):
+        if operator.kind in ("RSQRT", "LOG"):
+            found.update(operator.inputs, operator.outputs)
+        elif operator.kind == "DIV":
+            found.update(operator.inputs[1:])
+        elif operator.kind in _AVERAGING and not found.isdisjoint(operator.outputs):
+            found.update(operator.inputs)
+    return found & reached_from_inputs(graph)
+
+
+def _pinned(graph: Graph) -> set[int]:
+    pinned, implied = set(graph.inputs), implied_activations(graph)
+    for operator in graph.operators:
+        if operator.kind in _FIXED_OUTPUT or implied.get(operator.index) in ("RELU6", "RELU_0_TO_1"):
+            pinned.update(operator.outputs)
+        elif operator.kind in FIXED_OPERANDS:
+            pinned.update(operator.inputs, operator.outputs)
+    # A value that is computed from constants alone has no range that could be observed.
+    return pinned | (graph.producers.keys() - reached_from_inputs(graph))
+
+
+def _span(tensor: Tensor, seen: Span | None) -> tuple[Span, Span]:
+    """What was measured, and what must be kept of the old range."""
+    assert tensor.quantization is not None
+    old = Span(*real_range(tensor.quantization, tensor.dtype))
+    if seen is None:
+        return Span(0, 0), old
+    low, high, gain = map(float, seen)
+    if not -1e30 < low <= high < 1e30:
+        raise DataError(f"calibration gave {tensor.name!r} the range {low} to {high}, which cannot be quantized")
+    return Span(min(low, 0), max(high, 0)), Span(old.low * gain, old.high * gain)
+
+
+def _new_span(
+    graph: Graph, group: list[int], spans: list[tuple[Span, Span]], implied: Collection[int]
+) -> tuple[float, float] | None:
+    """The group's new range, or None if the old one still serves."""
+    tensor = graph.tensors[group[0]]
+    assert tensor.quantization is not None
+    (old_low, old_high), step = real_range(tensor.quantization, tensor.dtype), float(tensor.quantization.scale[0])
+    producers = [graph.producers[number] for number in group if number in graph.producers]
+    clamping = any(operator.index in implied for operator in producers)
+
+    def ends(headroom: float) -> tuple[float, float]:
+        low = 0 if clamping else min(min(seen.low * headroom, kept.low) for seen, kept in spans)
+        high = max(max(seen.high * headroom, kept.high) for seen, kept in spans)
+        if all(seen.high <= 6 for seen, _ in spans) and any(map(_is_relu6, producers)):
+            high = min(high, max(old_high, 6))
+        return (min(low, -high), max(-low, high)) if tensor.dtype == "int16" else (low, high)
+
+    low, high = ends(1)
+    covered = old_low - 1.01 * step <= low and high <= old_high + 1.01 * step
+    if low == high or (covered and high - low >= _LEAST_USE * (old_high - old_low)):
+        return None
+    low, high = ends(_HEADROOM)
+    widening = max((old_high - old_low) / _MOST_SHRINKING / (high - low), 1)
+    low, high = low * widening, high * widening
+    # The range must go on meaning what it did: a ReLU with no top, or no activation at all.
+    if clamping and any(abs(high - top) < top / 100 for top in (1, 6)):
+        high *= 1.03
+    if not clamping and any(map(_could_imply_activation, producers)):
+        low = min(low, -high / 254)
+    return low, high
+
+
+def _align_shifted_sums(graph: Graph, groups: list[list[int]], parameters: dict[int, Quantization]) -> None:
+    """An int16 sum whose scales are powers of two shifts one operand at most, and only to a coarser scale."""
+    sums = [(*each.inputs, *each.outputs) for each in graph.operators if each.kind in ("ADD", "SUB")]
+    sums = [numbers for numbers in sums if len(numbers) == 3 and all(_shifts(graph.tensors[n]) for n in numbers)]
+    group_of = {number: group for group in groups for number in group}
+
+    def grid(number: int) -> Quantization:
+        quantization = parameters.get(number) or graph.tensors[number].quantization
+        assert quantization is not None
+        return quantization
+
+    def scale(number: int) -> float:
+        return float(grid(number).scale[0])
+
+    def is_open(numbers: tuple[int, ...]) -> bool:
+        aligned = max(map(scale, numbers[:2])) == scale(numbers[2])
+        return not aligned and not parameters.keys().isdisjoint(numbers)
+
+    while numbers := next(filter(is_open, sums), None):
+        coarsest = max(numbers, key=scale)
+        behind = numbers[:2] if scale(coarsest) == scale(numbers[2]) else numbers[2:]
+        if free := [number for number in behind if number in group_of]:
+            parameters.update(dict.fromkeys(group_of[max(free, key=scale)], grid(coarsest)))
+            continue
+        for number in [member for each in numbers for member in group_of.get(each, ())]:  # back to the file's, for good
+            parameters.pop(number, None)
+            group_of.pop(number, None)
+
+
+def _shifts(tensor: Tensor) -> bool:
+    """Some int16 kernels shift instead of multiplying, where the scale is a power of two."""
+    return tensor.dtype == "int16" and bool(tensor.quantization and math.frexp(tensor.quantization.scale[0])[0] == 0.5)
+
+
+def _is_relu6(operator: Operator) -> bool:
+    return operator.kind == "RELU6" or operator.options.get("fused_activation_function") == FUSED_RELU6
+
+
+def _could_imply_activation(operator: Operator) -> bool:
+    return operator.kind in (*LAYERS_THAT_FUSE, "ADD") and not operator.options.get("fused_activation_function")
+
+
+def _parameters(tensor: Tensor, low: float, high: float) -> Quantization:
+    if tensor.dtype != "int16":
+        return covering(np.array([low]), np.array([high]), tensor.dtype)
+    scale = max(-low, high) / CODE_RANGES["int16"][1]
+    if _shifts(tensor):
+        scale = 2.0 ** math.ceil(math.log2(scale) - 1e-3)  # the lowest code reaches one step further
+    return Quantization(np.array([scale], np.float32), np.zeros(1, np.int64))

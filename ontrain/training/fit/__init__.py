@@ -1,0 +1,1 @@
+"""Many steps: the loop, its callbacks, its history and its checkpoints."""
