@@ -5,8 +5,8 @@ import time
 import numba
 import numpy as np
 
-from ontrain.kernels.calls.target import LANES
 from ontrain.kernels.jit.simd import fma, lane_sum, splat, vectors
+from ontrain.kernels.target import LANES
 
 _CHAINS = 12
 

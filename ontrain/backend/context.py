@@ -16,8 +16,8 @@ from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.graph import Graph
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.products import fetch_weights_early
-from ontrain.kernels.calls.target import OVERREAD_BYTES
 from ontrain.kernels.calls.views import Buffer, Kind, View
+from ontrain.kernels.target import OVERREAD_BYTES
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from ontrain.backend.memory_planner import ALIGNMENT, aligned
 from ontrain.backend.program import IN_ARENA, Call, Program
 from ontrain.errors import MemoryBudgetError
 from ontrain.kernels import runner
-from ontrain.kernels.calls.target import OVERREAD_BYTES, host
 from ontrain.kernels.calls.views import Buffer, Kind, View
 from ontrain.kernels.jit import runtime
+from ontrain.kernels.target import OVERREAD_BYTES, host
 
 
 def _allocate(size: int) -> np.ndarray:

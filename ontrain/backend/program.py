@@ -7,7 +7,7 @@ from functools import cached_property
 from ontrain.backend import memory_planner
 from ontrain.backend.memory_planner import Claim
 from ontrain.graph import Operator
-from ontrain.kernels.calls.arguments import Arguments
+from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.views import Buffer, Kind
 from ontrain.kernels.jit.compiler import Kernel
 

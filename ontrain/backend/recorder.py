@@ -9,12 +9,12 @@ import numpy as np
 from ontrain.backend.program import Call
 from ontrain.backend.store import Store
 from ontrain.graph import Operator
-from ontrain.kernels.calls.arguments import Arguments
+from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.target import host
 from ontrain.kernels.calls.views import Buffer, Kind, View
 from ontrain.kernels.jit.compiler import Kernel
 from ontrain.kernels.runner import EVERY_MICRO_BATCH, SHARED
+from ontrain.kernels.target import host
 from ontrain.ops import OPS
 
 

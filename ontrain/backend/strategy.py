@@ -11,7 +11,7 @@ from ontrain.backend.flow import Flow
 from ontrain.backend.store import Store
 from ontrain.errors import MemoryBudgetError
 from ontrain.graph import Graph
-from ontrain.kernels.calls.target import L2_BYTES, LANES
+from ontrain.kernels.target import L2_BYTES, LANES
 from ontrain.ops import OPS
 
 _SEGMENT_COUNTS = (2, 3, 4, 6, 9, 14, 24)

@@ -5,10 +5,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from ontrain.kernels.calls.arguments import WORD
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import WORD
 from ontrain.kernels.jit.lanes import FLOATS, INTEGERS
 from ontrain.kernels.jit.simd import INT, instruction, vector
+from ontrain.kernels.target import LANES
 
 
 def _is_nonzero(builder: Any, value: Any) -> Any:

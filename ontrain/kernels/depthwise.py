@@ -6,8 +6,7 @@ order. The taps along a line are static: the loops over them unroll, and neighbo
 
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work, present
-from ontrain.kernels.calls.target import LANES, LINE
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
@@ -25,6 +24,7 @@ from ontrain.kernels.jit.simd import (
     vectors,
     zero_vector,
 )
+from ontrain.kernels.target import LANES, LINE
 from ontrain.kernels.window import Window
 
 _AHEAD = 1024  # floats

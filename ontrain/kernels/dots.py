@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work, present
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.jit.compiler import inline, kernel
 from ontrain.kernels.jit.simd import (
@@ -19,6 +18,7 @@ from ontrain.kernels.jit.simd import (
     store_first,
     vectors,
 )
+from ontrain.kernels.target import LANES
 
 
 class Dots(Arguments):

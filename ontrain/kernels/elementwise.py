@@ -7,8 +7,7 @@ import math
 from typing import Any
 
 from ontrain.kernels import formulas
-from ontrain.kernels.calls.arguments import MOST_AXES, Arguments, In, Out, PerAxis, Static, Work, present
-from ontrain.kernels.calls.target import LANES, LINE
+from ontrain.kernels.arguments import MOST_AXES, Arguments, In, Out, PerAxis, Static, Work, present
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
@@ -31,6 +30,7 @@ from ontrain.kernels.jit.simd import (
     store_first,
     words,
 )
+from ontrain.kernels.target import LANES, LINE
 
 EACH, DOWN_ROWS, ALONG_ROWS = range(3)  # which of the two innermost axes is reduced
 _ROW_GROUP = 16  # rows summed in a register before the result is touched

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, In, present
+from ontrain.kernels.arguments import Arguments, In, present
 from ontrain.kernels.jit.compiler import inline
 
 

@@ -1,10 +1,10 @@
 """From 3 x 3 filters to the spectra that Winograd's convolutions multiply by, and back for their gradient."""
 
-from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit.compiler import kernel
 from ontrain.kernels.jit.simd import at, either, load, share, store, store_first, vectors
+from ontrain.kernels.target import LANES
 from ontrain.kernels.toom_cook import MOST_CELLS, MOST_POINTS, TAPS, line_transform
 
 _filter_line, _filter_back_line = line_transform("filter"), line_transform("filter_back")

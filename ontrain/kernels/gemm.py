@@ -7,8 +7,7 @@ one cache-sized block at a time, which costs less than keeping a packed copy of 
 
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, Hint, In, Out, Static, WordsOut, Work, present
-from ontrain.kernels.calls.target import LANES, LINE
+from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, WordsOut, Work, present
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
@@ -29,6 +28,7 @@ from ontrain.kernels.jit.simd import (
     words,
 )
 from ontrain.kernels.operands import BATCH, ROWS, Walk, list_offsets, locate, pack, walk_length
+from ontrain.kernels.target import LANES, LINE
 
 _FRACTION = 16  # bits after the point in a prefetch's position
 ROW_BLOCK = 240  # rows whose offsets are worked out at once: a multiple of every tile's height

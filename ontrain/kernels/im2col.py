@@ -1,9 +1,9 @@
 """im2col: the patches of an image as the rows of a matrix."""
 
-from ontrain.kernels.calls.arguments import Arguments, In, Out, Work
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import Arguments, In, Out, Work
 from ontrain.kernels.jit.compiler import kernel
 from ontrain.kernels.jit.simd import at, load, share, splat, store_first
+from ontrain.kernels.target import LANES
 from ontrain.kernels.window import Window
 
 

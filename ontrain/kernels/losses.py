@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, DoublesIn, DoublesOut, In, Out, Static, WordsIn, Work, present
-from ontrain.kernels.calls.target import LANES, LINE
+from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, Out, Static, WordsIn, Work, present
 from ontrain.kernels.control import BAD_DATA, LOSS, SAMPLES, TOTAL
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import kernel
@@ -25,6 +24,7 @@ from ontrain.kernels.jit.simd import (
     store_first,
 )
 from ontrain.kernels.softmax import largest_logit
+from ontrain.kernels.target import LANES, LINE
 
 EPSILON = 1e-7  # Keras keeps probabilities this far from 0 and 1
 WEIGHTS, CELLS_PER_WEIGHT = range(2)  # the words of a port for weights; WEIGHTS is an address, or 0 for none

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, PerAxis
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import Arguments, PerAxis
 from ontrain.kernels.jit.compiler import inline, subroutine
 from ontrain.kernels.jit.simd import at, load, load_columns, store
+from ontrain.kernels.target import LANES
 
 BATCH, ROWS, COLUMNS = range(3)  # what the parts of a call can share out
 

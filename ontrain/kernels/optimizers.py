@@ -7,8 +7,7 @@ Every array here is a whole number of cache lines long. The weights of pruned la
 import math
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, DoublesIn, DoublesOut, In, InOut, Static, WordsIn, Work
-from ontrain.kernels.calls.target import LANES, LINE
+from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, InOut, Static, WordsIn, Work
 from ontrain.kernels.control import APPROVED, AVERAGING, BAD_DATA, DECAY, FACTOR, LOSS, NORM, OVERWRITE, PULL, RATE
 from ontrain.kernels.jit.compiler import kernel, subroutine
 from ontrain.kernels.jit.lanes import at_least, sqrt, where
@@ -26,6 +25,7 @@ from ontrain.kernels.jit.simd import (
     splat,
     store,
 )
+from ontrain.kernels.target import LANES, LINE
 
 _STRETCH = 2048  # floats summed at a time: they stay in L1, and their float32 sum stays accurate
 _root = formula(lambda x: sqrt(x))

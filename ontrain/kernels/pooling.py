@@ -2,12 +2,12 @@
 
 import math
 
-from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work, present
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import inline, kernel
 from ontrain.kernels.jit.simd import at, clip, formula, inside, load, share, splat, store_first
+from ontrain.kernels.target import LANES
 from ontrain.kernels.window import Window
 
 # Strictly greater, so that a tie goes to the first cell; a NaN always wins, so that it is not hidden.

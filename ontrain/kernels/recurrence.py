@@ -6,8 +6,7 @@ The gates are in the order input, forget, cell, output; with three, the input ga
 
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, In, Out, Work, present
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import Arguments, In, Out, Work, present
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import kernel, subroutine
 from ontrain.kernels.jit.simd import (
@@ -26,6 +25,7 @@ from ontrain.kernels.jit.simd import (
     vectors,
     words,
 )
+from ontrain.kernels.target import LANES
 
 _TOGETHER = 4  # sequences that share each pass over the recurrent weights
 _SUMS = 2 * _TOGETHER

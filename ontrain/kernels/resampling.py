@@ -1,10 +1,10 @@
 """A sparse matrix applied along one axis: resizing, and with the transposed matrix, its gradient."""
 
-from ontrain.kernels.calls.arguments import Arguments, In, Out, WordsIn, Work, present
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import Arguments, In, Out, WordsIn, Work, present
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit.compiler import kernel
 from ontrain.kernels.jit.simd import at, fma, inside, load, share, splat, store_first
+from ontrain.kernels.target import LANES
 
 
 class Resample(Arguments):

@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.jit.compiler import kernel, subroutine
 from ontrain.kernels.jit.simd import (
     at,
@@ -19,6 +18,7 @@ from ontrain.kernels.jit.simd import (
     splat,
     store_first,
 )
+from ontrain.kernels.target import LANES
 
 
 class Softmax(Arguments):

@@ -6,9 +6,8 @@ every multiply-add, so the block of B is small enough to stay in L1. A word of b
 
 from typing import Any
 
+from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, Work, present
 from ontrain.kernels.bits import bits_at, lowest_bit, nonzero_bits, push_nonzero
-from ontrain.kernels.calls.arguments import Arguments, Hint, In, Out, Static, Work, present
-from ontrain.kernels.calls.target import LANES, LINE
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
@@ -30,6 +29,7 @@ from ontrain.kernels.jit.simd import (
     words,
 )
 from ontrain.kernels.operands import ROWS, Walk, list_offsets, pack, walk_length
+from ontrain.kernels.target import LANES, LINE
 
 MOST_DEPTH = 64  # the bits of a word
 MOST_ROWS = 256

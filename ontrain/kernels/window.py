@@ -1,6 +1,6 @@
 """The geometry that convolutions and pooling share."""
 
-from ontrain.kernels.calls.arguments import Arguments
+from ontrain.kernels.arguments import Arguments
 
 
 class Window(Arguments):

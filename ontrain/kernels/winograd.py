@@ -6,8 +6,7 @@ through all three stages, so their spectra never leave the cache.
 
 from typing import Any
 
-from ontrain.kernels.calls.arguments import Arguments, In, Out, Static, Work, present
-from ontrain.kernels.calls.target import LANES
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.filter_spectra import Spectra
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
@@ -27,6 +26,7 @@ from ontrain.kernels.jit.simd import (
     store_first,
     vectors,
 )
+from ontrain.kernels.target import LANES
 from ontrain.kernels.toom_cook import MOST_CELLS, MOST_POINTS, TAPS, line_transform
 
 _output_line = line_transform("output")

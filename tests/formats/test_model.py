@@ -84,11 +84,8 @@ def test_the_fingerprint_follows_structure_and_not_values():
     model = ontrain.load(schemes.build(schemes.classifier, "float32"))
     retrained = ontrain.load(export_bytes(model, {"0/bias": np.ones(6)}, format="circle"))
     others = [ontrain.load(model, outputs="logits"), model.with_new_head(9)]
-    assert (
-        model.network.fingerprint
-        == retrained.network.fingerprint
-        not in [other.network.fingerprint for other in others]
-    )
+    assert model.network.fingerprint == retrained.network.fingerprint
+    assert model.network.fingerprint not in [other.network.fingerprint for other in others]
 
 
 def test_names_stay_text():

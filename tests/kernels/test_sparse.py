@@ -5,9 +5,9 @@ import pytest
 
 from ontrain.kernels.calls import dot_products, patches, sparse_products
 from ontrain.kernels.calls.products import multiply
-from ontrain.kernels.calls.target import LANES
 from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.calls.walks import axis, sample_axis
+from ontrain.kernels.target import LANES
 from tests.kernels.test_windows import Case, window
 from tests.support import naive
 from tests.support.rig import Rig, assert_close

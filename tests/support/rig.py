@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.target import OVERREAD_BYTES, host
 from ontrain.kernels.calls.views import Buffer, Kind, View
 from ontrain.kernels.control import CONTROL_SIZE
+from ontrain.kernels.target import OVERREAD_BYTES, host
 
 MARGIN = OVERREAD_BYTES // 4
 CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)

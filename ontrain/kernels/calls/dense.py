@@ -3,10 +3,10 @@
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.calls.products import choose_tile, multiply, tile_cycles
-from ontrain.kernels.calls.target import LANES, LINE
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.calls.walks import axis, sample_axis
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.target import LANES, LINE
 from ontrain.kernels.transfer import Stash, stash
 
 _FEW_ROWS = 16

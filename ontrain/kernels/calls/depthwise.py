@@ -10,10 +10,10 @@ from typing import Any
 from ontrain.kernels.calls.dense import bias_gradient
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import copy
-from ontrain.kernels.calls.target import LINE
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.depthwise import Depthwise, depthwise
 from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.target import LINE
 from ontrain.kernels.window import Window
 
 LARGEST_STRIDE = 256  # the input gradient's tile is at least one stride wide

@@ -1,10 +1,10 @@
 """When a product has so few rows that transposing B would cost as much as the arithmetic, and the call for it."""
 
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.target import LANES
 from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.calls.walks import A, B, C, Factors, axis
 from ontrain.kernels.dots import Dots, dots
+from ontrain.kernels.target import LANES
 
 _MOST_ROWS = 16
 _LEAST_DEPTH = 32 * LANES  # or else summing the lanes of each result outweighs the gain

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ontrain.kernels.calls.arguments import Arguments
-from ontrain.kernels.calls.target import Target
+from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.views import Buffer, View
 from ontrain.kernels.jit.compiler import Kernel
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.target import Target
 
 _WORTH_SHARING = 3000  # cycles: below this, meeting at a counter costs more than a second thread saves
 

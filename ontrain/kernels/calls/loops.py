@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ontrain.errors import UnsupportedModelError
-from ontrain.kernels.calls.arguments import MOST_AXES
+from ontrain.kernels.arguments import MOST_AXES
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.target import LANES
 from ontrain.kernels.calls.views import Buffer, Destination, View
 from ontrain.kernels.elementwise import ALONG_ROWS, DOWN_ROWS, EACH, Map, Nest, Transpose, elementwise, transpose
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.target import LANES
 
 
 class Axis(NamedTuple):

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import Axis, copy, fill, pad
 from ontrain.kernels.calls.products import multiply
-from ontrain.kernels.calls.target import L2_BYTES
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.calls.walks import axis, sample_axis
 from ontrain.kernels.im2col import Patches, im2col
+from ontrain.kernels.target import L2_BYTES
 from ontrain.kernels.window import Window
 
 _SHORT_PATCH = 32

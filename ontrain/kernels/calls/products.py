@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls import dot_products, sparse_products
-from ontrain.kernels.calls.arguments import Arguments
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import Axis, merged
-from ontrain.kernels.calls.target import L1_BYTES, L2_BYTES, LANES, VECTOR_REGISTERS
 from ontrain.kernels.calls.views import Destination, Kind, View
 from ontrain.kernels.calls.walks import A, B, C, Factors, even_block, walk
 from ontrain.kernels.gemm import ROW_BLOCK, Product, product
 from ontrain.kernels.operands import BATCH, COLUMNS, ROWS
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.sparse_gemm import SparseProduct
+from ontrain.kernels.target import L1_BYTES, L2_BYTES, LANES, VECTOR_REGISTERS
 
 # (rows, vectors). About ten sums keep two pipelined multiply-add units busy.
 TILES = ((6, 2), (4, 3), (5, 2), (8, 1)) if VECTOR_REGISTERS == 16 else ((6, 4), (8, 3), (8, 2), (10, 1))

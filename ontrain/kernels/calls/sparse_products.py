@@ -4,11 +4,11 @@ import math
 
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import Axis
-from ontrain.kernels.calls.target import IS_X86, L1_BYTES, LANES, LINE
 from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.calls.walks import A, B, C, Factors, even_block, walk
 from ontrain.kernels.operands import COLUMNS, ROWS
 from ontrain.kernels.sparse_gemm import MOST_DEPTH, MOST_ROWS, MOST_VECTORS, SparseProduct, sparse_product
+from ontrain.kernels.target import IS_X86, L1_BYTES, LANES, LINE
 
 WIDTHS = (8, 10, MOST_VECTORS)  # in vectors: enough sums to keep two pipelined multiply-add units busy
 _NONZERO = 0.6  # the share to plan for: a half with random weights, and often more once trained

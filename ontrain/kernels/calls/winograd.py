@@ -12,11 +12,11 @@ import numpy as np
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.calls.products import choose_tile, tile_cycles
-from ontrain.kernels.calls.target import LANES, LINE
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.calls.walks import even_block
 from ontrain.kernels.filter_spectra import FilterTransform, Spectra, collect_filters, spread_filters
 from ontrain.kernels.jit.compiler import Kernel
+from ontrain.kernels.target import LANES, LINE
 from ontrain.kernels.toom_cook import MOST_POINTS, TAPS
 from ontrain.kernels.window import Window
 from ontrain.kernels.winograd import Image, Tiles, WinogradFilters, WinogradPass, winograd, winograd_filters

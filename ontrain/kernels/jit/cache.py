@@ -23,10 +23,10 @@ from numba.core import config, serialize
 from numba.core.compiler import CompileResult
 from numba.core.registry import cpu_target
 
-from ontrain import __version__
 from ontrain._files import atomic_write, sweep
+from ontrain._version import __version__
 from ontrain.errors import Error
-from ontrain.kernels.calls.target import FEATURES, LANES
+from ontrain.kernels.target import FEATURES, LANES
 
 _log = logging.getLogger("ontrain")
 

@@ -15,9 +15,9 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
 from ontrain.errors import OptionError
-from ontrain.kernels.calls.arguments import Arguments, Row, Work
-from ontrain.kernels.calls.target import Target
+from ontrain.kernels.arguments import Arguments, Row, Work
 from ontrain.kernels.jit import cache
+from ontrain.kernels.target import Target
 
 _log = logging.getLogger("ontrain")
 

@@ -15,9 +15,9 @@ from numba.core import config
 from ontrain._container_limits import cpu_quota
 from ontrain.errors import OptionError
 from ontrain.kernels import runner
-from ontrain.kernels.calls.target import LANES
 from ontrain.kernels.jit.cache import cache_folder
 from ontrain.kernels.jit.compiler import compile_function
+from ontrain.kernels.target import LANES
 
 _WORDS = types.CPointer(types.int64)
 

@@ -6,9 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ontrain.kernels.calls.arguments import WORD
-from ontrain.kernels.calls.target import IS_X86
+from ontrain.kernels.arguments import WORD
 from ontrain.kernels.jit.simd import INT, instruction
+from ontrain.kernels.target import IS_X86
 
 _WORDS = types.CPointer(types.int64)
 _FLUSH_AND_READ_AS_ZERO = 0x8040  # MXCSR's FTZ and DAZ
