@@ -209,7 +209,7 @@ def ranking(r: Ranking, work: Work) -> None:
 class Summary(Arguments):
     """Gathers every thread's totals into the step's loss and the running sums, and clears them."""
 
-    totals: DoublesOut  # [threads, total_step]
+    totals: DoublesOut  # [threads, total_stride]
     threads: int
     total_stride: int
     scores: int

@@ -34,7 +34,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class View:
-    """The tensor of one invocation. That of the next lies `sample_step` further on; 0 means that they share it."""
+    """The tensor of one invocation. That of the next lies `sample_stride` further on; 0 means that they share it."""
 
     buffer: Buffer
     shape: Shape

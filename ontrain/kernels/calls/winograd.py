@@ -63,7 +63,7 @@ def _transform_filters(
 ) -> None:
     """`filters` is whichever of the two is not the spectra."""
     (rows, _, _, columns), (row_stride, down_stride, across_stride, _) = filters.shape, filters.strides
-    fields |= {"row_step": row_stride, "down_step": down_stride, "across_step": across_stride}
+    fields |= {"row_stride": row_stride, "down_stride": down_stride, "across_stride": across_stride}
     arguments = FilterTransform(x=x, y=target.view, rows=rows, columns=columns, then=target.epilogue(), **fields)
     layer.call(kernel, arguments, layer.parts(_cells(arguments.formula) * _TRANSFORM_CYCLES * rows * columns / LANES))
 

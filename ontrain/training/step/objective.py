@@ -154,7 +154,7 @@ class Objective:
             "rows": rows,
             "columns": head.classes,
             "total": self._totals.shifted(2 * score),
-            "total_step": self._step,
+            "total_stride": self._step,
             "scale": unit / rows if averaged else 1.0,
         }
 
