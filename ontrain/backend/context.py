@@ -17,7 +17,7 @@ from ontrain.graph import Graph
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.products import fetch_weights_early
 from ontrain.kernels.calls.views import Buffer, Kind, View
-from ontrain.kernels.target import OVERREAD_BYTES
+from ontrain.kernels.target import OVERREAD_BYTES, Target
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,15 @@ class Task(Protocol):
 class BackendContext:
     """Nothing here allocates, so a plan can be examined or refused first."""
 
-    def __init__(self, graph: Graph, store: Store, task: Task, strategy: Strategy, planner: str | None) -> None:
+    def __init__(
+        self, graph: Graph, store: Store, task: Task, strategy: Strategy, planner: str | None, target: Target
+    ) -> None:
         self.graph, self.store, self.task, self.strategy, self.planner = graph, store, task, strategy, planner
-        self.registry = TensorRegistry()
+        self.target, self.registry = target, TensorRegistry()
 
     def _forward(self, flow: Flow) -> Schedule:
         strategy = self.strategy
-        recorder = Recorder(self.store, strategy.micro_batch, strategy.batch, strategy.members)
+        recorder = Recorder(self.store, strategy.micro_batch, strategy.batch, strategy.members, self.target)
         schedule = Schedule(flow, recorder, self.task.feed)
         schedule.forward(self.graph.operators)
         recorder.phase = LOSS

@@ -14,7 +14,7 @@ from ontrain.errors import MemoryBudgetError
 from ontrain.kernels import runner
 from ontrain.kernels.calls.views import Buffer, Kind, View
 from ontrain.kernels.jit import runtime
-from ontrain.kernels.target import OVERREAD_BYTES, host
+from ontrain.kernels.target import OVERREAD_BYTES
 
 
 def _allocate(size: int) -> np.ndarray:
@@ -81,6 +81,7 @@ class Executor:
         self._weights, self._state, gradients, arenas = np.split(_allocate(sum(sizes)), np.cumsum(sizes[:-1]))
         self._gradients = gradients.reshape(teams, store.trainable_bytes)
         self.arenas = arenas.reshape(teams, self.arena_bytes)
+        self._target = context.target
         self._small: dict[Buffer, np.ndarray] = {}
 
     def _bytes(self, buffer: Buffer) -> np.ndarray:
@@ -154,7 +155,7 @@ class Executor:
         first = encoded(0)
         arguments = first + np.arange(len(arenas))[:, None] * (encoded(1) - first if len(arenas) > 1 else 0)
         table = np.zeros((len(arenas), len(calls), runner.CALL_WORDS), np.int64)
-        table[..., runner.KERNEL] = [call.kernel.compiled(call.arguments, host()).address for call in calls]
+        table[..., runner.KERNEL] = [call.kernel.compiled(call.arguments, self._target).address for call in calls]
         table[..., runner.PARTS] = [call.parts for call in calls]
         table[..., runner.CADENCE] = [call.cadence for call in calls]
         positions = np.cumsum([0, *(8 * call.arguments.words for call in calls)])[:-1]

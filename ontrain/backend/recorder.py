@@ -14,16 +14,16 @@ from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import Buffer, Kind, View
 from ontrain.kernels.jit.compiler import Kernel
 from ontrain.kernels.runner import EVERY_MICRO_BATCH, SHARED
-from ontrain.kernels.target import host
+from ontrain.kernels.target import Target
 from ontrain.ops import OPS
 
 
 class Recorder(Emitter):
     """`phase`, `operator` and `shared` say whose calls come next."""
 
-    def __init__(self, store: Store, samples: int, batch: int, threads: int) -> None:
+    def __init__(self, store: Store, samples: int, batch: int, threads: int, target: Target) -> None:
         self.store, self.samples, self.batch, self.threads = store, samples, batch, threads
-        self.target = host()
+        self.target = target
         self.calls: list[Call] = []
         self.lasting_buffers: set[Buffer] = set()
         self.phase = ""

@@ -11,7 +11,7 @@ from ontrain.backend.flow import Flow
 from ontrain.backend.store import Store
 from ontrain.errors import MemoryBudgetError
 from ontrain.graph import Graph
-from ontrain.kernels.target import L2_BYTES, LANES
+from ontrain.kernels.target import Target
 from ontrain.ops import OPS
 
 _SEGMENT_COUNTS = (2, 3, 4, 6, 9, 14, 24)
@@ -29,9 +29,10 @@ class _Load:
     weight_bytes: int
     gradient_bytes: int
     calls: int
+    l2_bytes: int
 
     @classmethod
-    def of(cls, flow: Flow, store: Store) -> "_Load":
+    def of(cls, flow: Flow, store: Store, target: Target) -> "_Load":
         graph, cycles, calls = flow.graph, 0.0, 0
         kept = sum(4 * graph.tensors[n].size for n in graph.inputs)  # they are copied into the arena
         for operator in graph.operators:
@@ -42,9 +43,9 @@ class _Load:
                 (graph.tensors[n].size for n in operator.inputs if n >= 0 and graph.tensors[n].weight), default=0
             )
             depth = weights / output.shape[-1] if output.shape else 0
-            cycles += passes * output.size * (depth / (1.5 * LANES) + 0.5)
+            cycles += passes * output.size * (depth / (1.5 * target.lanes) + 0.5)
             kept, calls = kept + 4 * output.size, calls + passes
-        return cls(cycles, max(kept, 4), store.weight_bytes, store.trainable_bytes, calls)
+        return cls(cycles, max(kept, 4), store.weight_bytes, store.trainable_bytes, calls, target.l2_bytes)
 
     def step_cycles(self, strategy: Strategy) -> float:
         teams, members, rounds = strategy.teams, strategy.members, -(-strategy.batch // strategy.micro_batch)
@@ -56,7 +57,7 @@ class _Load:
 
     def micro_batch(self, batch: int, members: int) -> int:
         """As many samples as stay in a core's share of L3, or else enough to outweigh reading the weights again."""
-        most = max(max(8 * L2_BYTES * members, 3 * self.weight_bytes) // (2 * self.activation_bytes), 1)
+        most = max(max(8 * self.l2_bytes * members, 3 * self.weight_bytes) // (2 * self.activation_bytes), 1)
         return -(-batch // -(-batch // most))
 
 
@@ -92,9 +93,13 @@ def choose(
     threads: int,
     parallel: str,
     budget: int | None,
+    target: Target,
 ) -> BackendContext:
     """The planned context of the fastest strategy that fits `budget`, or else this machine's memory."""
-    load, limit = _Load.of(Flow(graph, store.gradients, seeds), store), min(budget or math.inf, available_bytes())
+    load, limit = (
+        _Load.of(Flow(graph, store.gradients, seeds), store, target),
+        min(budget or math.inf, available_bytes()),
+    )
     invocations = min(invocations, _MOST_INVOCATIONS)
     shapes = _team_shapes(threads, invocations, parallel)
     if budget is None and parallel == "auto":

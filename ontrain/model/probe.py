@@ -10,6 +10,7 @@ from ontrain.backend.context import BackendContext, Strategy
 from ontrain.backend.executor import Chain, Executor
 from ontrain.backend.store import Store
 from ontrain.graph import Graph
+from ontrain.kernels.target import host
 from ontrain.model.model import Model
 from ontrain.passes.prepare import prepare, refusals, varying_tensors
 from ontrain.passes.weights import weight_values
@@ -71,7 +72,7 @@ class Probe:
         read = (graph.tensors[number] for operator in graph.operators for number in operator.inputs if number >= 0)
         store = Store({tensor.weight: tensor.shape for tensor in read if tensor.weight}, (), ())
         self._passage = Passage(graph, store, 1, name="probe ")
-        context = BackendContext(graph, store, self._passage, Strategy(1, 1, 1, 1), None)
+        context = BackendContext(graph, store, self._passage, Strategy(1, 1, 1, 1), None, host())
         context.plan()
         self._executor = executor = Executor(context)
         for name, view in store.weights.items():

@@ -25,7 +25,7 @@ class Chains:
     def closing_calls(self, summarize: bool, reduce: bool, update: bool) -> list[Call]:
         """What follows the teams' work. An update with no summary is that of a gradient that the caller has set."""
         assembly, teams = self._assembly, self.context.strategy.teams
-        recorder = Recorder(assembly.store, 1, 1, assembly.threads)
+        recorder = Recorder(assembly.store, 1, 1, assembly.threads, self.context.target)
         recorder.phase = REDUCE
         if summarize:
             self.task.objective.summarize(recorder, teams)

@@ -20,6 +20,7 @@ from ontrain.kernels.calls.loops import compute
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.control import CONTROL_SIZE
 from ontrain.kernels.jit import runtime
+from ontrain.kernels.target import Target, host
 from ontrain.model.model import Model
 from ontrain.model.quantizing.aware import rounded_graph
 from ontrain.passes.batch import for_one_sample
@@ -88,7 +89,9 @@ class Assembly:
         planner: str | None,
         quantization_aware: bool,
         keep_zeros: bool = True,
+        target: Target | None = None,
     ) -> None:
+        target = target or host()
         if not isinstance(parallel, str) or parallel not in _WAYS:
             raise OptionError(f"parallel must be one of {', '.join(_WAYS)}, not {parallel!r}")
         if planner is not None and (not isinstance(planner, str) or planner not in PLANNERS):
@@ -123,11 +126,12 @@ class Assembly:
             graph,
             store,
             task.seeds,
-            lambda chosen: BackendContext(graph, store, task, chosen, planner),
+            lambda chosen: BackendContext(graph, store, task, chosen, planner, target),
             invocations=-(-batch_size // unit),
             threads=threads,
             parallel=parallel,
             budget=memory_budget,
+            target=target,
         )
         self.threads = threads
         self.context.register_tensors()
@@ -136,4 +140,6 @@ class Assembly:
     def context_for(self, task: Passage) -> BackendContext:
         """A further graph on the same weights."""
         main = self.context
-        return BackendContext(task.graph, self.store, task, replace(main.strategy, segments=1), main.planner)
+        return BackendContext(
+            task.graph, self.store, task, replace(main.strategy, segments=1), main.planner, main.target
+        )
