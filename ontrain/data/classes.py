@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from ontrain._text import clean_name, decoded, name_key
+from ontrain.data.cells import is_missing, parse_number, quoted
 from ontrain.data.dataset import Dataset, ordered_targets
 from ontrain.data.described import described
 from ontrain.data.readers.opening import FilePath, reading
-from ontrain.data.readers.tables.cells import is_missing, parse_number, quoted
 from ontrain.data.readers.tables.text import checked_encoding
 from ontrain.errors import DataError
 from ontrain.formats.conventions import Conventions

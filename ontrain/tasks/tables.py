@@ -2,8 +2,8 @@
 
 from ontrain.data.dataset import Dataset
 from ontrain.data.readers.opening import FilePath
-from ontrain.data.readers.tables.layout import Columns
-from ontrain.data.readers.tables.table import TableOptions, table_dataset
+from ontrain.data.readers.table_options import Columns, TableOptions
+from ontrain.data.readers.tables.table import table_dataset
 from ontrain.model.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, known_labels, numbered_for
 from ontrain.tasks.photos import range_source

@@ -7,18 +7,19 @@ import os
 import struct
 import tokenize
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import IO, Literal
 
 import numpy as np
 from numpy.lib import format as npy
 
 from ontrain.data.readers.opening import FilePath, open_bytes, reading
-from ontrain.data.readers.spool import Spool
+from ontrain.data.readers.spool import spooled
 from ontrain.errors import DataError
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MAX_RANK = 16
+_CHUNK_BYTES = 1 << 20
 _ZIP_ERRORS = (zipfile.BadZipFile, RuntimeError, ValueError)
 
 
@@ -136,13 +137,17 @@ def _read_values(
     if not 0 < len(shape) <= _MAX_RANK or min(shape) < 1:
         raise DataError(f"{name} has no samples: its shape is {shape}")
     needed = math.prod(shape) * dtype.itemsize
-    spool = Spool()
-    if mappable is None:
-        spool.copy_from(file, needed + 1)  # reading past the end has the checksum verified
-    present = spool.size if mappable is None else os.path.getsize(mappable) - file.tell()
+    copied = spooled(_chunks(file, 0 if mappable else needed + 1))  # reading past the end has the checksum verified
+    present = copied.size if mappable is None else os.path.getsize(mappable) - file.tell()
     if present != needed:
         problem = f"is cut short at {present}" if present < needed else "has more"
         raise DataError(f"{name} should have {needed} bytes of {dtype.name} for its shape {shape}, but {problem}")
     if mappable is None:
-        return spool.array(dtype).reshape(shape, order=order)
+        return copied.view(dtype).reshape(shape, order=order)
     return np.memmap(mappable, dtype, "r", offset=file.tell(), shape=shape, order=order)
+
+
+def _chunks(file: IO[bytes], most: int) -> Iterator[bytes]:
+    while most and (chunk := file.read(min(_CHUNK_BYTES, most))):
+        most -= len(chunk)
+        yield chunk

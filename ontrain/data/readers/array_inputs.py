@@ -1,15 +1,55 @@
-"""An array from a file as the samples of one input: pictures, codes or real values."""
+"""An array from a file as the samples of one input (pictures, codes or real values), or as targets."""
 
 import numpy as np
 
+from ontrain._text import decoded_names
+from ontrain.data.classes import named_classes
 from ontrain.data.dataset import Dataset
 from ontrain.data.geometry import Geometry, geometry_of
 from ontrain.data.jitter import Move
 from ontrain.data.lazy import dequantized, reshaped
 from ontrain.data.pictures import PictureOptions, Pictures, RangeSource, fitted, pillow
 from ontrain.data.pixel_arrays import channels_last, holds_pixels
+from ontrain.data.readers.array_files import array_format, read_array
+from ontrain.data.readers.pairing import Pairing
+from ontrain.data.readers.reader import Reader, Source
 from ontrain.errors import DataError
 from ontrain.graph import Port
+
+
+class ArrayReader(Reader):
+    kind = "array"
+    holds_arrays = True
+
+    @classmethod
+    def recognizes(cls, path: str) -> bool:
+        return array_format(path) in ("npy", "idx")
+
+    def array(self, source: Source) -> np.ndarray:
+        return read_array(source.path, source.member)
+
+    def inputs(self, source: Source) -> Dataset:
+        array, port, how = self.array(source), source.ports[0], self.how
+        if array.dtype.kind in "US":
+            raise DataError(f"{source.path} holds text, but {port.name!r} takes numbers")
+        return array_dataset(array, source.path, port, how.pictures, how.range_source, how.codes)
+
+    def targets(self, source: Source, pairing: Pairing) -> Dataset:
+        array = self.array(source)
+        if array.dtype.kind not in "US":
+            return Dataset(reshaped(array, source.ports[0].shape) if array.ndim > 1 else array)
+        if array.size != len(array):
+            raise DataError(f"class names should come one to a sample, not shaped {array.shape}")
+        y, classes = named_classes(texts(array), self.how.table.labels, lambda n: f"{source.path}, sample {n}")
+        return Dataset(y, classes=classes)
+
+    def weights(self, source: Source, pairing: Pairing) -> np.ndarray:
+        return self.array(source)
+
+
+def texts(array: np.ndarray) -> list[str]:
+    cells = array.ravel().tolist()
+    return decoded_names(cells) if array.dtype.kind == "S" else list(map(str, cells))
 
 
 def array_dataset(

@@ -12,6 +12,8 @@ from ontrain.data.dataset import Dataset
 from ontrain.data.pictures import PictureOptions, Pictures, RangeSource
 from ontrain.data.readers.image_files import ImageFiles, is_image
 from ontrain.data.readers.opening import FilePath, reading
+from ontrain.data.readers.pairing import Key, Side
+from ontrain.data.readers.reader import Reader, Request, Source
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
@@ -27,6 +29,26 @@ _UNREAD_SUFFIXES = {
 }
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "icon\r"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+
+
+class FolderReader(Reader):
+    kind = "images"
+
+    @classmethod
+    def recognizes(cls, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        for each in self.own(request.targets + request.weights):
+            raise DataError(f"{each.path} is a folder, where a file is needed; its subfolders can be the classes")
+
+    def inputs(self, source: Source) -> Dataset:
+        return image_dataset(source.path, source.ports[0], self.how.pictures, self.how.range_source)
+
+    def side(self, source: Source, inputs: Dataset | None) -> Side:
+        assert inputs is not None
+        return Side(source.path, [Key(None, inputs.names or (), declared=True)], is_folder=True)
 
 
 def image_dataset(folder: FilePath, port: Port, options: PictureOptions, ranges: RangeSource) -> Dataset:

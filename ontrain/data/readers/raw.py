@@ -1,5 +1,6 @@
 """Raw data files: no header, all samples of the first tensor, then all of the second, each in its own type."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Sequence
@@ -9,12 +10,35 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ontrain._files import atomic_write
+from ontrain.data.dataset import Dataset
+from ontrain.data.lazy import dequantized
 from ontrain.data.readers.opening import reading
+from ontrain.data.readers.pairing import Pairing
+from ontrain.data.readers.reader import Reader, Source
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
 _VALUES_LOOKED_AT = 4096
 _CHUNK_BYTES = 16 << 20
+
+
+class RawReader(Reader):
+    kind = "raw"
+
+    @classmethod
+    def recognizes(cls, path: str) -> bool:
+        """A raw file can start with anything, so its name alone decides."""
+        return path.lower().endswith((".bin", ".raw"))
+
+    @classmethod
+    def for_all(cls, only: Source, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[Source]:
+        return [dataclasses.replace(only, ports=tuple(ports))]
+
+    def inputs(self, source: Source) -> Dataset:
+        return Dataset(list(map(dequantized, read_raw(source.path, source.ports), source.ports)))
+
+    def targets(self, source: Source, pairing: Pairing) -> Dataset:
+        return self.inputs(source)
 
 
 def read_raw(path: str | os.PathLike[str], ports: Sequence[Port]) -> list[np.ndarray]:

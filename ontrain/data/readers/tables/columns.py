@@ -8,9 +8,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from ontrain._text import name_key
+from ontrain.data.cells import any_number
 from ontrain.data.classes import listed
 from ontrain.data.readers.pairing import FEWEST_ROWS, counts_rows, id_words
-from ontrain.data.readers.tables.cells import any_number
 from ontrain.data.readers.tables.header import TARGET_NAMES
 from ontrain.data.readers.tables.layout import Columns, Layout
 from ontrain.errors import DataError

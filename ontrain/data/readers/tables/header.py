@@ -7,9 +7,9 @@ from collections.abc import Collection
 from itertools import pairwise
 
 from ontrain._text import name_key
+from ontrain.data.cells import any_number, is_missing_number, is_number
 from ontrain.data.readers.opening import FilePath
 from ontrain.data.readers.pairing import names_samples
-from ontrain.data.readers.tables.cells import any_number, is_missing_number, is_number
 from ontrain.data.readers.tables.text import Row
 from ontrain.errors import DataError
 

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ontrain._text import clean_name, name_key
+from ontrain.data.cells import is_missing_number, is_number, quoted
 from ontrain.data.readers.pairing import counts_rows, is_file_name, names_samples
-from ontrain.data.readers.tables.cells import is_missing_number, is_number, quoted
+from ontrain.data.readers.table_options import Columns
 from ontrain.data.readers.tables.header import HeaderFinder, are_column_numbers
 from ontrain.data.readers.tables.text import Row, TableText
 from ontrain.errors import DataError, OptionError
-
-Columns = int | str | Sequence[int | str]
 
 _LONG_HEADER = 8  # a row of so many numbers does not equal the header by chance
 

@@ -6,12 +6,12 @@ import logging
 import math
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ontrain._text import name_key
+from ontrain.data.cells import is_missing_number, is_number, parse_number, quoted
 from ontrain.data.classes import named_classes
 from ontrain.data.dataset import Dataset, ordered_targets
 from ontrain.data.described import described
@@ -20,10 +20,10 @@ from ontrain.data.pictures import PictureOptions, RangeSource
 from ontrain.data.readers.array_inputs import array_dataset
 from ontrain.data.readers.opening import FilePath, reading
 from ontrain.data.readers.pairing import MOST_KEYS, Key
-from ontrain.data.readers.spool import Spool
-from ontrain.data.readers.tables.cells import is_missing_number, is_number, parse_number, quoted
+from ontrain.data.readers.spool import spooled
+from ontrain.data.readers.table_options import TableOptions
 from ontrain.data.readers.tables.columns import check_no_answer, column_names, input_columns
-from ontrain.data.readers.tables.layout import Columns, Layout
+from ontrain.data.readers.tables.layout import Layout
 from ontrain.data.readers.tables.text import Row, TableText
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
@@ -34,21 +34,6 @@ _log = logging.getLogger(__name__)
 _CHUNK_CELLS = 100_000
 _MOST_CHECKED_TARGETS = 64  # values a sample; more are a picture or a signal, and may not fit in memory
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """Whatever is None is found from the file."""
-
-    target_column: Columns | None = None
-    input_columns: Columns | None = None
-    header: bool | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    order: tuple[str, ...] | None = None  # the names of the input columns that the model was trained with
-    target_order: tuple[str, ...] | None = None  # those of the target columns in the training table
-    labels: tuple[str, ...] = ()  # the names of the model's classes
-    recorded_targets: tuple[str, ...] = ()  # those of the target columns that the model was trained with
 
 
 def table_dataset(path: FilePath, ports: Sequence[Port], options: TableOptions, ranges: RangeSource = None) -> Dataset:
@@ -264,13 +249,13 @@ class Table:
         raise self._error(row, column, f"{quoted(cell)} {problem}{advice}")
 
     def _numbers(self, columns: list[int], dtype: type[np.floating]) -> np.ndarray:
-        spool, rows = Spool(), self._rows()
+        rows, count = self._rows(), _CHUNK_CELLS // self.layout.width + 1
+        chunks = iter(lambda: list(itertools.islice(rows, count)), [])
         with reading(self.layout.path):
-            while chunk := list(itertools.islice(rows, _CHUNK_CELLS // self.layout.width + 1)):
-                spool.write(self._parse(chunk, columns).astype(dtype).tobytes())
-            if not spool.size:
-                raise DataError(f"{self.layout.path} has no rows of data")
-            return spool.array(dtype).reshape(-1, len(columns))
+            cells = spooled(self._parse(chunk, columns).astype(dtype).tobytes() for chunk in chunks)
+        if not cells.size:
+            raise DataError(f"{self.layout.path} has no rows of data")
+        return cells.view(dtype).reshape(-1, len(columns))
 
     def _parse(self, rows: list[Row], columns: list[int]) -> np.ndarray:
         cells = [row.cells[column] for row in rows for column in columns]

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ontrain._text import decoded
+from ontrain.data.cells import is_number
 from ontrain.data.readers.opening import FilePath, open_bytes, reading
-from ontrain.data.readers.tables.cells import is_number
 from ontrain.errors import DataError, OptionError
 
 _log = logging.getLogger(__name__)
