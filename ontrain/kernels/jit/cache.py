@@ -31,8 +31,16 @@ from ontrain.kernels.target import FEATURES, LANES
 _log = logging.getLogger("ontrain")
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def sources_digest(package: Path) -> str:
+    """A hash of all that kernels are compiled from. `calls/` only chooses among them, so it is left out."""
+    files = sorted(path for path in package.rglob("*.py") if path.relative_to(package).parts[0] != "calls")
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+
+
 # Read on import: after an upgrade, a process that still runs the old kernels must not file them as the new ones.
-_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py"))))).hexdigest()
+_SOURCES = sources_digest(Path(__file__).parents[1])
 
 failures: list[str] = []  # for each kernel that this process could not keep, the reason
 
