@@ -1,8 +1,9 @@
-"""The immutable graph and its ordering: data only."""
+"""The immutable graph and the ways to order and walk it."""
 
 from ontrain.graph.nodes import ABSENT, Graph, Operator, Quantization, Shape, Tensor, Weight
-from ontrain.graph.order import needed_for, topological_order
+from ontrain.graph.order import topological_order
 from ontrain.graph.ports import Port
+from ontrain.graph.walks import chain_to, computed_from, leading_to, needed_for
 
 __all__ = [
     "ABSENT",
@@ -13,6 +14,9 @@ __all__ = [
     "Shape",
     "Tensor",
     "Weight",
+    "chain_to",
+    "computed_from",
+    "leading_to",
     "needed_for",
     "topological_order",
 ]

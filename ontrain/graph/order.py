@@ -1,7 +1,7 @@
 """The order in which operators run."""
 
 import heapq
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 
 from ontrain.errors import ModelError
 from ontrain.graph.nodes import Operator
@@ -35,15 +35,3 @@ def _member_of_cycle(waiting: list[set[int]]) -> int:
         seen.add(position)
         position = min(waiting[position])
     return position
-
-
-def needed_for(
-    operators: Sequence[Operator], outputs: Iterable[int], given: Collection[int] = ()
-) -> tuple[Operator, ...]:
-    """Those of the ordered operators that `outputs` depend on, when the tensors in `given` are already at hand."""
-    wanted, kept = set(outputs).difference(given), []
-    for operator in reversed(operators):
-        if wanted.intersection(operator.outputs):
-            kept.append(operator)
-            wanted.update(tensor for tensor in operator.inputs if tensor not in given)
-    return tuple(reversed(kept))

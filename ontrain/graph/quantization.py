@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ontrain.graph import Quantization, Tensor
+from ontrain.graph.nodes import Quantization, Tensor
 
 CODE_RANGES = {
     "int4": (-8, 7),
@@ -14,6 +14,8 @@ CODE_RANGES = {
 }
 BIAS_TYPES = ("int32", "int64")
 SMALLEST_SCALE = 1e-12  # the product of two must stay a normal float32
+_LARGEST_CODE = 2**62  # as a float, the largest int64 would round up and overflow
+FLOOR_SLACK = 1.5  # published biases go a little past the aim, so a scale may lie this far under its floor
 LEAST_USE = 0.5  # a weight's channel keeps its scale while it fills this much of the range, or all that it did
 
 
@@ -41,12 +43,20 @@ def dequantize(codes: np.ndarray, quantization: Quantization) -> np.ndarray:
         return np.asarray((codes.astype(exact) - zero_point.astype(exact)) * scale, np.float32)
 
 
-def quantize(values: np.ndarray, quantization: Quantization, dtype: str) -> np.ndarray:
-    zero_point = along_axis(quantization.zero_point, quantization.axis, values.ndim)
+def steps_from_zero(values: np.ndarray, quantization: Quantization) -> np.ndarray:
+    """Real values as whole numbers of their scale, in the values' own precision."""
     scale = along_axis(quantization.scale, quantization.axis, values.ndim)
+    return np.rint(values / np.where(scale == 0, np.inf, scale))  # a channel of zeros may have no scale
+
+
+def unclipped_codes(values: np.ndarray, quantization: Quantization) -> np.ndarray:
+    """The nearest codes as floats, also where no integer type would hold them."""
+    return steps_from_zero(values, quantization) + along_axis(quantization.zero_point, quantization.axis, values.ndim)
+
+
+def quantize(values: np.ndarray, quantization: Quantization, dtype: str) -> np.ndarray:
     lowest, highest = CODE_RANGES[dtype]
-    steps = values.astype(np.float64) / np.where(scale == 0, np.inf, scale)  # a channel of zeros may have no scale
-    codes = np.clip(np.rint(steps) + zero_point, lowest, min(highest, 2**62))
+    codes = np.clip(unclipped_codes(values.astype(np.float64), quantization), lowest, min(highest, _LARGEST_CODE))
     return np.asarray(codes).astype("int8" if dtype == "int4" else dtype)
 
 
@@ -65,6 +75,12 @@ def real_range(quantization: Quantization, dtype: str) -> tuple[float, float]:
     return (lowest - zero_point) * scale, (highest - zero_point) * scale
 
 
+def range_of(tensor: Tensor) -> tuple[float, float]:
+    """The `real_range` of a tensor that is known to be quantized."""
+    assert tensor.quantization is not None
+    return real_range(tensor.quantization, tensor.dtype)
+
+
 def has_one_range(tensor: Tensor) -> bool:
     return tensor.quantization is not None and is_quantized(tensor) and len(tensor.quantization.scale) == 1
 
@@ -74,6 +90,17 @@ def same_range(first: Tensor, second: Tensor) -> bool:
         return False
     ranges = real_range(first.quantization, first.dtype), real_range(second.quantization, second.dtype)
     return bool(np.allclose(*ranges, rtol=1e-5, atol=0))
+
+
+def symmetric(scale: np.ndarray | float) -> Quantization:
+    """The parameters with these scales, and zero points of 0."""
+    scales = np.array(scale, np.float32, ndmin=1)
+    return Quantization(scales, np.zeros(len(scales), np.int64))
+
+
+def bias_scale(source: Quantization, kernel: Quantization) -> np.ndarray:
+    """The scales, in float64, of a sum of products of codes. An integer bias is added at these."""
+    return float(source.scale[0]) * kernel.scale.astype(np.float64)
 
 
 def covering(low: np.ndarray, high: np.ndarray, dtype: str, axis: int = 0) -> Quantization:
@@ -109,7 +136,7 @@ def refit(
     else:
         reach, source_reach, fitted = high - low, source_high - source_low, covering(low, high, dtype)
     well_used = (fitted.scale >= LEAST_USE * old.scale) | ((reach >= source_reach) & (source_reach > 0)) | (reach == 0)
-    keep = covered & well_used & (old.scale >= floor / 1.5)
+    keep = covered & well_used & (old.scale >= floor / FLOOR_SLACK)
     if keep.all():
         return old
     scale = np.where(keep, old.scale, np.maximum(fitted.scale, floor)).astype(np.float32)

@@ -3,9 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from ontrain.graph import Graph
+from ontrain.graph import Graph, computed_from
 from ontrain.ops import OPS, Node
-from ontrain.passes.prepare import varying_tensors
 
 
 def for_one_sample(graph: Graph, batch: int, extremes: Collection[int] = ()) -> Graph | None:
@@ -13,7 +12,7 @@ def for_one_sample(graph: Graph, batch: int, extremes: Collection[int] = ()) -> 
 
     `extremes` are outputs that hold the largest cell of a tensor, of which the caller takes the largest again.
     """
-    varying, results = varying_tensors(graph, graph.inputs).difference(extremes), set(graph.outputs) - set(extremes)
+    varying, results = computed_from(graph, graph.inputs).difference(extremes), set(graph.outputs) - set(extremes)
     if not varying.issuperset(results) or any(graph.tensors[n].shape[:1] != (batch,) for n in varying):
         return None
     # What is computed from weights alone is judged as a weight is: it must not have a row for each sample.

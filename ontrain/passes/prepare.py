@@ -1,9 +1,9 @@
 """From a model's real-valued graph to the one that the backend runs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from ontrain.errors import ModelError, UnsupportedModelError
-from ontrain.graph import Graph, Operator, Tensor, needed_for
+from ontrain.graph import Graph, Operator, Tensor, computed_from, needed_for
 from ontrain.kernels.transfer import LARGEST_WHOLE
 from ontrain.ops import OPS, Node
 from ontrain.ops.elementwise import COMPARISONS
@@ -13,20 +13,13 @@ from ontrain.passes.fuse import fuse_clamps, fuse_padding
 from ontrain.passes.shapes import TYPES, examine
 from ontrain.passes.types import value_operands
 
-
-def varying_tensors(graph: Graph, sources: Collection[int]) -> set[int]:
-    """`sources`, and all that is computed from them."""
-    varying = set(sources)
-    for operator in graph.operators:
-        if not varying.isdisjoint(operator.inputs):
-            varying.update(number for number in operator.outputs if graph.tensors[number].data is None)
-    return varying
+varying_tensors = computed_from
 
 
 def refusals(graph: Graph) -> dict[Operator, str]:
     """Why each operator that cannot run is so. The cause is empty where the fault lies with an earlier one."""
     graph, refused = examine(graph)
-    varying = varying_tensors(graph, graph.inputs)
+    varying = computed_from(graph, graph.inputs)
     for operator in graph.operators:
         if operator not in refused and graph.tensors[operator.outputs[0]].data is None:
             node = Node(operator, graph.tensors)
@@ -58,8 +51,8 @@ def causes(graph: Graph) -> dict[Operator, str]:
 def check_supported(graph: Graph) -> None:
     """Raise one error that lists them all."""
     if found := causes(graph):
-        blocked = varying_tensors(graph, [number for operator in found for number in operator.outputs])
-        trained = varying_tensors(graph, [number for number, tensor in enumerate(graph.tensors) if tensor.weight])
+        blocked = computed_from(graph, [number for operator in found for number in operator.outputs])
+        trained = computed_from(graph, [number for number, tensor in enumerate(graph.tensors) if tensor.weight])
         lines = [f"  {line}" for line in obstacles.grouped(found)]
         advice = obstacles.advice(graph, blocked, trained)
         raise UnsupportedModelError("\n".join(["ontrain cannot run these operators:", *lines, advice]))

@@ -7,11 +7,11 @@ import numpy as np
 
 from ontrain.graph import ABSENT, Graph, Operator, Tensor, Weight
 from ontrain.graph.quantization import is_quantized, real_range, real_values
+from ontrain.passes.dependence import ahead_of_layers
 from ontrain.passes.weights import CONVERSIONS, route_to
 
 FUSED_RELU, FUSED_RELU6 = 1, 3
 LAYERS_THAT_FUSE = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
-_PRODUCTS = (*LAYERS_THAT_FUSE, "BATCH_MATMUL", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
 def to_real(graph: Graph, weights: Iterable[Weight], whole: Graph | None = None) -> Graph:
@@ -33,15 +33,6 @@ def to_real(graph: Graph, weights: Iterable[Weight], whole: Graph | None = None)
     implied = implied_activations(whole or graph)
     rewritten = [made for each in operators for made in _real_operators(stored, each, implied.get(each.index), tensors)]
     return Graph(tuple(tensors), tuple(rewritten), graph.inputs, graph.outputs)
-
-
-def ahead_of_layers(graph: Graph) -> set[int]:
-    """The tensors from which a convolution, a dense layer or a matrix product is still to come."""
-    ahead: set[int] = set()
-    for operator in reversed(graph.operators):
-        if operator.kind in _PRODUCTS or not ahead.isdisjoint(operator.outputs):
-            ahead.update(operator.inputs)
-    return ahead
 
 
 def implied_activations(graph: Graph) -> dict[int, str]:

@@ -9,7 +9,7 @@ from ontrain.graph import Graph
 from ontrain.graph.quantization import real_range
 from ontrain.model.model import Model
 from ontrain.model.probe import Invocations, Probe
-from ontrain.model.quantizing.ranges import reached_from_inputs
+from ontrain.passes.dependence import reached_from_inputs
 from ontrain.passes.prepare import cut
 from ontrain.passes.rounding import as_the_file_runs
 from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to

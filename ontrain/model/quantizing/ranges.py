@@ -9,6 +9,7 @@ import numpy as np
 from ontrain.errors import DataError
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor, Weight
 from ontrain.graph.quantization import CODE_RANGES, covering, has_one_range, is_quantized, real_range, same_range
+from ontrain.passes.dependence import downstream, reached_from_inputs
 from ontrain.passes.real import FUSED_RELU6, LAYERS_THAT_FUSE, implied_activations
 
 
@@ -101,24 +102,6 @@ def _linked_tensors(graph: Graph) -> tuple[list[list[int]], set[int]]:
                     large += small
                     group_of.update(dict.fromkeys(small, large))
     return list({id(group): group for group in group_of.values()}.values()), group_of.keys() - copies
-
-
-def _reached(graph: Graph, start: set[int]) -> set[int]:
-    for operator in graph.operators:
-        if operator.kind != "SHAPE" and not start.isdisjoint(operator.inputs):
-            start.update(operator.outputs)
-    return start
-
-
-def reached_from_inputs(graph: Graph) -> set[int]:
-    """The inputs, and the tensors whose values depend on them."""
-    return _reached(graph, set(graph.inputs))
-
-
-def downstream(graph: Graph, changed: Collection[Weight]) -> set[int]:
-    """The tensors whose values depend on these weights."""
-    indices = {index for weight in changed for index, _ in weight.uses}
-    return _reached(graph, {n for operator in graph.operators if operator.index in indices for n in operator.outputs})
 
 
 def divisors(graph: Graph) -> set[int]:

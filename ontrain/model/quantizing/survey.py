@@ -13,8 +13,8 @@ from ontrain.model.probe import Invocations, Probe, computable, source_weights
 from ontrain.model.quantizing.feedback import Moments
 from ontrain.model.quantizing.headroom import with_room
 from ontrain.model.quantizing.layer_inputs import LayerInputs
-from ontrain.model.quantizing.ranges import Span, downstream, movable_tensors
-from ontrain.passes.real import ahead_of_layers
+from ontrain.model.quantizing.ranges import Span, movable_tensors
+from ontrain.passes.dependence import ahead_of_layers, downstream
 
 _CELLS_FOR_SPREAD = 1 << 14  # of each tensor, from each group of samples
 _FEWEST_ROWS = 8  # that can show a change of scale

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ontrain.errors import ModelError
+from ontrain.graph import computed_from
 from ontrain.graph.quantization import has_one_range
 from ontrain.model.model import Model
 from ontrain.model.probe import Invocations, computable, source_weights
 from ontrain.model.quantizing.aware import with_fixed_ranges
 from ontrain.model.quantizing.comparison import Rows, Version, activations, noisiest, size, worst_clipping, worst_weight
-from ontrain.model.quantizing.ranges import downstream
-from ontrain.passes.prepare import cut, varying_tensors
+from ontrain.passes.dependence import downstream
+from ontrain.passes.prepare import cut
 from ontrain.passes.rounding import SQUASHING
 from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to
 
@@ -60,7 +61,7 @@ def _before_jumps(model: Model, outputs: Iterable[int]) -> list[int]:
     """The outputs; for one that a near tie can send anywhere, such as a decoded place, the smooth tensors behind it."""
     graph, trained = cut(model.network.stored, list(outputs)), downstream(model.network.stored, model.network.weights)
     jumps = (each for each in graph.operators if each.kind in _JUMPS and not trained.isdisjoint(each.inputs))
-    after = varying_tensors(graph, [number for operator in jumps for number in operator.outputs])
+    after = computed_from(graph, [number for operator in jumps for number in operator.outputs])
     read = [number for each in graph.operators if not after.isdisjoint(each.outputs) for number in each.inputs]
     return [number for number in (*graph.outputs, *filter(trained.__contains__, read)) if number not in after]
 

@@ -1,0 +1,36 @@
+"""What the values of a file's tensors depend on, and what depends on them."""
+
+from collections.abc import Iterable
+
+from ontrain.graph import Graph, Operator, Weight, computed_from, leading_to
+
+_PRODUCTS = (
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "FULLY_CONNECTED",
+    "TRANSPOSE_CONV",
+    "BATCH_MATMUL",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+)
+
+
+def reads_values(operator: Operator) -> bool:
+    return operator.kind != "SHAPE"
+
+
+def reached_from_inputs(graph: Graph) -> set[int]:
+    """The inputs, and the tensors whose values depend on them."""
+    return computed_from(graph, graph.inputs, reads_values)
+
+
+def downstream(graph: Graph, weights: Iterable[Weight]) -> set[int]:
+    """The tensors whose values depend on these weights."""
+    users = {index for weight in weights for index, _ in weight.uses}
+    results = (number for operator in graph.operators if operator.index in users for number in operator.outputs)
+    return computed_from(graph, results, reads_values)
+
+
+def ahead_of_layers(graph: Graph) -> set[int]:
+    """The tensors from which a convolution, a dense layer or a matrix product is still to come."""
+    layers = (operator for operator in graph.operators if operator.kind in _PRODUCTS)
+    return leading_to(graph.operators, (number for layer in layers for number in layer.inputs))
