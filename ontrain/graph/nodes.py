@@ -76,10 +76,12 @@ class Graph:
 
 @dataclass(frozen=True)
 class Weight:
-    """A constant of the file that can be trained."""
+    """Values that can be trained: a constant of the file, or one that a rewrite added."""
 
     name: str  # <operator index>/<role>
-    tensor: int  # the file's tensor that stores it, and whose layout it has
+    tensor: (
+        int  # the file's tensor that stores it, and whose layout it has; for an added weight, a number past the file's
+    )
     shape: Shape
     uses: tuple[tuple[int, int], ...]  # the (operator index, input slot) pairs that it reaches; several if tied
     layer: int | None  # the index of the layer that owns it; None for a constant of arithmetic

@@ -13,9 +13,9 @@ from ontrain.formats import conventions, floating, schema, traininfo
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.editor import Editor
 from ontrain.formats.traininfo import TrainingInfo
-from ontrain.model.quantizing.feedback import Moments
-from ontrain.model.quantizing.ranges import Ranges
-from ontrain.model.quantizing.storing import WeightStore
+from ontrain.model.storing.feedback import Moments
+from ontrain.model.storing.ranges import Ranges
+from ontrain.model.storing.weights import WeightStore
 from ontrain.passes.weights import weight_values
 
 if TYPE_CHECKING:

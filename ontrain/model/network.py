@@ -10,8 +10,8 @@ from ontrain.errors import ModelError
 from ontrain.formats import ends
 from ontrain.graph import Graph, Weight
 from ontrain.graph.quantization import is_quantized
-from ontrain.model.quantizing.ranges import reached_from_inputs
 from ontrain.model.source import Source
+from ontrain.passes.dependence import reached_from_inputs
 from ontrain.passes.prepare import check_supported, cut, refusals, varying_tensors
 from ontrain.passes.real import to_real
 from ontrain.passes.runtime_rules import check_rules

@@ -16,9 +16,9 @@ from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.model.probe import Invocations, Probe, blank, computable, source_weights, uncut
 from ontrain.model.quantizing.aware import with_fixed_ranges
-from ontrain.model.quantizing.ranges import movable_tensors
 from ontrain.model.quantizing.survey import survey
 from ontrain.model.quantizing.verification import Comparison, Outputs
+from ontrain.model.storing.ranges import movable_tensors
 from ontrain.passes.rounding import range_ends
 from ontrain.training.losses import BINARY
 from ontrain.training.state import count, paired

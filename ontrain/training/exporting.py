@@ -16,9 +16,9 @@ from ontrain.model.model import Model
 from ontrain.model.probe import Invocations, Probe, blank, source_weights, uncut
 from ontrain.model.quantizing.aware import behind_blank_head, with_fixed_ranges
 from ontrain.model.quantizing.headroom import with_room
-from ontrain.model.quantizing.ranges import Span, divisors, downstream
 from ontrain.model.quantizing.survey import survey
 from ontrain.model.quantizing.verification import AS_FLOAT, Comparison, Written
+from ontrain.model.storing.ranges import Span, divisors, downstream
 from ontrain.passes.real import ahead_of_layers
 from ontrain.passes.weights import weight_values
 from ontrain.training.calibration import Calibration

@@ -6,7 +6,7 @@ from ontrain import load
 from ontrain.formats import schema
 from ontrain.formats.builder import ModelBuilder
 from ontrain.model.export import changed_weights, export_bytes
-from ontrain.model.quantizing.ranges import Span
+from ontrain.model.storing.ranges import Span
 from ontrain.passes.dependence import downstream
 from ontrain.passes.weights import weight_values
 from tests.support import litert

@@ -6,7 +6,7 @@ import pytest
 import ontrain
 from ontrain.formats.builder import ModelBuilder
 from ontrain.model.probe import Probe, source_weights
-from ontrain.model.quantizing import storing
+from ontrain.model.storing import weights as storing
 from ontrain.passes.prepare import cut
 from ontrain.passes.rounding import as_the_file_runs
 from ontrain.training import exporting

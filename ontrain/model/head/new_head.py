@@ -12,7 +12,7 @@ from ontrain.graph import Shape
 from ontrain.model.head.builder import KERNEL_NAME, HeadBuilder
 from ontrain.model.head.classes import Names, kept_rows, parse_classes
 from ontrain.model.head.site import Site, find_site, old_head
-from ontrain.model.quantizing.storing import WeightStore
+from ontrain.model.storing.weights import WeightStore
 from ontrain.passes.real import to_real
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from ontrain.errors import DataError
 from ontrain.graph import Graph, Tensor
 from ontrain.graph.quantization import has_one_range, real_range
 from ontrain.model.probe import Invocations, Probe
-from ontrain.model.quantizing.ranges import Span
+from ontrain.model.storing.ranges import Span
 
 _MOST_DRAWS, _MOST_CELLS = 256, 1 << 18  # of input
 _SLACK = 1.1  # a range that would widen by less is left as it is

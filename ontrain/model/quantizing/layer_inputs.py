@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from ontrain.graph import Graph, Operator, Weight
-from ontrain.model.quantizing.feedback import Moments
+from ontrain.model.storing.feedback import Moments
 from ontrain.ops import Node
 from ontrain.ops.windows import window_of
 from ontrain.passes.weights import RESHAPES, route_to

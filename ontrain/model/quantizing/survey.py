@@ -10,10 +10,10 @@ from ontrain.graph import Tensor
 from ontrain.graph.quantization import real_range
 from ontrain.model.model import Model
 from ontrain.model.probe import Invocations, Probe, computable, source_weights
-from ontrain.model.quantizing.feedback import Moments
 from ontrain.model.quantizing.headroom import with_room
 from ontrain.model.quantizing.layer_inputs import LayerInputs
-from ontrain.model.quantizing.ranges import Span, movable_tensors
+from ontrain.model.storing.feedback import Moments
+from ontrain.model.storing.ranges import Span, movable_tensors
 from ontrain.passes.dependence import ahead_of_layers, downstream
 
 _CELLS_FOR_SPREAD = 1 << 14  # of each tensor, from each group of samples

@@ -15,8 +15,8 @@ from ontrain.graph.quantization import (
     real_values,
     refit,
 )
-from ontrain.model.quantizing.feedback import Moments, round_to_halves, round_together
-from ontrain.model.quantizing.ranges import FIXED_OPERANDS, Ranges, recalibrate
+from ontrain.model.storing.feedback import Moments, round_to_halves, round_together
+from ontrain.model.storing.ranges import FIXED_OPERANDS, Ranges, recalibrate
 from ontrain.passes.real import LAYERS_THAT_FUSE
 from ontrain.passes.weights import route_to, weight_values
 

@@ -1,0 +1,1 @@
+"""Putting real values into a file's own types, without running the model."""
