@@ -45,9 +45,9 @@ from .training.optimizers import Optimizer as Optimizer
 from .training.optimizers import RMSprop as RMSprop
 from .training.profiling import Profile as Profile
 from .training.profiling import profile as profile
-from .training.rate_decay import ConstantRate as ConstantRate
-from .training.rate_decay import CosineDecay as CosineDecay
-from .training.rate_decay import StepDecay as StepDecay
+from .training.rate_schedules import ConstantRate as ConstantRate
+from .training.rate_schedules import CosineDecay as CosineDecay
+from .training.rate_schedules import StepDecay as StepDecay
 from .training.trainer import Trainer as Trainer
 from .training.trainer import plan_memory as plan_memory
 

@@ -11,6 +11,7 @@ import numpy as np
 from ontrain.data import values
 from ontrain.data.described import Described
 from ontrain.data.given import any_array, batch_shape, is_one_sample, squeezed, unequal
+from ontrain.data.ports import position_of
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape
 
@@ -233,15 +234,6 @@ def each(arrays: Any, function: Callable[[Any], Any]) -> Any:
         return None
     results = [None if array is None else function(array) for array in arrays]
     return NamedArrays(results, arrays.names) if type(arrays) is NamedArrays else results
-
-
-def position_of(name: Any, ports: Sequence[Port]) -> int | None:
-    """Which port has this name, signature name or number."""
-    if isinstance(name, int | np.integer) and not isinstance(name, bool):
-        return int(name) if 0 <= name < len(ports) else None
-    matches = [position for position, port in enumerate(ports) if port.name == name]
-    matches = matches or [position for position, port in enumerate(ports) if name in port.aliases]
-    return matches[0] if matches else None
 
 
 def _by_port(given: Any, ports: Sequence[Port], chosen: Sequence[int], what: str, optional: bool = False) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ontrain.training.optimizer_text import FUNCTION
 from ontrain.training.optimizers import LearningRate
-from ontrain.training.rate_decay import Schedule
+from ontrain.training.rate_schedules import RateSchedule
 from ontrain.training.step.session import Session
 
 
@@ -45,13 +45,13 @@ class RateChoice:
         """Carry on with a checkpoint's rate, which had been `found` or else given."""
         self.inherited, self.found = rate, found
         if rate != FUNCTION:
-            set_rate(session, self._shaped(rate.learning_rate if isinstance(rate, Schedule) else rate))
+            set_rate(session, self._shaped(rate.learning_rate if isinstance(rate, RateSchedule) else rate))
 
     def _shaped(self, rate: float) -> LearningRate:
         """The schedule with this rate as its highest, or the rate itself."""
         if self.course is not None:
             return self.course(rate)
-        is_schedule = isinstance(self.inherited, Schedule)
+        is_schedule = isinstance(self.inherited, RateSchedule)
         return dataclasses.replace(self.inherited, learning_rate=rate) if is_schedule else rate
 
 

@@ -1,6 +1,7 @@
 """The Trainer: the public face of training."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,12 @@ class Trainer:
         self._layout = settings.layout()
         self._layout.adapt = self._pixels
         self._rising_metrics = tuple(each.name for each in settings.metrics if each.kind in ("accuracy", "top_k"))
+
+    @property
+    def parts(self) -> Any:
+        """For the package's own adapters and tools; not promised to users."""
+        engine = SimpleNamespace(settings=self._settings, session=self._session, calibration=self._calibration)
+        return SimpleNamespace(engine=engine)
 
     @property
     def model(self) -> Model:
