@@ -40,6 +40,13 @@ def subroutine(function: Callable[..., Any]) -> Any:
     return numba.njit(**_INNER)(function)
 
 
+prange = numba.prange
+
+
+def njit(**options: Any) -> Any:
+    return numba.njit(**{**_INNER, "_nrt": True}, **options)
+
+
 def threaded(function: Callable[..., Any]) -> Any:
     """A function whose `prange` spreads over Numba's threads."""
     return numba.njit(**{**_INNER, "_nrt": True}, parallel=True)(function)

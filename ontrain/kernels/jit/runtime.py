@@ -109,6 +109,22 @@ def run_in_pool(chain: int, samples: int, threads: int) -> bool:
         _Pool.lock.release()
 
 
+def call_in_pool(threads: int, function: Callable[..., Any], *arguments: Any) -> bool:
+    """Call a function whose `prange` is to take `threads`. False, with nothing done, if the pool cannot be had."""
+    if _Pool.lost or not _Pool.lock.acquire(blocking=False):
+        return False
+    try:
+        previous = numba.get_num_threads()
+        numba.set_num_threads(threads)
+        try:
+            function(*arguments)
+        finally:
+            numba.set_num_threads(previous)
+        return True
+    finally:
+        _Pool.lock.release()
+
+
 def describe() -> dict[str, Any]:
     """The settings that kernels run with in this process."""
     _start_pool()

@@ -16,6 +16,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from ontrain.kernels.arguments import WORD
+from ontrain.kernels.arguments import present as present
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.lanes import FLOATS, INTEGERS, Lanes
 from ontrain.kernels.target import IS_X86, LANES, NATIVE_LANES
