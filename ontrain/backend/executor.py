@@ -11,7 +11,7 @@ from ontrain.backend.context import BackendContext
 from ontrain.backend.memory_planner import ALIGNMENT, aligned
 from ontrain.backend.program import IN_ARENA, Call, Program
 from ontrain.errors import MemoryBudgetError
-from ontrain.kernels import runner
+from ontrain.kernels import launch, runner
 from ontrain.kernels.calls.views import Buffer, Kind, View
 from ontrain.kernels.jit import runtime
 from ontrain.kernels.target import OVERREAD_BYTES
@@ -50,9 +50,9 @@ class Chain:
         self.stages, self._threads = stages, max(stage.threads for stage in stages)
         self.nanoseconds = [np.zeros(len(stage.calls), np.int64) for stage in stages] if timed else []
         self._clock = ctypes.CFUNCTYPE(ctypes.c_int64)(time.perf_counter_ns) if timed else None
-        self._entry, self._arrays = runtime.serial_entry(), list[np.ndarray]()
+        self._entry, self._arrays = launch.serial_entry(), list[np.ndarray]()
         self._serial = self._link(0)
-        self._parallel = self._link(runtime.launcher_address()) if self._threads > 1 and runtime.pool_is_usable() else 0
+        self._parallel = self._link(launch.launcher_address()) if self._threads > 1 and runtime.pool_is_usable() else 0
 
     def _link(self, launcher: int) -> int:
         headers = _words([stage.header for stage in self.stages])
@@ -61,13 +61,13 @@ class Chain:
         if self._clock is not None:
             headers[:, runner.CLOCK] = ctypes.cast(self._clock, ctypes.c_void_p).value
             headers[:, runner.TIMES] = [times.ctypes.data for times in self.nanoseconds]
-        start = _words([runtime.thread_address(), headers.ctypes.data])
+        start = _words([launch.thread_address(), headers.ctypes.data])
         self._arrays += [headers, start]
         return start.ctypes.data
 
     def run(self, invocations: int) -> None:
         """Where the pool is busy or lost, this thread does the same parts in turn, with the same result."""
-        if not (self._parallel and runtime.run_in_pool(self._parallel, invocations, self._threads)):
+        if not (self._parallel and runtime.call_in_pool(self._threads, self._entry, self._parallel, invocations)):
             self._entry(self._serial, invocations)
 
 
@@ -148,7 +148,7 @@ class Executor:
         def encoded(team: int) -> np.ndarray:
             def address_of(view: View) -> int:
                 start, step = starts[view.buffer]
-                return start + team * step + 4 * view.offset
+                return start + team * step + view.byte_offset
 
             return _words([word for call in calls for word in call.arguments.encode(address_of)])
 
@@ -165,5 +165,5 @@ class Executor:
         header = [0] * runner.STAGE_WORDS
         header[runner.TABLE], header[runner.CALLS] = table.ctypes.data, len(calls)
         header[runner.TEAMS], header[runner.MEMBERS], header[runner.MICRO_BATCH] = len(arenas), members, micro_batch
-        header[runner.SIGNALS], header[runner.YIELD] = signals.ctypes.data, runtime.yield_address()
+        header[runner.SIGNALS], header[runner.YIELD] = signals.ctypes.data, launch.yield_address()
         return Stage(header, [table, arguments, signals, arenas], calls)

@@ -2,16 +2,15 @@
 
 from collections.abc import Collection
 
-from ontrain.graph import Graph, Operator
+from ontrain.graph import Graph, Operator, computed_from
 from ontrain.ops import OPS, Node
-from ontrain.passes.prepare import varying_tensors
 
 
 class Flow:
     def __init__(self, graph: Graph, trainable: Collection[str] = (), seeds: Collection[int] = ()) -> None:
         """`seeds` are the tensors that losses give a gradient."""
         self.graph = graph
-        self.varying = varying_tensors(graph, graph.inputs)
+        self.varying = computed_from(graph, graph.inputs)
         self._roots: dict[int, int] = {}
         self.reached = {n for n, tensor in enumerate(graph.tensors) if tensor.weight in trainable}  # by such a weight
         slots: dict[Operator, set[int]] = {}

@@ -11,7 +11,7 @@ from ontrain.backend.store import Store
 from ontrain.graph import Operator
 from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.views import Buffer, Kind, View
+from ontrain.kernels.calls.views import FLOAT32, Buffer, Kind, View
 from ontrain.kernels.jit.compiler import Kernel
 from ontrain.kernels.runner import EVERY_MICRO_BATCH, SHARED
 from ontrain.kernels.target import Target
@@ -44,7 +44,9 @@ class Recorder(Emitter):
         cadence = SHARED if self.shared and cadence == EVERY_MICRO_BATCH else cadence
         self.calls.append(Call(kernel, arguments, parts, cadence, self.phase, self.operator, flops, overwrites))
 
-    def new_tensor(self, name: str, kind: Kind, shape: Sequence[int], per_sample: bool) -> View:
+    def new_tensor(
+        self, name: str, kind: Kind, shape: Sequence[int], per_sample: bool, dtype: np.dtype = FLOAT32
+    ) -> View:
         """A name that is taken gets a number: a tensor has a new place each time it is computed."""
         number = self._names[kind, name]
         self._names[kind, name] += 1
@@ -53,12 +55,12 @@ class Recorder(Emitter):
             name = f"{name}-{number}"
         else:
             owner, name = "", f"{name}#{number + 1}" if number else name
-        size = 4 * math.prod(shape) * (self.samples if per_sample else 1)
-        return View.of(Buffer(name, kind, size, owner), shape, per_sample)
+        size = math.prod(shape) * (self.samples if per_sample else 1)
+        return View.of(Buffer(name, kind, size, dtype, owner), shape, per_sample)
 
-    def scratch(self, shape: Sequence[int], per_sample: bool = False) -> View:
+    def scratch(self, shape: Sequence[int], per_sample: bool = False, dtype: np.dtype = FLOAT32) -> View:
         return self.new_tensor(
-            f"@{self.operator.index if self.operator else self.phase}", Kind.LAYER_SCOPE, shape, per_sample
+            f"@{self.operator.index if self.operator else self.phase}", Kind.LAYER_SCOPE, shape, per_sample, dtype
         )
 
     def lasting(self, shape: Sequence[int]) -> View:

@@ -18,7 +18,7 @@ from ontrain.errors import UnsupportedModelError
 from ontrain.graph import Operator
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import copy, fill
-from ontrain.kernels.calls.views import Buffer, Destination, Kind, Range, View
+from ontrain.kernels.calls.views import FLOAT32, Buffer, Destination, Kind, Range, View
 from ontrain.kernels.runner import FIRST_ONLY
 from ontrain.kernels.transfer import Integers, check_exact
 from ontrain.ops import OPS, Node
@@ -175,8 +175,8 @@ class _Layer(Layer):
     def call(self, *arguments: Any, **options: Any) -> None:
         self._recorder.call(*arguments, **options)
 
-    def scratch(self, shape: Sequence[int], per_sample: bool = False) -> View:
-        return self._recorder.scratch(shape, per_sample)
+    def scratch(self, shape: Sequence[int], per_sample: bool = False, dtype: np.dtype = FLOAT32) -> View:
+        return self._recorder.scratch(shape, per_sample, dtype)
 
     def lasting(self, shape: Sequence[int]) -> View:
         return self._recorder.lasting(shape)
@@ -190,6 +190,9 @@ class _Layer(Layer):
 
     def input(self, slot: int) -> View:
         return self._schedule.value(self._operator.inputs[slot])
+
+    def indices(self, slot: int) -> View:
+        return self.input(slot)
 
     def output(self, slot: int = 0) -> View:
         return self._schedule.value(self._operator.outputs[slot])

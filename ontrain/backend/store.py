@@ -39,9 +39,9 @@ class Store:
                 self.pruned_bytes += aligned(size) * (name in pruned)
             self.weight_bytes += aligned(size)
         flat = (self.trainable_bytes // 4,)
-        self.all_weights = View.of(Buffer("all", Kind.TRAINABLE, self.trainable_bytes), flat)
-        self.all_gradients = View.of(Buffer("all", Kind.GRADIENT, self.trainable_bytes), flat)
-        self.state = View.of(Buffer("/".join(slots), Kind.OPTIMIZER_STATE, len(slots) * self.trainable_bytes), flat)
+        self.all_weights = View.of(Buffer("all", Kind.TRAINABLE, flat[0]), flat)
+        self.all_gradients = View.of(Buffer("all", Kind.GRADIENT, flat[0]), flat)
+        self.state = View.of(Buffer("/".join(slots), Kind.OPTIMIZER_STATE, len(slots) * flat[0]), flat)
         self.offsets.update({view.buffer: 0 for view in (self.all_weights, self.all_gradients, self.state)})
         self.values: dict[Buffer, np.ndarray] = {}  # what constants and control words start as
         self.per_team: set[Buffer] = set()
@@ -49,13 +49,13 @@ class Store:
         self.control = self.words("control", np.zeros(CONTROL_SIZE))
 
     def _add(self, name: str, kind: Kind, size: int, shapes: Mapping[str, Shape]) -> View:
-        buffer = Buffer(name, kind, size)
+        buffer = Buffer(name, kind, size // 4)
         self.offsets[buffer] = self.weight_bytes
         return View.of(buffer, shapes[name])
 
     def words(self, name: str, values: np.ndarray, per_team: bool = False) -> View:
         """Memory that both Python and the kernels touch. With `per_team`, each team has its own copy."""
-        buffer = Buffer(name, Kind.CONTROL, values.nbytes)
+        buffer = Buffer(name, Kind.CONTROL, values.nbytes // 4)
         self.values[buffer] = values
         if per_team:
             self.per_team.add(buffer)
@@ -68,7 +68,7 @@ class Store:
         is_table = values is source and values.dtype == np.int64
         key = source if isinstance(source, Tensor) else (values.dtype, values.tobytes())
         if key not in self._constants:
-            buffer = Buffer(f"c{len(self._constants)}", Kind.CONSTANT, values.size * (8 if is_table else 4))
+            buffer = Buffer(f"c{len(self._constants)}", Kind.CONSTANT, values.size * (2 if is_table else 1))
             with np.errstate(over="ignore"):
                 self.values[buffer] = values if is_table else values.astype(np.float32, copy=False)
             self._constants[key] = buffer

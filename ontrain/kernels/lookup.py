@@ -5,8 +5,7 @@ from typing import Any
 from ontrain.kernels.arguments import Arguments, DoublesOut, In, InOut, Out, Work
 from ontrain.kernels.control import BAD_DATA
 from ontrain.kernels.jit.compiler import inline, kernel
-from ontrain.kernels.jit.simd import at, load, share, splat, store_first
-from ontrain.kernels.target import LANES
+from ontrain.kernels.jit.simd import LANES, at, load, share, splat, store_first
 
 
 class Lookup(Arguments):

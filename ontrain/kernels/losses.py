@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, Out, Static, WordsIn, Work, present
+from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, Out, Static, WordsIn, Work
 from ontrain.kernels.control import BAD_DATA, LOSS, SAMPLES, TOTAL
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import kernel
 from ontrain.kernels.jit.lanes import where
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     chosen_formula,
     exp,
@@ -19,12 +20,13 @@ from ontrain.kernels.jit.simd import (
     load,
     load_first,
     log,
+    present,
     share,
     splat,
     store_first,
 )
 from ontrain.kernels.softmax import largest_logit
-from ontrain.kernels.target import LANES, LINE
+from ontrain.kernels.target import LINE
 
 EPSILON = 1e-7  # Keras keeps probabilities this far from 0 and 1
 WEIGHTS, CELLS_PER_WEIGHT = range(2)  # the words of a port for weights; WEIGHTS is an address, or 0 for none

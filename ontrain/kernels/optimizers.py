@@ -12,6 +12,7 @@ from ontrain.kernels.control import APPROVED, AVERAGING, BAD_DATA, DECAY, FACTOR
 from ontrain.kernels.jit.compiler import kernel, subroutine
 from ontrain.kernels.jit.lanes import at_least, sqrt, where
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     chosen_formula,
     clip,
@@ -25,7 +26,7 @@ from ontrain.kernels.jit.simd import (
     splat,
     store,
 )
-from ontrain.kernels.target import LANES, LINE
+from ontrain.kernels.target import LINE
 
 _STRETCH = 2048  # floats summed at a time: they stay in L1, and their float32 sum stays accurate
 _root = formula(lambda x: sqrt(x))

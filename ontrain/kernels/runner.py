@@ -8,9 +8,7 @@ the stage also ends if the threads run one after another. Results depend on the 
 
 from typing import Any
 
-from numba import prange
-
-from ontrain.kernels.jit.compiler import subroutine, threaded
+from ontrain.kernels.jit.compiler import njit, prange, subroutine
 from ontrain.kernels.jit.simd import at, share, words
 from ontrain.kernels.jit.system import (
     ask,
@@ -108,7 +106,7 @@ def _call_thread(function: int, stage: int, thread: int, samples: int) -> None:
     call(function, words_at(stage), thread_and_samples)
 
 
-@threaded
+@njit(parallel=True)
 def _in_parallel(function: int, stage: int, threads: int, samples: int) -> None:
     for thread in prange(threads):
         _call_thread(function, stage, thread, samples)

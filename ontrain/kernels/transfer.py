@@ -5,8 +5,8 @@ import math
 from ontrain.kernels.arguments import Arguments, DoublesOut, In, Out, WordsIn, Work
 from ontrain.kernels.control import BAD_DATA, INEXACT
 from ontrain.kernels.jit.compiler import kernel
-from ontrain.kernels.jit.simd import at, clip, floats_at, lane_sum, load, load_first, share, splat, store_first
-from ontrain.kernels.target import LANES, LINE
+from ontrain.kernels.jit.simd import LANES, at, clip, floats_at, lane_sum, load, load_first, share, splat, store_first
+from ontrain.kernels.target import LINE
 
 # A port is two words that Python sets before each call: the address of float32 values, and what they are.
 ADDRESS, FORM = range(2)

@@ -9,10 +9,10 @@ from ontrain.backend.caller_arrays import Passage
 from ontrain.backend.context import BackendContext, Strategy
 from ontrain.backend.executor import Chain, Executor
 from ontrain.backend.store import Store
-from ontrain.graph import Graph
+from ontrain.graph import Graph, computed_from
 from ontrain.kernels.target import host
 from ontrain.model.model import Model
-from ontrain.passes.prepare import prepare, refusals, varying_tensors
+from ontrain.passes.prepare import prepare, refusals
 from ontrain.passes.weights import weight_values
 
 _CELLS_AT_ONCE = 1 << 22
@@ -60,8 +60,8 @@ def source_weights(model: Model, but: Mapping[str, np.ndarray] | None = None) ->
 
 def computable(real: Graph) -> set[int]:
     """The tensors that depend on the inputs, and on no operator that we lack."""
-    blocked = varying_tensors(real, [number for operator in refusals(real) for number in operator.outputs])
-    return varying_tensors(real, real.inputs) - blocked
+    blocked = computed_from(real, [number for operator in refusals(real) for number in operator.outputs])
+    return computed_from(real, real.inputs) - blocked
 
 
 class Probe:

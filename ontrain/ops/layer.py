@@ -9,10 +9,10 @@ from ontrain.ops.node import Node
 
 
 class Layer(Emitter):
-    """One operator's tensors. Those of integers or truth values are held as float32 too.
+    """One operator's tensors. `input` and `output` are float32, also where they hold integers or truth values.
 
     A view has the shape of one invocation of the file. Where no input of the model affects an operator, its views
-    have no sample step and its calls get a count of 1.
+    have no sample stride and its calls get a count of 1.
     """
 
     node: Node
@@ -20,6 +20,10 @@ class Layer(Emitter):
 
     @abc.abstractmethod
     def input(self, slot: int) -> View: ...
+
+    @abc.abstractmethod
+    def indices(self, slot: int) -> View:
+        """An input of whole numbers, for a kernel that takes int32."""
 
     @abc.abstractmethod
     def output(self, slot: int = 0) -> View: ...

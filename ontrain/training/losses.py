@@ -1,17 +1,40 @@
-"""Losses, as plain settings. Names, defaults and formulas are Keras'."""
+"""Losses: their settings, their targets, and which formula of `kernels/losses.py` computes them.
 
+Names, defaults and formulas are Keras'.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ontrain.errors import OptionError
+from ontrain.graph import Port
 from ontrain.training.options import flag, integer, look_up, number, settle
+from ontrain.training.targets import BinaryTargets, ClassTargets, Targets, classes_of
+
+_MOST_SAMPLED_CELLS = 4096  # of each target, to estimate their spread
+
+
+class Formula(NamedTuple):
+    """The name of a formula in `kernels/losses.py`, and the two coefficients that it gets."""
+
+    name: str
+    alpha: float = 0.0
+    gamma: float = 0.0
+    keep: float = 1.0  # label smoothing: the target becomes keep * target + spread
+    spread: float = 0.0
+    class_weights: Sequence[float] = ()  # one for each class, which multiplies the smoothed target
 
 
 @dataclass(frozen=True)
 class Loss:
     """What all losses share: `reduction` is "sum_over_batch_size" (the mean) or "sum"."""
+
+    target_type: ClassVar[type[Targets]] = Targets
+    absorbs: ClassVar[str | None] = None  # the final operator from under which it takes logits
 
     _: KW_ONLY
     reduction: str = "sum_over_batch_size"
@@ -20,15 +43,56 @@ class Loss:
         if self.reduction not in ("sum_over_batch_size", "sum"):
             raise OptionError(f'reduction must be "sum_over_batch_size" or "sum", not {self.reduction!r}')
 
+    @property
+    def is_mean(self) -> bool:
+        return self.reduction != "sum"
+
+    def targets(self, output: Port) -> Targets:
+        """What it takes as the right answers for this output."""
+        return self.target_type(output)
+
+    def takes_as_logits(self, gives_probabilities: bool) -> bool:
+        """Whether it takes an output as logits, where there is no operator to absorb."""
+        return False
+
+    def formula(self, classes: int, from_logits: bool) -> Formula:
+        raise NotImplementedError
+
+    def of_guessing(self, output: Port, targets: np.ndarray) -> float:
+        """About the mean loss of a model that ignores its inputs."""
+        raise NotImplementedError
+
+
+def _errors_of_guessing(output: Port, targets: np.ndarray) -> np.ndarray:
+    """How far targets lie from their mean."""
+    if targets.shape[1:] != output.shape:
+        classes = classes_of(output)
+        return np.append(np.full(classes - 1, 1 / classes), 1 - 1 / classes)
+    cells = targets.reshape(len(targets), -1)
+    cells = cells[:, :: max(cells.shape[1] // _MOST_SAMPLED_CELLS, 1)].astype(np.float64)
+    return np.abs(cells - cells.mean(0 if len(cells) > 1 else None))
+
 
 @dataclass(frozen=True)
 class MeanSquaredError(Loss):
     """The mean of the squared differences."""
 
+    def formula(self, classes: int, from_logits: bool) -> Formula:
+        return Formula("squared_error")
+
+    def of_guessing(self, output: Port, targets: np.ndarray) -> float:
+        return float(np.mean(_errors_of_guessing(output, targets) ** 2))
+
 
 @dataclass(frozen=True)
 class MeanAbsoluteError(Loss):
     """The mean of the absolute differences."""
+
+    def formula(self, classes: int, from_logits: bool) -> Formula:
+        return Formula("absolute_error")
+
+    def of_guessing(self, output: Port, targets: np.ndarray) -> float:
+        return float(np.mean(_errors_of_guessing(output, targets)))
 
 
 @dataclass(frozen=True)
@@ -40,6 +104,14 @@ class Huber(Loss):
     def __post_init__(self) -> None:
         super().__post_init__()
         settle(self, delta=number("delta", self.delta, above=0))
+
+    def formula(self, classes: int, from_logits: bool) -> Formula:
+        return Formula("huber", gamma=self.delta)
+
+    def of_guessing(self, output: Port, targets: np.ndarray) -> float:
+        errors = _errors_of_guessing(output, targets)
+        slopes = np.minimum(errors, self.delta)
+        return float(np.mean(slopes * (errors - slopes / 2)))
 
 
 @dataclass(frozen=True)
@@ -65,13 +137,31 @@ class Crossentropy(Loss):
         if self.ignore_class is not None:
             settle(self, ignore_class=integer("ignore_class", self.ignore_class, at_least=-(2**24)))
 
+    def targets(self, output: Port) -> Targets:
+        return self.target_type(output, void=() if self.ignore_class is None else (self.ignore_class,))
+
+    def takes_as_logits(self, gives_probabilities: bool) -> bool:
+        return not gives_probabilities if self.from_logits is None else self.from_logits
+
+    def _smoothed(self, formula: Formula, outcomes: int) -> Formula:
+        return formula._replace(keep=1 - self.label_smoothing, spread=self.label_smoothing / outcomes)
+
 
 @dataclass(frozen=True)
 class CategoricalCrossentropy(Crossentropy):
     """Cross-entropy over the last axis; targets are distributions or class numbers."""
 
+    target_type = ClassTargets
+    absorbs = "SOFTMAX"
+
     from_logits: bool | None = None
     label_smoothing: float = 0.0
+
+    def formula(self, classes: int, from_logits: bool) -> Formula:
+        return self._smoothed(Formula("plain"), classes)
+
+    def of_guessing(self, output: Port, targets: np.ndarray) -> float:
+        return math.log(classes_of(output))
 
 
 @dataclass(frozen=True)
@@ -87,13 +177,25 @@ class SparseCategoricalCrossentropy(CategoricalCrossentropy):
 class BinaryCrossentropy(Crossentropy):
     """Cross-entropy of each element on its own."""
 
+    target_type = BinaryTargets
+    absorbs = "LOGISTIC"
+
     from_logits: bool | None = None
     label_smoothing: float = 0.0
+
+    def formula(self, classes: int, from_logits: bool) -> Formula:
+        return self._smoothed(Formula("binary_from_logits" if from_logits else "binary"), 2)
+
+    def of_guessing(self, output: Port, targets: np.ndarray) -> float:
+        return math.log(2)
 
 
 @dataclass(frozen=True)
 class CategoricalFocalCrossentropy(Crossentropy):
     """Cross-entropy scaled by `alpha * (1 - p) ** gamma`; `alpha` is a number, or one for each class."""
+
+    target_type = ClassTargets
+    absorbs = "SOFTMAX"
 
     alpha: float | Sequence[float] = 0.25
     gamma: float = 2.0
@@ -106,10 +208,24 @@ class CategoricalFocalCrossentropy(Crossentropy):
             settle(self, alpha=number("alpha", self.alpha, at_least=0))
         settle(self, gamma=number("gamma", self.gamma, at_least=0))
 
+    def formula(self, classes: int, from_logits: bool) -> Formula:
+        if not isinstance(self.alpha, Sequence):
+            return self._smoothed(Formula("focal", self.alpha, self.gamma), classes)
+        if len(self.alpha) != classes:
+            raise OptionError(f"alpha has {len(self.alpha)} values, but there are {classes} classes")
+        return self._smoothed(Formula("focal", 1.0, self.gamma, class_weights=self.alpha), classes)
+
+    def of_guessing(self, output: Port, targets: np.ndarray) -> float:
+        classes = classes_of(output)
+        return math.log(classes) * float(np.mean(self.alpha)) * (1 - 1 / classes) ** self.gamma
+
 
 @dataclass(frozen=True)
 class BinaryFocalCrossentropy(Crossentropy):
     """Binary cross-entropy scaled by `(1 - p) ** gamma`; class balancing weights ones by `alpha`, zeros by the rest."""
+
+    target_type = BinaryTargets
+    absorbs = "LOGISTIC"
 
     apply_class_balancing: bool = False
     alpha: float = 0.25
@@ -123,6 +239,13 @@ class BinaryFocalCrossentropy(Crossentropy):
             alpha=number("alpha", self.alpha, at_least=0, at_most=1),
             gamma=number("gamma", self.gamma, at_least=0),
         )
+
+    def formula(self, classes: int, from_logits: bool) -> Formula:
+        name = "binary_focal_from_logits" if from_logits else "binary_focal"
+        return self._smoothed(Formula(name, self.alpha if self.apply_class_balancing else -1.0, self.gamma), 2)
+
+    def of_guessing(self, output: Port, targets: np.ndarray) -> float:
+        return math.log(2) * 0.5**self.gamma * (0.5 if self.apply_class_balancing else 1)
 
 
 OVER_CLASSES = (CategoricalCrossentropy, CategoricalFocalCrossentropy)

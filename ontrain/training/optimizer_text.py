@@ -6,17 +6,17 @@ from typing import Any
 from ontrain.errors import OptionError
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.options import number
-from ontrain.training.rate_decay import ConstantRate, CosineDecay, Schedule, StepDecay
+from ontrain.training.rate_schedules import ConstantRate, CosineDecay, RateSchedule, StepDecay
 
 FUNCTION = "a function"
-_SCHEDULES = {kind.__name__: kind for kind in (ConstantRate, CosineDecay, StepDecay)}
+_RATE_SCHEDULES = {kind.__name__: kind for kind in (ConstantRate, CosineDecay, StepDecay)}
 _LONGEST = 1000
 
 
 def settings_of(optimizer: Optimizer) -> dict[str, Any]:
     """A function is code, which a checkpoint never holds."""
     settings = {name: value for name, value in vars(optimizer).items() if value is not None}
-    if callable(rate := optimizer.learning_rate) and type(rate) not in _SCHEDULES.values():
+    if callable(rate := optimizer.learning_rate) and type(rate) not in _RATE_SCHEDULES.values():
         settings["learning_rate"] = FUNCTION
     return settings
 
@@ -30,7 +30,7 @@ def parse(text: str) -> dict[str, Any]:
     try:
         settings = _keywords(ast.parse(f"f({text[:_LONGEST].replace(FUNCTION, repr(FUNCTION))})", mode="eval").body)
         rate = settings["learning_rate"]
-        if rate != FUNCTION and not isinstance(rate, Schedule):
+        if rate != FUNCTION and not isinstance(rate, RateSchedule):
             settings["learning_rate"] = number("learning_rate", rate, at_least=0)
     except (SyntaxError, KeyError, OptionError, RecursionError, MemoryError):
         raise ValueError("its optimizer's settings make no sense") from None
@@ -46,5 +46,5 @@ def _keywords(call: ast.expr) -> dict[str, Any]:
 def _value(node: ast.expr) -> Any:
     if not isinstance(node, ast.Call):
         return ast.literal_eval(node)
-    kind = _SCHEDULES.get(getattr(node.func, "id", ""))
+    kind = _RATE_SCHEDULES.get(getattr(node.func, "id", ""))
     return kind(**_keywords(node)) if kind else FUNCTION

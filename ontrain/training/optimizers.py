@@ -1,12 +1,31 @@
-"""Optimizers, as plain settings. Names, defaults and formulas are Keras'."""
+"""Optimizers: their settings, their state, and which rule of `kernels/optimizers.py` makes their update.
+
+Names, defaults and formulas are Keras'.
+"""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 from ontrain.errors import OptionError
 from ontrain.training.options import flag, integer, look_up, number, settle
 
 LearningRate = float | Callable[[int], float]
+AVERAGE = "average"  # the slot of the weights' moving average
+_SMALLEST_FLOAT32 = 1.2e-38
+_MOST_SAFE_RATE = 1e3
+_HEADROOM = 1e18  # float32 holds this many times any gradient whose square is finite
+
+
+class Rule(NamedTuple):
+    """The name of an update rule in `kernels/optimizers.py`, its slots of state, and the coefficients that it gets."""
+
+    name: str
+    slots: tuple[str, ...] = ()
+    first: float = 0.0
+    second: float = 0.0
+    epsilon: float | None = None  # None for a rule that does not divide
+    betas: tuple[float, float] = (0.0, 0.0)  # of two moments that start at 0, and whose bias the rate corrects
 
 
 class UsualRate(float):
@@ -63,6 +82,28 @@ class Optimizer:
             return number(f"the learning rate at step {step}", rate(step), at_least=0)
         return rate
 
+    @property
+    def rule(self) -> Rule:
+        raise NotImplementedError
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """The names of its arrays of state, each as large as the weights that train."""
+        return self.rule.slots + (AVERAGE,) * self.use_ema
+
+    @property
+    def loses_epsilon(self) -> bool:
+        """Whether its epsilon is too small for float32."""
+        return (self.rule.epsilon or 1.0) < _SMALLEST_FLOAT32
+
+    @property
+    def safe_rate(self) -> float:
+        """Up to this rate, no update from a gradient with a finite norm can overflow."""
+        if self.loses_epsilon:
+            return -1.0
+        decays_to_zero = 1 / self.weight_decay if self.weight_decay else _MOST_SAFE_RATE
+        return min(_MOST_SAFE_RATE, _HEADROOM * (self.rule.epsilon or 1.0), decays_to_zero)
+
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
@@ -79,6 +120,12 @@ class SGD(Optimizer):
             momentum=number("momentum", self.momentum, at_least=0, at_most=1),
             nesterov=flag("nesterov", self.nesterov),
         )
+
+    @property
+    def rule(self) -> Rule:
+        if not self.momentum:
+            return Rule("sgd")
+        return Rule("nesterov" if self.nesterov else "momentum", ("momentum",), self.momentum)
 
 
 @dataclass(frozen=True)
@@ -99,6 +146,11 @@ class Adam(Optimizer):
             beta_2=number("beta_2", self.beta_2, at_least=0, below=1),
             epsilon=number("epsilon", self.epsilon, above=0),
         )
+
+    @property
+    def rule(self) -> Rule:
+        name, slots = ("amsgrad", ("m", "v", "v_hat")) if self.amsgrad else ("adam", ("m", "v"))
+        return Rule(name, slots, 1 - self.beta_1, 1 - self.beta_2, self.epsilon, betas=(self.beta_1, self.beta_2))
 
 
 @dataclass(frozen=True)
@@ -127,6 +179,13 @@ class RMSprop(Optimizer):
             centered=flag("centered", self.centered),
         )
 
+    @property
+    def rule(self) -> Rule:
+        with_momentum = self.momentum > 0
+        name = "rmsprop" + "_centered" * self.centered + "_momentum" * with_momentum
+        slots = ("velocity",) + ("average_gradient",) * self.centered + ("momentum",) * with_momentum
+        return Rule(name, slots, 1 - self.rho, self.momentum, self.epsilon)
+
 
 @dataclass(frozen=True)
 class Adadelta(Optimizer):
@@ -142,6 +201,10 @@ class Adadelta(Optimizer):
             rho=number("rho", self.rho, at_least=0, below=1),
             epsilon=number("epsilon", self.epsilon, above=0),
         )
+
+    @property
+    def rule(self) -> Rule:
+        return Rule("adadelta", ("accumulated_grad", "accumulated_delta_var"), 1 - self.rho, epsilon=self.epsilon)
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {

@@ -108,14 +108,14 @@ def profile(model: Any, *, steps: int = 5, **options: Any) -> Profile:
     model = load(model)
     peaks.append(peak_rss())
     trainer = Trainer(model, **options)
-    if trainer._settings.functions:
+    if trainer.parts.engine.settings.functions:
         raise OptionError("profile cannot make up targets for a loss function; name a built-in loss")
-    session, count, random = trainer._session, trainer.batch_size, np.random.default_rng(0)
+    session, count, random = trainer.parts.engine.session, trainer.batch_size, np.random.default_rng(0)
     session.optimizer = dataclasses.replace(session.optimizer, learning_rate=0.0)  # so that noise cannot diverge
     timed = Chain(session.steps.stages(), timed=True)
     peaks.append(peak_rss())
     inputs = [_made_up(port, count, random, -1) for port in model.inputs]
-    targets = [_made_up(model.outputs[position], count, random, 0) for position in trainer._settings.losses]
+    targets = [_made_up(model.outputs[position], count, random, 0) for position in trainer.parts.engine.settings.losses]
     session.train(inputs, targets)
     seconds = []
     for _ in range(steps):

@@ -31,7 +31,7 @@ def test_a_frozen_front_may_hand_on_a_mask_of_minus_infinity(normal):
     stepped, fitted = (ontrain.Trainer(model, loss="mse") for _ in range(2))
     wanted = [stepped.train_step(inputs, targets) for _ in range(3)]
     assert fitted.fit(inputs, targets, epochs=3)["loss"] == pytest.approx(wanted, rel=1e-5)
-    assert fitted._session.front_shapes() is not None
+    assert fitted.parts.engine.session.front_shapes() is not None
 
 
 def test_a_wide_input_does_not_make_memory_grow_with_the_batch(normal):

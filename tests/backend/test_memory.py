@@ -28,9 +28,9 @@ def mobilenet():
 
 def poisoned(model, **options):
     trainer = ontrain.Trainer(model, **options)
-    trainer._session.executor.arenas.view(np.float32)[...] = np.nan
-    trainer._session.flat_gradient[...] = 0
-    for gradient in trainer._session.gradient_views.values():
+    trainer.parts.engine.session.executor.arenas.view(np.float32)[...] = np.nan
+    trainer.parts.engine.session.flat_gradient[...] = 0
+    for gradient in trainer.parts.engine.session.gradient_views.values():
         gradient[...] = np.nan
     return trainer
 
@@ -151,7 +151,7 @@ def test_every_tensor_is_registered_and_logged(caplog):
         r"register trainable tensor: 0/kernel, 576 bytes, whole run",
     ):
         assert any(re.fullmatch(pattern, line) for line in lines), pattern
-    context = trainer._session._assembly.context
+    context = trainer.parts.engine.session.plan.context
     named = {buffer for call in context.training.calls for buffer in call.reads + call.writes}
     assert named <= set(context.registry) and len(list(context.registry)) == len(lines)
 

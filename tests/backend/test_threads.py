@@ -13,8 +13,8 @@ import ontrain
 from bench import models
 from ontrain.backend import strategy
 from ontrain.kernels.calls import emitter
+from ontrain.kernels.gemm import BATCH
 from ontrain.kernels.jit import runtime
-from ontrain.kernels.operands import BATCH
 from tests.support.random_graphs import assert_same_gradients, batch_for, branching_models
 
 two_cores = pytest.mark.skipif(runtime.most_threads() < 2, reason="it needs two threads")
@@ -48,9 +48,9 @@ def trained(steps=3, **options):
 def test_the_bits_do_not_depend_on_which_thread_runs_a_part(parallel):
     first = trained(threads=2, parallel=parallel).get_weights()
     np.testing.assert_equal(trained(threads=2, parallel=parallel).get_weights(), first)
-    with runtime._Pool.lock:  # as if another trainer had the pool
-        np.testing.assert_equal(trained(threads=2, parallel=parallel).get_weights(), first)
     results = []
+    # As if another trainer had the pool.
+    assert runtime.call_in_pool(1, lambda: results.append(trained(threads=2, parallel=parallel)))
     threads = [threading.Thread(target=lambda: results.append(trained(threads=2, parallel=parallel))) for _ in range(3)]
     for thread in threads:
         thread.start()
@@ -74,7 +74,7 @@ def test_a_wide_head_sweeps_its_gradient_once_for_many_samples(count):
     net = models.Net()
     model = ontrain.load(net.build(net.dense(net.mean(net.conv(net.start(48, 48, 4), 256)), 200)))
     stashing, plain = (ontrain.Trainer(model, batch_size=size, threads=1) for size in (32, 1))
-    calls = stashing._session._assembly.context.training.calls
+    calls = stashing.parts.engine.session.plan.context.training.calls
     assert any(call.cadence > 0 for call in calls)
     assert_same_gradients(stashing.gradients(*batch_for(model, count)), plain.gradients(*batch_for(model, count)))
 
@@ -107,7 +107,7 @@ def test_members_sum_a_gradient_over_their_own_rows(count):
     net = models.Net()
     model = net.build(net.conv(net.conv(net.start(40, 40, 16), 72), 19, activation="NONE"))
     shared, alone = (ontrain.Trainer(model, batch_size=3, threads=n, parallel="operators") for n in (2, 1))
-    calls = shared._session._assembly.context.training.calls
+    calls = shared.parts.engine.session.plan.context.training.calls
     assert sum(call.kernel.name == "product" and call.arguments.split == BATCH for call in calls) == 2
     x, y = batch_for(alone.model, count)
     assert_same_gradients(shared.gradients(x, y), alone.gradients(x, y))

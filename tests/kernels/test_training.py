@@ -14,7 +14,7 @@ def fed(values, form, size, classes=1, whole=False):
     rig, values = Rig(samples=2, threads=2), np.array(values, np.float32)
     y, port = rig.scratch((size,), per_sample=True), rig.raw(np.array([values.ctypes.data, form]))
     rig.call(feed, Feed(port=port, y=y, size=size, classes=classes, whole=whole, control=rig.control), 2)
-    return rig.get(y), bool(rig.cells(rig.control, np.float64)[control.BAD_DATA])
+    return rig.get(y), bool(rig.cells(rig.control)[control.BAD_DATA])
 
 
 def test_feed_copies_values_and_expands_class_numbers():
@@ -32,7 +32,7 @@ def test_feed_reports_what_must_not_be_used(bad):
 
 def scored(kernel, prediction, target, weights, **settings):
     rig = Rig(samples=len(prediction), threads=3)
-    rig.cells(rig.control, np.float64)[control.TOTAL] = 4
+    rig.cells(rig.control)[control.TOTAL] = 4
     total, gradient = rig.raw(np.zeros(3)), rig.scratch(prediction.shape[1:], per_sample=True)
     arguments = Criterion(
         prediction=rig.put(prediction, per_sample=True),
@@ -48,7 +48,7 @@ def scored(kernel, prediction, target, weights, **settings):
         **settings,
     )
     rig.call(kernel, arguments, 3)
-    return rig.cells(total, np.float64).sum() / 0.5, rig.get(gradient) * 4 / 0.5
+    return rig.cells(total).sum() / 0.5, rig.get(gradient) * 4 / 0.5
 
 
 @pytest.mark.parametrize("weights_shape", [(2, 1, 1), (2, 3, 1), (2, 3, 19)])
@@ -80,12 +80,12 @@ def test_ranking_gives_a_tie_to_the_first_class_unless_top_k(k, hits):
     rig.call(
         ranking, Ranking(prediction=x, target=target, rows=4, columns=3, k=k, total=total, total_stride=1, scale=1), 2
     )
-    assert rig.cells(total, np.float64).sum() == hits
+    assert rig.cells(total).sum() == hits
 
 
 def adam_step(rig, gradients, weights, state):
     size, squares = weights.size, rig.raw(np.zeros(2))
-    rig.teams, rig.cells(rig.control, np.float64)[control.RATE] = len(gradients), 0.01
+    rig.teams, rig.cells(rig.control)[control.RATE] = len(gradients), 0.01
     g, w, s = rig.put(gradients), rig.put(weights), rig.put(state)
     rig.call(reduce_gradients, Reduction(gradients=g, size=size, copy_stride=size, squares=squares), 2)
     rig.call(judge, Verdict(squares=squares, parts=2, largest_norm=30.0, control=rig.control))

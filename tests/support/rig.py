@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.views import Buffer, Kind, View
+from ontrain.kernels.calls.views import FLOAT32, Buffer, Kind, View
 from ontrain.kernels.control import CONTROL_SIZE
 from ontrain.kernels.target import OVERREAD_BYTES, host
 
@@ -36,17 +36,17 @@ class Rig(Emitter):
         if self.in_place and overwrites:
             self.memory[next(arguments.pointers("out", "inout")).buffer] = self.memory[overwrites[0]]
             self.overwritten.append(overwrites[0])
-        row = np.array(arguments.encode(lambda view: self.cells(view).ctypes.data + 4 * view.offset), np.int64)
+        row = np.array(arguments.encode(lambda view: self.cells(view).ctypes.data + view.byte_offset), np.int64)
         for part in reversed(range(parts)):
             work = np.array([self.count, 0, part, parts, self.done, self.teams], np.int64)
             CALL(kernel.compiled(arguments, self.target).address)(row.ctypes.data, work.ctypes.data)
         for block in self.memory.values():
             assert np.isnan(block[:MARGIN]).all() and np.isnan(block[-MARGIN:]).all(), "a kernel wrote out of bounds"
 
-    def scratch(self, shape, per_sample=False):
+    def scratch(self, shape, per_sample=False, dtype=FLOAT32):
         size = int(np.prod(shape)) * (self.samples if per_sample else 1)
-        buffer = Buffer("scratch", Kind.LAYER_SCOPE, 4 * size)
-        self.memory[buffer] = np.full(size + 2 * MARGIN, np.nan, np.float32)
+        buffer = Buffer("scratch", Kind.LAYER_SCOPE, size, dtype)
+        self.memory[buffer] = np.full(buffer.bytes // FLOAT32.itemsize + 2 * MARGIN, np.nan, np.float32)
         return View.of(buffer, shape, per_sample)
 
     lasting = scratch
@@ -58,12 +58,12 @@ class Rig(Emitter):
     def control(self):
         return self._control
 
-    def cells(self, view, dtype=np.float32):
-        return self.memory[view.buffer][MARGIN:-MARGIN].view(dtype)
+    def cells(self, view):
+        return self.memory[view.buffer][MARGIN:-MARGIN].view(view.dtype)
 
     def raw(self, values):
-        view = self.scratch((values.nbytes // 4,))
-        self.cells(view, values.dtype)[:] = values.ravel()
+        view = self.scratch((values.size,), dtype=values.dtype)
+        self.cells(view)[:] = values.ravel()
         return view
 
     def put(self, values, per_sample=False):
@@ -80,7 +80,9 @@ class Rig(Emitter):
         shape, strides = view.shape, view.strides
         if view.sample_stride:
             shape, strides = (self.count, *shape), (view.sample_stride, *strides)
-        return as_strided(self.cells(view)[view.offset :], shape, [4 * step for step in strides]).copy()
+        return as_strided(
+            self.cells(view)[view.offset :], shape, [view.dtype.itemsize * stride for stride in strides]
+        ).copy()
 
 
 def assert_close(got, want, tolerance=1e-5):

@@ -13,7 +13,7 @@ def warmed_up():
     trainer = ontrain.Trainer(models.two_inputs(), loss="mse", metrics=["mae"])
     x, y = batch_for(trainer.model, 6)
     trainer.train_step(x, y)
-    assert trainer._session.repeatable
+    assert trainer.parts.engine.session.repeatable
     return trainer, x, y
 
 

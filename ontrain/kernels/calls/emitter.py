@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ontrain.kernels.arguments import Arguments
-from ontrain.kernels.calls.views import Buffer, View
+from ontrain.kernels.calls.views import FLOAT32, Buffer, View
 from ontrain.kernels.jit.compiler import Kernel
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.target import Target
@@ -36,7 +36,7 @@ class Emitter(abc.ABC):
         """`flops` is for one invocation. The call's one result may take the place of any buffer in `overwrites`."""
 
     @abc.abstractmethod
-    def scratch(self, shape: Sequence[int], per_sample: bool = False) -> View:
+    def scratch(self, shape: Sequence[int], per_sample: bool = False, dtype: np.dtype = FLOAT32) -> View:
         """A layer-scope tensor. It lives from the first call that names it to the last, and starts as garbage."""
 
     @abc.abstractmethod

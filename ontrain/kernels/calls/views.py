@@ -1,4 +1,4 @@
-"""Storage that is yet to be placed, and strided views of it. Offsets and steps count float32 cells."""
+"""Storage that is yet to be placed, and strided views of it. Offsets and strides count cells of the storage's type."""
 
 import enum
 import math
@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ontrain.kernels.epilogue import Epilogue
 
 Shape = tuple[int, ...]
 Range = tuple[float, float]
+FLOAT32, FLOAT64, INT32, INT64 = map(np.dtype, ("float32", "float64", "int32", "int64"))
 
 
 class Kind(enum.StrEnum):
@@ -25,11 +28,18 @@ class Kind(enum.StrEnum):
 
 @dataclass(eq=False)
 class Buffer:
+    """A tensor's storage. Where it lies is known only to the tensor registry."""
+
     name: str
     kind: Kind
-    bytes: int
+    size: int  # in cells
+    dtype: np.dtype = FLOAT32
     owner: str = ""  # for a layer-scope tensor, its layer's type
     has_zeros: bool = False  # a ReLU made or gated it: a hint for speed, which no result depends on
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,14 @@ class View:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.buffer.dtype
+
+    @property
+    def byte_offset(self) -> int:
+        return self.offset * self.buffer.dtype.itemsize
 
     def reshape(self, *shape: int) -> "View":
         """Only for a view with no gaps. One size may be -1."""
@@ -85,10 +103,10 @@ class View:
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
-    strides, step = [], 1
+    strides, stride = [], 1
     for size in reversed(shape):
-        strides.append(step)
-        step *= size
+        strides.append(stride)
+        stride *= size
     return tuple(reversed(strides))
 
 

@@ -9,7 +9,8 @@ from ontrain.errors import OptionError
 from ontrain.graph import Graph
 from ontrain.model.model import Model
 from ontrain.model.probe import computable
-from ontrain.model.storing.ranges import downstream, movable_tensors
+from ontrain.model.storing.ranges import movable_tensors
+from ontrain.passes.dependence import downstream
 from ontrain.passes.prepare import prepare
 from ontrain.passes.rounding import as_the_file_runs, with_rounding
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ontrain.data import values
-from ontrain.data.arrays import Arrays, NamedArrays, each, position_of
+from ontrain.data.arrays import Arrays, NamedArrays, each
+from ontrain.data.ports import position_of
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape
 from ontrain.training.metrics import Metric

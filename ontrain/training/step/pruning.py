@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ontrain.graph import Tensor, Weight
-from ontrain.graph.quantization import along_axis, is_quantized
+from ontrain.graph.quantization import is_quantized, steps_from_zero
 from ontrain.model.model import Model
 from ontrain.passes.weights import weight_values
 
@@ -89,7 +89,7 @@ def _steps_from_zero(tensor: Tensor, values: np.ndarray) -> np.ndarray | None:
     """Each cell's place on the grid that it was rounded to, which a float file made from a quantized one also has."""
     sizes = np.abs(values)
     if is_quantized(tensor) and (given := tensor.quantization):
-        return np.rint(sizes / along_axis(given.scale, given.axis, values.ndim).clip(_TINY))
+        return steps_from_zero(sizes, given)
     grids = [sizes[sizes > 0].min()]
     for others in (range(1, values.ndim), range(values.ndim - 1)):
         grids += [sizes.max(tuple(others), keepdims=True) / highest for highest in (127, 7)]

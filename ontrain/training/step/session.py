@@ -46,6 +46,7 @@ class Session:
         self.executor = executor = Executor(assembly.context)
         store, self.objective = assembly.store, assembly.task.objective
         self.objective.connect(executor)
+        self.plan, self.scores, self.trained_outputs = assembly, self.objective, self.objective.heads
         self.sums, self.take_means = self.objective.sums, self.objective.take_means
         self._control: Any = memoryview(executor.copies(store.control)[0])
         self.steps = Chains(assembly, executor, assembly.task, assembly.context)

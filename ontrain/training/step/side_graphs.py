@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ontrain.graph import Graph
+from ontrain.graph import Graph, computed_from
 from ontrain.ops import OPS
 from ontrain.passes.expand import Rewriter
-from ontrain.passes.prepare import cut, varying_tensors
+from ontrain.passes.prepare import cut
 
 
 def front_and_head(graph: Graph, trainable: Collection[str], seeds: Collection[int]) -> tuple[Graph, Graph] | None:
     """The graph cut where trained weights first come in, or None if nothing is computed before that."""
-    moving = varying_tensors(graph, [n for n, tensor in enumerate(graph.tensors) if tensor.weight in trainable])
-    frozen = varying_tensors(graph, graph.inputs) - moving
+    moving = computed_from(graph, [n for n, tensor in enumerate(graph.tensors) if tensor.weight in trainable])
+    frozen = computed_from(graph, graph.inputs) - moving
     read = (number for operator in graph.operators if operator.outputs[0] in moving for number in operator.inputs)
     border = list(dict.fromkeys(number for number in read if number in frozen))
     front = cut(graph, border)

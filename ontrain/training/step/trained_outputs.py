@@ -10,6 +10,7 @@ from ontrain.ops import OPS
 from ontrain.training import losses as spec
 from ontrain.training.losses import Loss
 from ontrain.training.metrics import Metric
+from ontrain.training.targets import Targets
 
 _JOINING = frozenset({"CONCATENATION", "PACK"})
 # These pick among the values of their first input, average them or clamp them, so probabilities stay probabilities.
@@ -56,6 +57,10 @@ class Head:
     weight: float
     squash: Operator | None  # the final softmax or logistic, from under which the loss takes its logits
     squashed_by: str | None
+
+    @property
+    def targets(self) -> Targets:
+        return self.loss.targets(self.port) if self.loss else Targets(self.port)
 
     @property
     def classes(self) -> int:

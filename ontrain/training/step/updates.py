@@ -7,9 +7,7 @@ from ontrain.backend.memory_planner import aligned
 from ontrain.backend.recorder import Recorder
 from ontrain.kernels import optimizers as kernels
 from ontrain.kernels.calls.views import View
-from ontrain.training.optimizers import SGD, Adadelta, Adam, Optimizer, RMSprop
-
-AVERAGE = "average"  # the slot of the weights' moving average
+from ontrain.training.optimizers import AVERAGE, SGD, Adadelta, Adam, Optimizer, RMSprop
 
 
 def slots_of(optimizer: Optimizer) -> tuple[str, ...]:
