@@ -56,7 +56,7 @@ def test_the_bits_do_not_depend_on_which_thread_runs_a_part(parallel):
         thread.start()
     for thread in threads:
         thread.join()
-    np.testing.assert_equal([trainer.get_weights() for trainer in results], [first] * 3)
+    np.testing.assert_equal([trainer.get_weights() for trainer in results], [first] * 4)
 
 
 def test_teams_of_several_threads_on_fewer_cores(monkeypatch):
