@@ -9,7 +9,7 @@ import numpy as np
 
 from ontrain._text import decoded
 from ontrain.errors import ModelError
-from ontrain.formats import tables
+from ontrain.formats import flatbuffer_dicts
 from ontrain.graph import Shape
 
 METADATA_NAME = "TFLITE_METADATA"
@@ -21,7 +21,7 @@ _AXIS_LABELS, _VALUE_LABELS, _SCORE_CALIBRATION = 2, 3, 4
 _COLOR_SPACES = {3: 1, 1: 2}  # by the number of channels
 _FILES = "[File]"
 # Version 1.5.0 of the schema.
-_TABLES: tables.Description = {
+SCHEMA: flatbuffer_dicts.Description = {
     "Model": {
         "name": "string",
         "description": "string",
@@ -78,7 +78,7 @@ class Metadata:
     """The metadata's tables as dicts, with the packed `files` that they name. Edits change both."""
 
     def __init__(self, data: bytes | None, files: dict[str, bytes]) -> None:
-        reader = tables.Reader(_TABLES, "the model's TFLITE_METADATA")
+        reader = flatbuffer_dicts.Reader(SCHEMA, "the model's TFLITE_METADATA")
         self._root: Fields = reader.read(data, "Model", _IDENTIFIER) if data else {"min_parser_version": "1.0.0"}
         self.complete, self.files = reader.complete, files
         self._root["subgraphs"] = self._root.get("subgraphs") or [{}]
@@ -93,7 +93,7 @@ class Metadata:
     def to_bytes(self) -> bytes:
         if not self.complete:
             raise ModelError("the model's TFLITE_METADATA has fields newer than version 1.5, which would be lost")
-        return tables.write(_TABLES, "Model", self._root, _IDENTIFIER)
+        return flatbuffer_dicts.write(SCHEMA, "Model", self._root, _IDENTIFIER)
 
     def labels(self) -> tuple[str, ...] | None:
         """From the first label file of the outputs; the others are translations."""

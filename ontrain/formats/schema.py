@@ -13,6 +13,7 @@ from circle_schema.v0_10 import circle
 
 from ontrain.errors import ModelError
 from ontrain.formats import limits, tflite
+from ontrain.formats.flatbuffer_slots import table_of
 
 IDENTIFIERS = {"tflite": b"TFL3", "circle": b"CIR0"}
 TFLITE_VERSION = 3
@@ -170,6 +171,21 @@ def unpack(data: bytes) -> Any:
     return model
 
 
+def signature_names(model: Any) -> dict[int, tuple[str, ...]]:
+    """The names that the file's signatures give to tensors of the main subgraph."""
+    names: dict[int, dict[str, None]] = {}
+    for signature in model.signatureDefs:
+        if signature.subgraphIndex == 0:
+            for entry in (signature.inputs or []) + (signature.outputs or []):
+                names.setdefault(entry.tensorIndex, {})[text(entry.name)] = None
+    return {number: tuple(found) for number, found in names.items()}
+
+
+def entries(model: Any) -> dict[str, np.ndarray | None]:
+    """The bytes of each entry of the file's metadata, by name."""
+    return {text(entry.name): model.buffers[entry.buffer].data for entry in model.metadata}
+
+
 def _named_bytes(model: Any) -> int:
     """Many tables may name one vector, and each gets its own copy once it is converted or packed."""
     tables = [*model.buffers]
@@ -188,7 +204,7 @@ def _count_tables(root: Any, format: str) -> None:
 
     def counted(count: int) -> range:
         nonlocal total
-        if 4 * count > len(root._tab.Bytes):
+        if 4 * count > len(table_of(root).Bytes):
             raise IndexError("a vector is longer than the file")
         total += count
         limits.check(total, limits.TABLES, "the number of tensors, operators and buffers")

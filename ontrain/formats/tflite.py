@@ -11,6 +11,8 @@ import numpy as np
 from flatbuffers import Builder, number_types
 from flatbuffers.table import Table
 
+from ontrain.formats.flatbuffer_slots import field_offset, table_of
+
 TYPES = {"int2": 19, "uint4": 20, "float8_e4m3fn": 21, "float8_e5m2": 22}
 DETAILS = {1: "CustomQuantization", 2: "BlockwiseQuantization", 3: "MultiAxisQuantization"}
 # The fields in slot order. "table" is one that circle's generated code writes rightly.
@@ -82,17 +84,18 @@ def name_of(table: Any) -> str:
 def external_count(root: Any) -> int:
     """How many external buffers and groups of them a file lists."""
     slots = [slot for slot, field in enumerate(LAYOUTS["Model"]) if field.startswith("external")]
-    return sum(root._tab.VectorLen(offset) for slot in slots if (offset := root._tab.Offset(4 + 2 * slot)))
+    table = table_of(root)
+    return sum(table.VectorLen(offset) for slot in slots if (offset := field_offset(table, slot)))
 
 
 def complete(model: Any, root: Any) -> None:
     """Mend a `ModelT` that circle's code has unpacked from the .tflite file at `root`."""
-    _read_into(model, root._tab, "Model", "externalBufferGroups", "externalBuffers")
+    _read_into(model, table_of(root), "Model", "externalBufferGroups", "externalBuffers")
     for subgraph, stored in zip(model.subgraphs, map(root.Subgraphs, range(len(model.subgraphs))), strict=True):
-        _read_into(subgraph, stored._tab, "SubGraph", "debugMetadataIndex")
+        _read_into(subgraph, table_of(stored), "SubGraph", "debugMetadataIndex")
         for number, tensor in enumerate(subgraph.tensors):
             tensor.compressionType, entry = 0, stored.Tensors(number)
-            _read_into(tensor, entry._tab, "Tensor", "externalBuffer")
+            _read_into(tensor, table_of(entry), "Tensor", "externalBuffer")
             if tensor.quantization and tensor.quantization.details:
                 name = DETAILS[tensor.quantization.detailsType]
                 tensor.quantization.details = _read_table(entry.Quantization().Details(), name)
@@ -110,7 +113,7 @@ def _read_table(table: Table, name: str) -> Any:
 def _read_into(target: Any, table: Table, name: str, *fields: str) -> None:
     for slot, (field, kind) in enumerate(LAYOUTS[name].items()):
         if field in fields:
-            offset = table.Offset(4 + 2 * slot)
+            offset = field_offset(table, slot)
             absent = _DEFAULTS.get(field, 0) if kind in _SCALARS else None
             setattr(target, field, _read(table, offset, kind) if offset else absent)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ontrain.errors import ModelError, OptionError
-from ontrain.formats import tables
+from ontrain.formats import flatbuffer_dicts
 
 METADATA_NAME = "CIRCLE_TRAINING"
 _IDENTIFIER = b"CTR0"
@@ -18,7 +18,7 @@ _CHOICES = {
     "loss": ("sparse_categorical_crossentropy", "categorical_crossentropy", "mean_squared_error"),
     "reduction": ("sum_over_batch_size", "sum"),
 }
-_TABLES: tables.Description = {
+_TABLES: flatbuffer_dicts.Description = {
     "ModelTraining": {
         "version": "uint32",
         "optimizer": "int8",
@@ -57,7 +57,7 @@ class TrainingInfo:
 
 
 def read_training_info(data: bytes, operator_count: int) -> TrainingInfo:
-    stored = tables.Reader(_TABLES, _WHAT).read(data, "ModelTraining", _IDENTIFIER)
+    stored = flatbuffer_dicts.Reader(_TABLES, _WHAT).read(data, "ModelTraining", _IDENTIFIER)
     values: dict[str, Any] = {}
     for field, choices in _CHOICES.items():
         if not 0 <= (code := stored.get(field, 0)) < len(choices):
@@ -87,4 +87,4 @@ def write_training_info(info: TrainingInfo) -> bytes:
             raise OptionError(f"circle+ cannot record the {field} {fields[field]!r}, only {' or '.join(choices)}")
         fields[field] = choices.index(fields[field])
     fields |= {"optimizer_options": (info.optimizer, vars(info)), "loss_options": (info.loss, vars(info))}
-    return tables.write(_TABLES, "ModelTraining", fields, _IDENTIFIER)
+    return flatbuffer_dicts.write(_TABLES, "ModelTraining", fields, _IDENTIFIER)

@@ -1,39 +1,23 @@
 """`load`, and the `Model` that it returns."""
 
-import html
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from ontrain.formats.sources import read_source
-from ontrain.graph import Port, Shape
+from ontrain.formats.conventions import Conventions
+from ontrain.formats.opening import read_model
+from ontrain.graph import Port
 from ontrain.model.head.new_head import with_new_head
+from ontrain.model.layers import WeightedLayer, html_table, weighted_layers
 from ontrain.model.network import Network
+from ontrain.model.rewrite import Draft, Lineage, Rewrite, Values
 from ontrain.model.source import Source
-from ontrain.passes.front_end import fixed_layers
 
-_MOST_ROWS_SHOWN = 200
-
-
-@dataclass(frozen=True)
-class WeightedLayer:
-    """An operator that has weights."""
-
-    index: int  # its position in the file, with which its weights' names begin
-    kind: str
-    name: str  # of its output tensor
-    output_shape: Shape  # in one invocation of the file
-    weights: Mapping[str, Shape]
-    fixed: bool = False  # part of a front end, such as a mel matrix: it trains only by name, or with "all"
-
-    @property
-    def parameters(self) -> int:
-        return sum(math.prod(shape) for shape in self.weights.values())
+_PROMISED = ("inputs", "outputs", "labels", "layers", "with_new_head")
 
 
+@dataclass(eq=False, repr=False)
 class Model:
     """A model file, read and checked. It never changes: a `Trainer` keeps its own copy of the weights.
 
@@ -41,30 +25,40 @@ class Model:
     `labels` are the class names packed in the file, or None. Get a Model from `ontrain.load`.
     """
 
-    def __init__(self, data: bytes, path: Path | None = None, outputs: Any = None, input_shapes: Any = None) -> None:
-        self.source = Source(data, path)
-        self.network = Network(self.source, outputs, input_shapes)
-        self.inputs: tuple[Port, ...] = self.network.inputs
-        self.outputs: tuple[Port, ...] = self.network.outputs
-        self.labels = self._fitting_labels()
-        self.conventions = replace(self.source.conventions, labels=self.labels)
+    lineage: Lineage
+
+    @staticmethod
+    def of(source: Source, outputs: Any = None, input_shapes: Any = None) -> "Model":
+        return Model(Lineage.of(Network.of(source, outputs, input_shapes)))
+
+    @property
+    def source(self) -> Source:
+        return self.lineage.base.source
+
+    @cached_property
+    def network(self) -> Network:
+        return self.lineage.network
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self.network.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self.network.outputs
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        return self.network.labels
+
+    @cached_property
+    def conventions(self) -> Conventions:
+        return replace(self.source.conventions, labels=self.labels)
 
     @cached_property
     def layers(self) -> tuple[WeightedLayer, ...]:
         """The operators that have weights, in the file's order. A tied weight is listed with its first layer."""
-        owned: dict[int, dict[str, Shape]] = {}
-        for weight in self.network.weights:
-            if weight.layer is not None:
-                owned.setdefault(weight.layer, {})[weight.name] = weight.shape
-        layers, fixed = [], fixed_layers(self.network.stored, self.network.weights)
-        for operator in sorted(self.network.stored.operators, key=lambda operator: operator.index):
-            if operator.index in owned and operator.outputs:
-                output = self.network.graph.tensors[operator.outputs[0]]
-                index = operator.index
-                layers.append(
-                    WeightedLayer(index, operator.kind, output.name, output.shape, owned[index], index in fixed)
-                )
-        return tuple(layers)
+        return weighted_layers(self.network)
 
     def with_new_head(self, classes: int | Iterable[str], keep: Any = None) -> "Model":
         """A model for other classes, given as names or as a count. A `Trainer` then trains only its head, by default.
@@ -72,40 +66,44 @@ class Model:
         A last dense layer or 1 x 1 convolution is replaced; a feature extractor gets one appended. `keep` starts
         new classes from old ones: True for those with the same name, a list of old classes, or `{new: old}`.
         """
-        return with_new_head(self, classes, keep)
+        return Model(self.lineage.on(with_new_head(self.lineage.base, classes, keep)))
+
+    def rewritten(self, rewrite: Rewrite) -> "Model":
+        return Model(self.lineage.then(rewrite))
+
+    def with_ports(self, outputs: Any, input_shapes: Any) -> "Model":
+        """The same file and rewrites, cut and sized anew. None stands for the file's own."""
+        return Model(self.lineage.on(Network.of(self.source, outputs, input_shapes)))
+
+    def uncut(self) -> "Model":
+        return self if self.network.cut_at is None else self.with_ports(None, self.network.input_shapes)
+
+    def folded(self, weights: Values) -> tuple["Model", Draft]:
+        """A model with no rewrite that, under the draft's values, computes what this one does under `weights`."""
+        draft, base = self.lineage.fold(weights), self.lineage.base
+        if draft.source is not base.source:
+            base = Network.of(draft.source, base.cut_at, base.input_shapes)
+        return Model(Lineage.of(base)), draft
+
+    def reloaded(self, data: bytes) -> "Model":
+        """The uncut model in a file that was written for this one."""
+        return Model.of(Source.parse(data), None, self.network.input_shapes)
+
+    def summary(self) -> str:
+        parameters, operators = sum(layer.parameters for layer in self.layers), len(self.network.stored.operators)
+        counts = f"{operators:,} operators, {len(self.layers):,} layers, {parameters:,} parameters"
+        return f"{'quantized ' if self.network.is_quantized else ''}{self.source.format}, {counts}"
+
+    def __dir__(self) -> list[str]:
+        """Completion offers what the manual promises. The other names are for the rest of the library."""
+        return [name for name in super().__dir__() if name in _PROMISED or name.startswith("_")]
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(_describe, ports)) for ports in (self.inputs, self.outputs))
         return f"<ontrain.Model {inputs} -> {outputs}; {self.summary()}>"
 
     def _repr_html_(self) -> str:
-        rows: list[Sequence[object]] = [("input", port.dtype, port.name, port.shape, "") for port in self.inputs]
-        for layer in self.layers[:_MOST_ROWS_SHOWN]:
-            rows.append((layer.index, layer.kind, layer.name, layer.output_shape, f"{layer.parameters:,}"))
-        if len(self.layers) > _MOST_ROWS_SHOWN:
-            rows.append(("", "", f"and {len(self.layers) - _MOST_ROWS_SHOWN:,} more layers", "", ""))
-        rows += [("output", port.dtype, port.name, port.shape, "") for port in self.outputs]
-        head = "".join(f"<th>{title}</th>" for title in ("", "Kind", "Name", "Shape", "Parameters"))
-        body = "".join(f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in rows)
-        return f"<table><caption>{self.summary()}</caption><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-
-    def summary(self) -> str:
-        parameters = sum(layer.parameters for layer in self.layers)
-        counts = (
-            f"{len(self.network.stored.operators):,} operators, {len(self.layers):,} layers, {parameters:,} parameters"
-        )
-        return f"{'quantized ' if self.network.is_quantized else ''}{self.source.format}, {counts}"
-
-    def reloaded(self, data: bytes) -> "Model":
-        """The uncut model in an edited file."""
-        return Model(data, None, None, self.network.input_shapes_option)
-
-    def _fitting_labels(self) -> tuple[str, ...] | None:
-        counts = {size for port in self.outputs for size in port.shape}
-        if any(port.shape[-1:] in ((), (1,)) for port in self.outputs):  # a single score tells two classes apart
-            counts.add(2)
-        candidates = self.source.conventions.labels, self.source.packed_labels
-        return next((each for each in candidates if each and len(each) in counts), None)
+        return html_table(self.network, self.layers, self.summary())
 
 
 def load(source: Any, outputs: Any = None, input_shapes: Any = None) -> Model:
@@ -115,29 +113,14 @@ def load(source: Any, outputs: Any = None, input_shapes: Any = None) -> Model:
     dimensions, as `{input name: shape}`. Only a malformed file is refused, with a ModelError.
     """
     if not isinstance(source, Model):
-        return Model(*read_source(source), outputs, input_shapes)
+        return Model.of(Source.parse(*read_model(source)), outputs, input_shapes)
     if outputs is None and input_shapes is None:
         return source
-    model = Model(
-        source.source.data,
-        source.source.path,
-        source.network.outputs_option if outputs is None else outputs,
-        source.network.input_shapes_option if input_shapes is None else input_shapes,
+    return source.with_ports(
+        source.network.cut_at if outputs is None else outputs,
+        source.network.input_shapes if input_shapes is None else input_shapes,
     )
-    model.network.new_head = tuple(
-        weight.name for weight in model.network.weights if weight.name in source.network.new_head
-    )
-    model.network.head_keeps_rows, model.source.metadata_damage = (
-        source.network.head_keeps_rows,
-        source.source.metadata_damage,
-    )
-    return model
 
 
 def _describe(port: Port) -> str:
     return f"{port.name!r} {port.dtype}{list(port.shape)}"
-
-
-def _html_cell(value: object) -> str:
-    # Notebooks typeset whatever lies between dollar signs, unless told not to.
-    return f'<td class="tex2jax_ignore mathjax_ignore">{html.escape(str(value))}</td>'

@@ -1,54 +1,76 @@
 """The file that a model came from."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from ontrain.errors import ModelError
-from ontrain.formats import conventions, ends, schema, traininfo
+from ontrain.formats import conventions, mapped_copy, schema, traininfo
 from ontrain.formats.archive import packed_files
+from ontrain.formats.conventions import Conventions
 from ontrain.formats.metadata import METADATA_NAME, Metadata
 from ontrain.formats.reader import graph_of
+from ontrain.formats.traininfo import TrainingInfo
+from ontrain.graph import Graph, Weight
 from ontrain.passes.weights import find_weights
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Source:
-    """A file's bytes and all that they say: `graph` is uncut and in the file's own types, as export writes it."""
+    """A file's bytes and all that they say. An export is an edit of these bytes."""
 
-    def __init__(self, data: bytes, path: Path | None = None) -> None:
-        self.data, self.path, self.format = data, path, schema.format_of(data)
-        stored = schema.unpack(data)
-        self.graph = graph_of(stored, self.format)
-        self.weights = find_weights(self.graph)
-        self.aliases = ends.signature_names(stored)
-        self.entries = {schema.text(entry.name): stored.buffers[entry.buffer].data for entry in stored.metadata}
-        settings = self.entry(traininfo.METADATA_NAME)
-        self.training_defaults = (
-            None if settings is None else traininfo.read_training_info(settings, len(self.graph.operators))
-        )
-        self.metadata_damage: str | None = None
-        self.packed_labels: tuple[str, ...] | None = None
-        self.conventions = self._read_conventions()
+    data: bytes
+    path: Path | None
+    format: str
+    graph: Graph  # uncut, and in the file's own types
+    weights: tuple[Weight, ...]
+    aliases: Mapping[int, tuple[str, ...]]  # the names that signatures give to tensors
+    entries: Mapping[str, np.ndarray | None]  # of the file's metadata, by name
+    training_defaults: TrainingInfo | None = None
+    conventions: Conventions = field(default_factory=Conventions)
+    packed_labels: tuple[str, ...] | None = None
+    metadata_damage: str | None = None  # why the metadata could not be read
+    new_head: tuple[str, ...] = ()  # the weights of a head that the file was given, and that has yet to be trained
+    head_keeps_rows: bool = False  # whether some of that head's classes start from the old one's
 
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "data": bytes(self.data)}  # parked bytes are a mapping, which does not pickle
+    @staticmethod
+    def parse(data: bytes, path: Path | None = None) -> "Source":
+        format, stored = schema.format_of(data), schema.unpack(data)
+        graph = graph_of(stored, format)
+        aliases, entries = schema.signature_names(stored), schema.entries(stored)
+        source = Source(data, path, format, graph, find_weights(graph), aliases, entries)
+        if (settings := source.entry(traininfo.METADATA_NAME)) is not None:
+            source = replace(source, training_defaults=traininfo.read_training_info(settings, len(graph.operators)))
+        return _with_conventions(source)
 
     def entry(self, name: str) -> bytes | None:
         """The bytes of one of the file's metadata entries."""
         data = self.entries.get(name)
         return None if data is None or not len(data) else data.tobytes()
 
-    def _read_conventions(self) -> conventions.Conventions:
-        """Inference needs no metadata, so a model whose metadata is damaged still loads, without it."""
-        input_range = None
-        try:
-            if METADATA_NAME in self.entries:
-                described = Metadata(self.entry(METADATA_NAME), packed_files(self.data))
-                input_range, self.packed_labels = described.input_range(), described.labels()
-            return conventions.read(self.entry(conventions.ENTRY_NAME), input_range, self.packed_labels)
-        except ModelError as problem:
-            self.metadata_damage = str(problem)
-            return conventions.read(None, input_range, self.packed_labels)
-
     def check_metadata(self, remedy: str) -> None:
         """For whoever is about to do without labels or a normalization that the file may once have had."""
         if self.metadata_damage:
             raise ModelError(f"{self.metadata_damage}. Its labels and normalization cannot be read: {remedy}")
+
+    def release_memory(self) -> None:
+        """For whoever has copied the weights: a large file is read again when it is next touched."""
+        mapped_copy.release(self.data)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "data": bytes(self.data)}  # a mapped copy does not pickle
+
+
+def _with_conventions(source: Source) -> Source:
+    """Inference needs no metadata, so a model whose metadata is damaged still loads, without it."""
+    input_range = labels = damage = None
+    try:
+        if METADATA_NAME in source.entries:
+            described = Metadata(source.entry(METADATA_NAME), packed_files(source.data))
+            input_range, labels = described.input_range(), described.labels()
+        found = conventions.read(source.entry(conventions.ENTRY_NAME), input_range, labels)
+    except ModelError as problem:
+        found, damage = conventions.read(None, input_range, labels), str(problem)
+    return replace(source, conventions=found, packed_labels=labels, metadata_damage=damage)

@@ -1,31 +1,40 @@
 """onert trains a copy of a shared constant for each layer, where a Trainer would tie them."""
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import replace
 
 from ontrain.graph import Weight
 from ontrain.model.model import Model
-from ontrain.passes.real import to_real
-from ontrain.passes.shapes import infer_shapes
+from ontrain.model.network import Network
+from ontrain.model.rewrite import Draft, Rewrite, Values
+from ontrain.model.source import Source
 from ontrain.passes.weights import LAYER_ROLES
 
 
 def untied(model: Model) -> Model:
-    """A model that was just loaded, with a weight of its own for each layer. Export then adds the tensors."""
-    weights = tuple(sorted(_copies(model), key=lambda weight: weight.uses[0]))
-    if len(weights) == len(model.network.weights):
-        return model
-    model = copy(model)
-    model.source, model.network = copy(model.source), copy(model.network)
-    model.network.weights = model.source.weights = weights
-    model.network.graph = infer_shapes(to_real(model.network.stored, weights))
-    return model
+    """A model that was just loaded, with a weight of its own for each layer."""
+    return model.rewritten(Untying()) if len(list(_copies(model.source))) > len(model.source.weights) else model
 
 
-def _copies(model: Model) -> Iterator[Weight]:
-    kinds = {operator.index: operator.kind for operator in model.network.stored.operators}
-    for weight in model.network.weights:
+class Untying(Rewrite):
+    """It starts again from the file, so it comes before any other rewrite."""
+
+    def apply(self, network: Network) -> Network:
+        untied = Network.of(_with_copies(network.source), network.cut_at, network.input_shapes)
+        return replace(network, graph=untied.graph, weights=untied.weights)
+
+    def fold(self, draft: Draft, added: Values) -> Draft:
+        """Storing gives a tensor of its own to each copy that has changed."""
+        return replace(draft, source=_with_copies(draft.source)).with_values(added)
+
+
+def _with_copies(source: Source) -> Source:
+    return replace(source, weights=tuple(sorted(_copies(source), key=lambda weight: weight.uses[0])))
+
+
+def _copies(source: Source) -> Iterator[Weight]:
+    kinds = {operator.index: operator.kind for operator in source.graph.operators}
+    for weight in source.weights:
         roles = {index: LAYER_ROLES.get(kinds[index], {}).get(slot) for index, slot in weight.uses}
         if len(weight.uses) == len(roles) > 1 and all(role in ("kernel", "bias") for role in roles.values()):
             for index, slot in weight.uses:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ontrain.errors import OptionError
-from ontrain.graph import Weight
+from ontrain.graph import Weight, needed_for
 from ontrain.model.model import Model
 from ontrain.passes.prepare import check_supported, cut
 
@@ -56,18 +56,15 @@ def _select(model: Model, weights: list[Weight], trainable: Any) -> tuple[str, .
 
 
 def reachable_weights(model: Model, outputs: Iterable[int]) -> list[Weight]:
+    """Those that the outputs at these positions depend on."""
     graph = model.network.stored
-    needed, operators = {graph.outputs[position] for position in outputs}, set()
-    for operator in reversed(graph.operators):
-        if not needed.isdisjoint(operator.outputs):
-            needed.update(operator.inputs)
-            operators.add(operator.index)
+    operators = {each.index for each in needed_for(graph.operators, [graph.outputs[position] for position in outputs])}
     return [weight for weight in model.network.weights if any(index in operators for index, _ in weight.uses)]
 
 
 def _default(model: Model, weights: list[Weight], in_layers: list[Weight]) -> list[Weight]:
-    if head := [weight for weight in weights if weight.name in model.network.new_head]:
-        return head
+    if preferred := [weight for weight in weights if weight.name in model.network.default_trainable]:
+        return preferred
     recorded = set(model.source.training_defaults.trainable_ops) if model.source.training_defaults else set()
     return [weight for weight in in_layers if weight.layer in recorded] if recorded else in_layers
 
@@ -76,9 +73,8 @@ def _matches(model: Model, weights: list[Weight], pattern: str) -> list[Weight]:
     def fits(name: str) -> bool:
         return name == pattern or fnmatchcase(name, pattern)
 
-    tensors = model.network.stored.tensors
     found = [weight for weight in weights if weight.name == pattern]
-    found = found or [weight for weight in weights if fits(weight.name) or fits(tensors[weight.tensor].name)]
+    found = found or [weight for weight in weights if fits(weight.name) or fits(model.network.stored_form(weight).name)]
     if not found:  # the name that `model.layers` shows stands for all the layer's weights
         layers = {layer.index for layer in model.layers if fits(layer.name)}
         found = [weight for weight in weights if weight.layer in layers]

@@ -3,7 +3,7 @@ import pytest
 
 import ontrain
 from ontrain import OptionError
-from ontrain.formats import archive, metadata, schema, tables
+from ontrain.formats import archive, flatbuffer_dicts, metadata, schema
 from ontrain.formats.builder import ModelBuilder
 from ontrain.model.export import export_bytes
 from tests.support import litert, schemes
@@ -126,7 +126,7 @@ def test_no_head_is_made_like_a_kernel_of_a_strange_type():
         model.with_new_head(2)
 
 
-def described_model(description=metadata._TABLES, **extra):
+def described_model(description=metadata.SCHEMA, **extra):
     """A classifier with labels, their translation, score calibration and a file that belongs to the whole model."""
     net = schemes.Network("float32")
     y = schemes.classifier(net)
@@ -136,7 +136,7 @@ def described_model(description=metadata._TABLES, **extra):
     }
     image = {"units": [{"options": ("Normalization", {"mean": [127.5], "std": [127.5]})}]}
     root = {"author": "A", "files": [{"name": "README"}], "subgraphs": [{"inputs": [image], "outputs": [output]}]}
-    net.builder.metadata(metadata.METADATA_NAME, tables.write(description, "Model", root | extra, b"M001"))
+    net.builder.metadata(metadata.METADATA_NAME, flatbuffer_dicts.write(description, "Model", root | extra, b"M001"))
     english = "\ufeff" + "\r\n".join(DIGITS) + "\r\n\r\n"
     files = {"tmp/en.txt": english.encode(), "de.txt": b"null", "scores.csv": b"1,2,3", "README": b"read me"}
     return ontrain.load(archive.with_files(net.builder.build(y), files))
@@ -153,7 +153,9 @@ def test_metadata_is_read_and_survives_a_repack():
 def test_stale_metadata_goes(classes, files):
     model = described_model().with_new_head(classes)
     assert archive.packed_files(model.source.data) == {"README": b"read me", **files}
-    root = tables.Reader(metadata._TABLES, "").read(model.source.entry(metadata.METADATA_NAME), "Model", b"M001")
+    root = flatbuffer_dicts.Reader(metadata.SCHEMA, "").read(
+        model.source.entry(metadata.METADATA_NAME), "Model", b"M001"
+    )
     assert root["author"] == "A" and "units" not in root["subgraphs"][0]["outputs"][0]
     assert model.conventions.input_range == (-1, 1)
 
@@ -165,7 +167,7 @@ def test_a_new_head_guesses_no_input_range():
 
 
 def test_newer_metadata_is_read_but_not_rewritten():
-    model = described_model({**metadata._TABLES, "Model": {**metadata._TABLES["Model"], "new": "string"}}, new="x")
+    model = described_model({**metadata.SCHEMA, "Model": {**metadata.SCHEMA["Model"], "new": "string"}}, new="x")
     assert model.labels == tuple(DIGITS)
     with pytest.raises(ontrain.ModelError, match="newer"):
         model.with_new_head(2)

@@ -6,10 +6,10 @@ import pytest
 import ontrain
 from ontrain.formats.builder import ModelBuilder
 from ontrain.model.probe import Probe, source_weights
+from ontrain.model.quantizing.verification import Comparison
 from ontrain.model.storing import weights as storing
 from ontrain.passes.prepare import cut
 from ontrain.passes.rounding import as_the_file_runs
-from ontrain.training import exporting
 from tests.support import litert, schemes
 from tests.support.coded import coded_dense, correlated, exported, instance_norms, size, trainer_of
 from tests.support.schemes import relative_error
@@ -138,5 +138,5 @@ def test_noise_far_above_the_sources_is_refused(tmp_path, monkeypatch):
     trainer = trainer_of(source)
     trainer.set_weights({"0/kernel": trainer.get_weights()["0/kernel"] * np.reshape([30, 1, 1, 1], (4, 1, 1, 1))})
     assert "off the trained model" in refusal(trainer, tmp_path, calibration=x)
-    monkeypatch.setattr(exporting.Comparison, "check", lambda *_, **__: None)
+    monkeypatch.setattr(Comparison, "check", lambda *_, **__: None)
     assert relative_error(litert.run(exported(trainer, tmp_path, calibration=x), x), trainer.predict(x)) > 0.3

@@ -5,8 +5,8 @@ import pytest
 
 import ontrain
 from ontrain.graph import Port, Quantization
-from ontrain.training.calibration import Reservoir
 from ontrain.training.fit import checkpoint_file
+from ontrain.training.reservoir import Reservoir
 from tests.support import litert
 from tests.support.coded import coded_dense, correlated, exported, trainer_of
 from tests.support.training_models import Lazy, Noisy, blobs, int8_mlp, mlp, trainer_for

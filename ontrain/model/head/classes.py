@@ -7,7 +7,7 @@ from typing import Any
 
 from ontrain._text import clean_name, name_key
 from ontrain.errors import OptionError
-from ontrain.formats.ends import is_integer
+from ontrain.model.cutting import is_integer
 
 Names = tuple[str, ...] | None
 

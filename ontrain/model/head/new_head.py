@@ -1,7 +1,12 @@
-"""Giving a model new classes, as a new file in the scheme of the old."""
+"""Giving a model new classes, as a new file in the scheme of the old.
+
+A head changes the file's outputs, labels and other signatures, and may move operators, after which weights are named.
+So it is written at once, and the file that has it is the new model's source.
+"""
 
 import math
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,66 +17,63 @@ from ontrain.graph import Shape
 from ontrain.model.head.builder import KERNEL_NAME, HeadBuilder
 from ontrain.model.head.classes import Names, kept_rows, parse_classes
 from ontrain.model.head.site import Site, find_site, old_head
+from ontrain.model.network import Network
+from ontrain.model.source import Source
 from ontrain.model.storing.weights import WeightStore
+from ontrain.passes.prepare import check_supported
 from ontrain.passes.real import to_real
-
-if TYPE_CHECKING:
-    from ontrain.model.model import Model
+from ontrain.passes.shapes import infer_shapes
 
 _INITIAL_SPREAD = 0.01  # small, so that every class starts about as likely, whatever the features' size
 
 
-def with_new_head(model: "Model", classes: Any, keep: Any) -> "Model":
-    model.network.check_static()
+def with_new_head(network: Network, classes: Any, keep: Any) -> Network:
+    """The network of that file, which ends in the new head."""
+    network.check_static()
     count, names = parse_classes(classes)
-    site = _site_in(model)
-    if count == 1 and any(step.kind.endswith("SOFTMAX") for step in site.tail):
+    source, site = network.source, _site_in(network)
+    if count == 1 and any(operator.kind.endswith("SOFTMAX") for operator in site.tail):
         raise OptionError("a softmax over one class always gives 1: a classifier needs at least two classes")
-    editor = Editor(model.source.data)
-    builder = HeadBuilder(editor, site, model.source.graph, count)
-    rows = _rows_to_keep(model, site, count, names, keep)
+    editor = Editor(source.data)
+    builder = HeadBuilder(editor, site, source.graph, count)
+    rows = _rows_to_keep(network, site, count, names, keep)
     kernel, bias = _initial_values(site, builder.kernel_shape, rows)
     builder.build(rows)
     _replace_in_other_signatures(editor, site, count, rows)
-    _write_metadata(editor, model, site, names)
-
-    # The head is in place with zeros; storing its values is the same job as storing trained ones.
-    blank = model.reloaded(editor.to_bytes(model.source.format))
-    head = next(layer for layer in reversed(blank.layers) if KERNEL_NAME in _tensor_names(blank, layer.weights))
-    editor = Editor(blank.source.data)
-    values = dict(zip(head.weights, (kernel, bias), strict=True))
-    WeightStore(editor, blank.source.graph, blank.source.weights, values).write(lambda tensors: {})
-    result = model.reloaded(editor.to_bytes(model.source.format))
-    result.network.new_head = tuple(head.weights)
-    result.network.head_keeps_rows, result.source.metadata_damage = bool(rows), model.source.metadata_damage
-    return result
+    _write_metadata(editor, network, site, names)
+    made = _with_values(Source.parse(editor.to_bytes(source.format)), kernel, bias)
+    made = replace(made, head_keeps_rows=bool(rows), metadata_damage=source.metadata_damage)
+    return Network.of(made, None, network.input_shapes)
 
 
-def _site_in(model: "Model") -> Site:
-    from ontrain.passes.prepare import check_supported  # the operators bring Numba with them
-
+def _site_in(network: Network) -> Site:
     try:
-        return find_site(model.network.stored, model.network.graph, model.network.weights)
+        return find_site(network.stored, network.graph, network.weights)
     except UnsupportedModelError as problem:
         refusal = problem
-    check_supported(model.network.graph)  # a head may go unseen because its weights cannot be read
+    check_supported(network.graph)  # a head may go unseen because its weights cannot be read
     raise refusal
 
 
-def _tensor_names(model: "Model", weights: Any) -> list[str]:
-    return [
-        model.network.stored.tensors[weight.tensor].name for weight in model.network.weights if weight.name in weights
-    ]
+def _with_values(blank: Source, kernel: np.ndarray, bias: np.ndarray) -> Source:
+    """The head is in place with zeros; storing its values is the same job as storing trained ones."""
+    in_layers = [weight for weight in blank.weights if weight.layer is not None]
+    kernels = (weight for weight in in_layers if blank.graph.tensors[weight.tensor].name == KERNEL_NAME)
+    layer = max(weight.layer or 0 for weight in kernels)  # an earlier head may now serve as features
+    head = tuple(weight.name for weight in in_layers if weight.layer == layer)
+    editor = Editor(blank.data)
+    WeightStore(editor, blank.graph, blank.weights, dict(zip(head, (kernel, bias), strict=True))).write(lambda _: {})
+    return replace(Source.parse(editor.to_bytes(blank.format)), new_head=head)
 
 
-def _rows_to_keep(model: "Model", site: Site, count: int, names: Names, keep: Any) -> dict[int, int]:
+def _rows_to_keep(network: Network, site: Site, count: int, names: Names, keep: Any) -> dict[int, int]:
     if keep is None or keep is False:
         return {}
     if site.layer is None:
         raise OptionError("keep= needs a head to take rows from, and this model ends in features")
-    if keep is True and names and model.labels is None:
-        model.source.check_metadata("give keep= the numbers of the old classes")
-    return kept_rows(keep, count, names, len(old_head(site)[0]), model.labels)
+    if keep is True and names and network.labels is None:
+        network.source.check_metadata("give keep= the numbers of the old classes")
+    return kept_rows(keep, count, names, len(old_head(site)[0]), network.labels)
 
 
 def _initial_values(site: Site, shape: Shape, rows: dict[int, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -86,8 +88,6 @@ def _initial_values(site: Site, shape: Shape, rows: dict[int, int]) -> tuple[np.
 
 def _replace_in_other_signatures(editor: Editor, site: Site, count: int, rows: dict[int, int]) -> None:
     """One that ends in the same head, as for another batch size, gets the new one too."""
-    from ontrain.passes.shapes import infer_shapes  # the operators bring Numba with them
-
     if site.layer is None or len(editor.model.subgraphs) == 1:
         return
     for other in sharing.find(editor.source, range(1, len(editor.model.subgraphs))):
@@ -104,10 +104,10 @@ def _replace_in_other_signatures(editor: Editor, site: Site, count: int, rows: d
         HeadBuilder(editor.other(other.index), own, graph, count).build(rows)
 
 
-def _write_metadata(editor: Editor, model: "Model", site: Site, names: Names) -> None:
+def _write_metadata(editor: Editor, network: Network, site: Site, names: Names) -> None:
     conventions.forget_outputs(editor)
     if names is None and editor.entry(metadata.METADATA_NAME) is None:
         return
-    outputs, output = model.source.graph.outputs, model.network.stored.outputs[0]
+    outputs, output = network.source.graph.outputs, network.stored.outputs[0]
     replaces = outputs.index(output) if site.layer and output in outputs else None
     editor.metadata().set_classifier_output(names, replaces)

@@ -7,13 +7,13 @@ from typing import Any
 
 from ontrain.errors import ModelError, OptionError, UnsupportedModelError
 from ontrain.formats import limits
-from ontrain.formats.parking import parked
+from ontrain.formats.mapped_copy import mapped
 
 _MANIFEST = Path("metadata", "MANIFEST")
 _MANIFEST_BYTES = 2**20
 
 
-def read_source(source: Any) -> tuple[bytes, Path | None]:
+def read_model(source: Any) -> tuple[bytes, Path | None]:
     """The model's bytes, and the file that they came from."""
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source), None
@@ -22,7 +22,7 @@ def read_source(source: Any) -> tuple[bytes, Path | None]:
     path = Path(os.fsdecode(source))
     if os.path.isdir(path):
         path = _packaged_model(path)
-    return parked(_read(path, limits.FILE_BYTES)), path
+    return mapped(_read(path, limits.FILE_BYTES)), path
 
 
 def _read(path: Path, limit: int) -> bytes:
