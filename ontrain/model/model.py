@@ -17,7 +17,7 @@ from ontrain.model.source import Source
 _PROMISED = ("inputs", "outputs", "labels", "layers", "with_new_head")
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """A model file, read and checked. It never changes: a `Trainer` keeps its own copy of the weights.
 
@@ -35,7 +35,7 @@ class Model:
     def source(self) -> Source:
         return self.lineage.base.source
 
-    @cached_property
+    @property
     def network(self) -> Network:
         return self.lineage.network
 

@@ -22,7 +22,7 @@ from ontrain.passes.types import check_types
 from ontrain.passes.weights import weight_values
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """A source's graph, sized and cut as the user asked, and perhaps rewritten since.
 
@@ -125,14 +125,6 @@ class Network:
     def new_head(self) -> tuple[str, ...]:
         """The weights of the source's new head, unless a cut has left them out."""
         return _names_among(self.weights, self.source.new_head)
-
-    @property
-    def head_keeps_rows(self) -> bool:
-        return self.source.head_keeps_rows
-
-    @property
-    def outputs_option(self) -> Any:
-        return self.cut_at
 
     @cached_property
     def is_quantized(self) -> bool:

@@ -13,7 +13,6 @@ from ontrain.graph import Graph, computed_from
 from ontrain.kernels.target import host
 from ontrain.model.model import Model
 from ontrain.passes.prepare import prepare, refusals
-from ontrain.passes.weights import weight_values
 
 _CELLS_AT_ONCE = 1 << 22
 
@@ -45,16 +44,10 @@ def blank(model: Model) -> Invocations:
     return Invocations(lambda rows: [np.zeros((len(rows), *port.shape)) for port in model.inputs], 1, batch)
 
 
-def uncut(model: Model) -> Model:
-    """An export writes the whole file, so what follows a cut must keep up with the training too."""
-    return model if model.network.outputs_option is None else model.reloaded(model.source.data)
-
-
 def source_weights(model: Model, but: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
     given = but or {}
     return {
-        w.name: given[w.name] if w.name in given else weight_values(model.network.stored, w)
-        for w in model.network.weights
+        w.name: given[w.name] if w.name in given else model.network.initial_values(w) for w in model.network.weights
     }
 
 

@@ -13,7 +13,7 @@ from ontrain.model.model import Model
 from ontrain.model.quantizing.verification import Outputs
 from ontrain.model.rewrite import Values
 from ontrain.training.calibration import CalibrationSet
-from ontrain.training.losses import BINARY, Loss
+from ontrain.training.losses import Loss
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ def warm_up_export(model: Model, learned: Learned) -> None:
 
 
 def _squashes(model: Model, learned: Learned) -> Outputs:
-    kinds = {n: "LOGISTIC" if isinstance(loss, BINARY) else "SOFTMAX" for n, loss in learned.logit_losses.items()}
-    return {number: kinds.get(number) for number in model.network.stored.outputs}
+    losses = {number: learned.logit_losses.get(number) for number in model.network.stored.outputs}
+    return {number: loss.absorbs if loss else None for number, loss in losses.items()}
 
 
 def export_trained(

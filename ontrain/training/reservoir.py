@@ -7,7 +7,7 @@ import numpy as np
 
 from ontrain.data.arrays import Arrays
 from ontrain.data.batches import CALIBRATING
-from ontrain.graph import Port
+from ontrain.graph import Port, Quantization
 from ontrain.graph.quantization import dequantize, quantize
 
 _MOST_BYTES = 16 << 20
@@ -63,11 +63,16 @@ class Reservoir:
 
 def encoded(values: np.ndarray, port: Port) -> np.ndarray:
     """Real values as the file takes them."""
-    return values if port.quantization is None else quantize(np.asarray(values), port.quantization, port.dtype)
+    return values if port.quantization is None else quantize(np.asarray(values), _grid(port.quantization), port.dtype)
 
 
 def decoded(stored: np.ndarray, port: Port) -> np.ndarray:
-    return stored if port.quantization is None else dequantize(stored, port.quantization)
+    return stored if port.quantization is None else dequantize(stored, _grid(port.quantization))
+
+
+def _grid(quantization: Quantization) -> Quantization:
+    """An input goes by its first scale, however many the file gives it."""
+    return Quantization(quantization.scale[:1], quantization.zero_point[:1])
 
 
 def _stored_type(port: Port) -> np.dtype:

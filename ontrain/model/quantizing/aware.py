@@ -1,6 +1,5 @@
 """Training with the file's rounding in the forward pass, and ranges that follow the values."""
 
-import copy
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,7 +7,9 @@ import numpy as np
 from ontrain.errors import OptionError
 from ontrain.graph import Graph
 from ontrain.model.model import Model
+from ontrain.model.network import Network
 from ontrain.model.probe import computable
+from ontrain.model.rewrite import Rewrite
 from ontrain.model.storing.ranges import movable_tensors
 from ontrain.passes.dependence import downstream
 from ontrain.passes.prepare import prepare
@@ -21,7 +22,7 @@ def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarra
     if not model.network.is_quantized:
         raise OptionError("quantization_aware=True needs a quantized model, and this one computes in float")
     prepare(real, real.outputs)  # refuses what is unsupported, under the file's own operators
-    stored = {weight.name: model.network.stored.tensors[weight.tensor] for weight in model.network.weights}
+    stored = {weight.name: model.network.stored_form(weight) for weight in model.network.weights}
     movable = set(movable_tensors(model.source.graph, copies=True))
     rounded = with_rounding(real, model.network.stored, stored, movable, behind_blank_head(model))
     return rounded.graph, rounded.ranges
@@ -29,21 +30,22 @@ def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarra
 
 def behind_blank_head(model: Model) -> set[int]:
     """The tensors whose ranges in the file are placeholders, or were for other classes."""
-    head = () if model.network.head_keeps_rows else model.network.new_head
+    head = () if model.source.head_keeps_rows else model.network.new_head
     return downstream(model.source.graph, [weight for weight in model.network.weights if weight.name in head])
 
 
+class FixedRanges(Rewrite):
+    """Clips wherever no range can follow the values. The file clips there by itself, so nothing folds back."""
+
+    def apply(self, network: Network) -> Network:
+        stored = network.stored
+        fixed = computable(network.graph).difference(movable_tensors(stored, copies=True), stored.inputs)
+        return network.with_graph(as_the_file_runs(network.graph, stored, only_clipping=True, among=fixed))
+
+
 def with_fixed_ranges(model: Model) -> Model:
-    """The model as quantization-aware training sees it: clipped wherever no range can follow the values."""
-    fixed = computable(model.network.graph).difference(
-        movable_tensors(model.network.stored, copies=True), model.network.stored.inputs
-    )
-    clipping = copy.copy(model)
-    clipping.network = copy.copy(model.network)
-    clipping.network.graph = as_the_file_runs(
-        model.network.graph, model.network.stored, only_clipping=True, among=fixed
-    )
-    return clipping
+    """The model as quantization-aware training sees it."""
+    return model.rewritten(FixedRanges())
 
 
 def follow_ranges(ranges: Mapping[str, np.ndarray], extremes: np.ndarray) -> None:

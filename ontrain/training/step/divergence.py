@@ -14,7 +14,6 @@ from ontrain.backend.program import BACKWARD, INPUT, LOSS, OUTPUT
 from ontrain.backend.tracing import Origin, Trace
 from ontrain.data.arrays import each
 from ontrain.errors import DivergenceError
-from ontrain.passes.weights import weight_values
 
 if TYPE_CHECKING:
     from ontrain.training.step.chains import Chains
@@ -143,7 +142,7 @@ class Diagnosis:
         try:
             for weight in model.network.weights:
                 if weight.name in session.gradient_views:
-                    session.weight_views[weight.name][...] = weight_values(model.network.stored, weight)
+                    session.weight_views[weight.name][...] = model.network.initial_values(weight)
             yield
         finally:
             session.flat_weights[...] = trained

@@ -8,7 +8,6 @@ import numpy as np
 from ontrain.graph import Tensor, Weight
 from ontrain.graph.quantization import is_quantized, steps_from_zero
 from ontrain.model.model import Model
-from ontrain.passes.weights import weight_values
 
 _FEWEST_ZEROS = 4
 _LEAST_SHARE = 0.01
@@ -19,18 +18,18 @@ _PATTERNS = ((2, 4), (4, 8), (1, 2))  # so many zeros at least, in every group o
 
 def pruned_weights(model: Model, trainable: Collection[str]) -> set[str]:
     """Those that train and were pruned: cell by cell, in a pattern or by whole channels; then with their biases."""
-    graph, found = model.network.stored, set[str]()
+    found: set[str] = set()
     kernels = [weight for weight in model.network.weights if weight.layer is not None and not weight.is_bias]
     cells, dead_units = sum(math.prod(weight.shape) for weight in kernels), {}
     for weight in kernels:
         if weight.name in trainable and len(weight.shape) > 1 and weight.name not in model.network.new_head:
-            values = weight_values(graph, weight)
-            if _is_pruned(values, weight, graph.tensors[weight.tensor], cells):
+            values = model.network.initial_values(weight)
+            if _is_pruned(values, weight, model.network.stored_form(weight), cells):
                 found.add(weight.name)
                 dead_units[weight.layer] = [~_rows(values, axis).any(1) for axis in (0, -1)]
     for bias in model.network.weights:
         if bias.is_bias and bias.name in trainable and bias.layer in dead_units:
-            zeros = weight_values(graph, bias).ravel() == 0
+            zeros = model.network.initial_values(bias).ravel() == 0
             if zeros.any() and any(np.array_equal(zeros, dead) for dead in dead_units[bias.layer]):
                 found.add(bias.name)
     return found

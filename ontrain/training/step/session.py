@@ -13,13 +13,11 @@ from ontrain.backend.executor import Chain, Executor
 from ontrain.backend.plan import MemoryPlan
 from ontrain.data.described import Described
 from ontrain.errors import DataError, DivergenceError
-from ontrain.formats import parking
 from ontrain.graph import Shape
 from ontrain.kernels import control
 from ontrain.kernels.control import APPROVED, BAD_DATA, DECAY, RATE, SAMPLES, TOTAL
 from ontrain.model.model import Model
 from ontrain.model.quantizing.aware import follow_ranges
-from ontrain.passes.weights import weight_values
 from ontrain.training.optimizers import Adam, Optimizer
 from ontrain.training.step import updates, voids
 from ontrain.training.step.chains import Chains
@@ -61,8 +59,8 @@ class Session:
             weight.name: executor.array(store.weights[weight.name]) for weight in model.network.weights
         }
         for weight in model.network.weights:
-            self.weight_views[weight.name][...] = weight_values(model.network.stored, weight)
-        parking.release(model.source.data)
+            self.weight_views[weight.name][...] = model.network.initial_values(weight)
+        model.source.release_memory()
         self.extra_state = {name: executor.array(store.weights[name]) for name in assembly.ranges}
         for name, ends in assembly.ranges.items():
             self.extra_state[name][...] = ends

@@ -1,13 +1,9 @@
-"""Further graphs that run on a trainer's weights: its frozen front, and the ranges of its tensors."""
+"""Further graphs that run on a trainer's weights: its frozen front, and what follows that."""
 
 from collections.abc import Collection
-from dataclasses import replace
-
-import numpy as np
 
 from ontrain.graph import Graph, computed_from
 from ontrain.ops import OPS
-from ontrain.passes.expand import Rewriter
 from ontrain.passes.prepare import cut
 
 
@@ -21,17 +17,3 @@ def front_and_head(graph: Graph, trainable: Collection[str], seeds: Collection[i
     if not moving.issuperset(seeds) or all(OPS[operator.kind].is_view for operator in front.operators):
         return None
     return front, cut(graph, graph.outputs, border)
-
-
-def range_graph(real: Graph, tensors: Collection[int]) -> tuple[Graph, list[int]]:
-    """A graph whose outputs are the highest and the negated lowest value of each tensor, and those tensors in order."""
-    graph = cut(real, sorted(tensors))
-    rewriter, measured, ends = Rewriter(graph), [], []
-    for operator in graph.operators:
-        rewriter.origin = operator
-        rewriter.operators.append(operator)
-        for number in filter(tensors.__contains__, operator.outputs):  # at once, so that it need not be kept
-            axes = np.arange(len(graph.tensors[number].shape), dtype=np.int32)
-            ends += [rewriter.add("REDUCE_MAX", each, axes) for each in (number, rewriter.add("NEG", number))]
-            measured.append(number)
-    return replace(rewriter.finish(), outputs=tuple(ends)), measured

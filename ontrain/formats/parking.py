@@ -1,3 +1,0 @@
-from ontrain.formats.mapped_copy import release
-
-__all__ = ["release"]
