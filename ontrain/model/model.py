@@ -33,7 +33,7 @@ class Model:
 
     @property
     def source(self) -> Source:
-        return self.lineage.base.source
+        return self.network.source
 
     @property
     def network(self) -> Network:
@@ -73,7 +73,7 @@ class Model:
 
     def with_ports(self, outputs: Any, input_shapes: Any) -> "Model":
         """The same file and rewrites, cut and sized anew. None stands for the file's own."""
-        return Model(self.lineage.on(Network.of(self.source, outputs, input_shapes)))
+        return Model(self.lineage.on(Network.of(self.lineage.base.source, outputs, input_shapes)))
 
     def uncut(self) -> "Model":
         return self if self.network.cut_at is None else self.with_ports(None, self.network.input_shapes)

@@ -69,7 +69,10 @@ class Rewrite(ABC):
         """Usually `network.with_graph(...)`. Weights keep their names, and tensors their numbers."""
 
     def fold(self, draft: Draft, added: Values) -> Draft:
-        """Make the draft compute what the rewritten network does, with these values in the weights that it added."""
+        """Take up the values of the weights that `apply` added, in those that it found or in new operators.
+
+        Later rewrites have been folded back already, and earlier ones will be next.
+        """
         if added:
             raise NotImplementedError(f"{type(self).__name__} adds weights, and does not say how they fold back")
         return draft
@@ -101,7 +104,7 @@ class Lineage:
 
     def fold(self, trained: Values) -> Draft:
         """Undo the rewrites, the last one first. A weight that `trained` leaves out has its initial values."""
-        draft = Draft(self.base.source, {**self.network.fresh_values, **trained})
+        draft = Draft(self.network.source, {**self.network.fresh_values, **trained})
         for rewrite, weights in reversed(self.applied):
             added = {w.name: draft.values.get(w.name, self.network.initial_values(w)) for w in weights}
             others = {name: values for name, values in draft.values.items() if name not in added}

@@ -20,16 +20,12 @@ class Untying(Rewrite):
     """It starts again from the file, so it comes before any other rewrite."""
 
     def apply(self, network: Network) -> Network:
-        untied = Network.of(_with_copies(network.source), network.cut_at, network.input_shapes)
-        return replace(network, graph=untied.graph, weights=untied.weights)
+        weights = tuple(sorted(_copies(network.source), key=lambda weight: weight.uses[0]))
+        return Network.of(replace(network.source, weights=weights), network.cut_at, network.input_shapes)
 
     def fold(self, draft: Draft, added: Values) -> Draft:
         """Storing gives a tensor of its own to each copy that has changed."""
-        return replace(draft, source=_with_copies(draft.source)).with_values(added)
-
-
-def _with_copies(source: Source) -> Source:
-    return replace(source, weights=tuple(sorted(_copies(source), key=lambda weight: weight.uses[0])))
+        return draft.with_values(added)
 
 
 def _copies(source: Source) -> Iterator[Weight]:
