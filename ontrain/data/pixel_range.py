@@ -8,9 +8,10 @@ import numpy as np
 from ontrain.errors import OptionError
 from ontrain.formats.conventions import ROUNDING_LEVELS, byte_range, picture_inputs
 from ontrain.formats.metadata import InputRange, as_range, same_range
-from ontrain.graph import Graph, Operator, Port
+from ontrain.graph import Graph, Operator, Port, chain_to
 from ontrain.model.model import Model
-from ontrain.passes.weights import route_to
+from ontrain.ops import Trait, has, op_of
+from ontrain.passes.dependence import reads_values
 
 Range = InputRange
 
@@ -19,13 +20,7 @@ UNIT, CENTRED, BYTES = (0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)
 IMAGENET = as_range((-_MEAN / _DEVIATION, (1 - _MEAN) / _DEVIATION))
 USUAL = (UNIT, CENTRED, BYTES, IMAGENET)
 
-# Operators that hand each value on as it is, or blended with its neighbours.
-_CARRIERS = {
-    *("IDENTITY", "QUANTIZE", "CAST", "RESHAPE", "EXPAND_DIMS", "SQUEEZE", "TRANSPOSE", "REVERSE_V2"),
-    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "STRIDED_SLICE", "SLICE", "PAD"),
-}
 _ARITHMETIC = ("ADD", "SUB", "MUL", "DIV")
-_CONSTANT_CARRIERS = frozenset({"IDENTITY", "RESHAPE"})  # a float16 constant comes through the first
 
 
 class Found(NamedTuple):
@@ -99,11 +94,19 @@ def _calibrated_on(held: Range, port: Port) -> Range | None:
 
 def _first_operators(graph: Graph, number: int) -> Iterator[Operator]:
     """Those through which all of an input passes in turn, up to the first that does more than move or rescale it."""
-    while len(readers := [reader for reader in graph.consumers[number] if reader.kind != "SHAPE"]) == 1:
-        if readers[0].kind not in (*_CARRIERS, *_ARITHMETIC) or len(readers[0].outputs) != 1:
+    while len(readers := [reader for reader in graph.consumers[number] if reads_values(reader)]) == 1:
+        if (
+            not (has(readers[0], Trait.CARRIES_PIXELS) or readers[0].kind in _ARITHMETIC)
+            or len(readers[0].outputs) != 1
+        ):
             return
         yield readers[0]
         number = readers[0].outputs[0]
+
+
+def _is_view(operator: Operator) -> bool:
+    """A float16 constant comes through one."""
+    return op_of(operator.kind).is_view
 
 
 def rescaling(real: Graph, number: int) -> tuple[float, float]:
@@ -111,9 +114,7 @@ def rescaling(real: Graph, number: int) -> tuple[float, float]:
     factor, offset = 1.0, 0.0
     for operator in _first_operators(real, number):
         if operator.kind in _ARITHMETIC:
-            operands = [
-                real.tensors[route_to(real, operand, _CONSTANT_CARRIERS)[0]].data for operand in operator.inputs
-            ]
+            operands = [real.tensors[chain_to(real, operand, _is_view)[0]].data for operand in operator.inputs]
             constants = [data for data in operands if data is not None and data.size and data.dtype.kind in "fiu"]
             if len(operands) != 2 or len(constants) != 1 or not np.isfinite(constants[0]).all():
                 break

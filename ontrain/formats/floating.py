@@ -13,8 +13,10 @@ from ontrain.formats.reader import describe
 from ontrain.formats.subgraph_editor import SubgraphEditor
 from ontrain.graph import Graph, Operator, Tensor, Weight
 from ontrain.graph.quantization import is_quantized
+from ontrain.ops import op_of
+from ontrain.ops.facts import Fused
+from ontrain.ops.facts.activations import FUSED_TANH, NOT_CLAMPS
 from ontrain.passes.real import to_real
-from ontrain.passes.runtime_rules import FUSED_SIGN_BIT, FUSED_TANH
 from ontrain.passes.weights import weight_values
 
 _FLOAT32 = schema.TYPE_CODES["float32"]
@@ -84,7 +86,7 @@ def _rewrite_operators(editor: SubgraphEditor, graph: Graph, real: Graph) -> Non
         if operator.kind == kinds[operator.index]:
             made = _copy_of(editor.operators[operator.index], operator, inputs)
             editor.subgraph.operators.append(made)
-            if operator.kind == "FULLY_CONNECTED":
+            if op_of(operator.kind).activation is Fused.CLAMPS_UNLESS_HYBRID:
                 _spell_out_activation(editor, made, real.tensors[operator.outputs[0]])
         else:
             made = editor.add_operator(operator.kind, inputs, operator.outputs[0], **operator.options)
@@ -98,7 +100,7 @@ def _rewrite_operators(editor: SubgraphEditor, graph: Graph, real: Graph) -> Non
 def _spell_out_activation(editor: SubgraphEditor, dense: Any, result: Tensor) -> None:
     """LiteRT takes a fused activation that is no clamp only from a dense layer with quantized weights."""
     fused = getattr(dense.builtinOptions, "fusedActivationFunction", 0)
-    if fused not in (FUSED_TANH, FUSED_SIGN_BIT):
+    if fused not in NOT_CLAMPS:
         return
     output, plain = dense.outputs[0], editor.add_tensor(f"{result.name}_linear", result.shape, "float32")
     dense.outputs, dense.builtinOptions.fusedActivationFunction = [plain], 0

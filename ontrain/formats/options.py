@@ -6,17 +6,9 @@ import numpy as np
 
 from ontrain.errors import OptionError
 from ontrain.formats import schema
+from ontrain.ops import op_of
 
 _TABLES = {name.removesuffix("Options").lower(): name for name in schema.OPTION_TABLES if name != "NONE"}
-_SHARED_TABLES = {
-    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), "Pool2DOptions"),
-    **dict.fromkeys(("MEAN", "SUM"), "ReducerOptions"),
-    **{f"REDUCE_{kind}": "ReducerOptions" for kind in ("MAX", "MIN", "PROD", "ANY", "ALL")},
-    **dict.fromkeys(("MAXIMUM", "MINIMUM"), "MaximumMinimumOptions"),
-    **dict.fromkeys(("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"), "RandomOptions"),
-    "L2_NORMALIZATION": "L2NormOptions",
-    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNNOptions",
-}
 _ENUMS = {
     "padding": "Padding",
     "fused_activation_function": "ActivationFunctionType",
@@ -39,7 +31,7 @@ def table_name(kind: str) -> str | None:
     """The name of the options table that an operator of this kind carries."""
     if kind not in schema.OPERATOR_CODES:
         return None
-    return _SHARED_TABLES.get(kind) or _TABLES.get(kind.replace("_", "").lower())
+    return op_of(kind).options_table or _TABLES.get(kind.replace("_", "").lower())
 
 
 def set_options(operator: Any, kind: str, options: dict[str, Any]) -> None:

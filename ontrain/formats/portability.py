@@ -1,7 +1,6 @@
 """What a file would lose or misstate if it were packed again, in its own format or the other."""
 
 import functools
-import re
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +11,9 @@ from flatbuffers.table import Table
 from ontrain.errors import ModelError
 from ontrain.formats import schema, tflite
 from ontrain.formats.tables import field_offset, has_fields_from
-from ontrain.passes.runtime_rules import FUSED_SIGN_BIT, FUSED_TANH
+from ontrain.ops import op_of
+from ontrain.ops.facts import Fused
+from ontrain.ops.facts.activations import NOT_CLAMPS
 
 _SHUFFLED_FLOAT32 = 127  # a weights format of circle's FULLY_CONNECTED
 _FIRST_CIRCLE_OPTIONS = 240  # circle numbers its own options down from 254
@@ -122,8 +123,8 @@ def _only_in_circle(model: Any) -> Iterator[str]:
             if getattr(operator.builtinOptions, "weightsFormat", 0) == _SHUFFLED_FLOAT32:
                 yield "shuffled float32 weights"
             fused = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
-            is_recurrent = re.search("LSTM|RNN|SVDF", tflite.name_of(operator.builtinOptions))
-            if fused in (FUSED_TANH, FUSED_SIGN_BIT) and not is_recurrent:
+            kind = schema.operator_kind(model.operatorCodes[operator.opcodeIndex])
+            if fused in NOT_CLAMPS and op_of(kind).activation is not Fused.INNER:
                 yield "a fused TANH or SIGN_BIT, which LiteRT ignores"
         for tensor in subgraph.tensors:
             if tensor.compressionType:

@@ -11,6 +11,7 @@ from ontrain.formats import limits, schema, tflite
 from ontrain.formats.options import table_name
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Shape, Tensor, topological_order
 from ontrain.graph.quantization import BIAS_TYPES, CODE_RANGES
+from ontrain.ops import op_of
 from ontrain.passes.runtime_rules import as_litert_runs
 from ontrain.passes.types import with_runtime_types
 
@@ -24,7 +25,6 @@ _DETAILS = {
     "MultiAxisQuantization": "quantized along several axes",
     "MXQuantization": "quantized in blocks",
 }
-_HYBRID_LAYERS = ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 
 
 def read_graph(data: bytes) -> Graph:
@@ -206,7 +206,7 @@ def _with_signed_hybrids(tensors: tuple[Tensor, ...], operators: list[Operator])
     """The first converters of hybrid models marked int8 weights as uint8, and runtimes still read them as signed."""
     corrected = list(tensors)
     for operator in operators:
-        if operator.kind in _HYBRID_LAYERS and all(tensors[n].dtype == "float32" for n in operator.outputs):
+        if op_of(operator.kind).scales.signed_hybrid and all(tensors[n].dtype == "float32" for n in operator.outputs):
             for number in set(operator.inputs) - {ABSENT}:
                 tensor = tensors[number]
                 symmetric = tensor.quantization is not None and not tensor.quantization.zero_point.any()

@@ -14,8 +14,19 @@ from ontrain.formats.buffers import Buffers
 from ontrain.formats.reader import graph_of
 from ontrain.formats.subgraph_editor import SubgraphEditor
 from ontrain.formats.twins import Outline, Twins, Use, is_scaled_bias
-from ontrain.graph import ABSENT, Quantization, Tensor, Weight
-from ontrain.graph.quantization import CODE_RANGES, covering, dequantize, is_quantized, quantize, real_range
+from ontrain.graph import ABSENT, Quantization, Weight
+from ontrain.graph.quantization import (
+    CODE_RANGES,
+    bias_scale,
+    covering,
+    dequantize,
+    is_quantized,
+    quantize,
+    range_of,
+    symmetric,
+)
+from ontrain.ops import op_of
+from ontrain.passes.dependence import reached_from_inputs, reads_values
 from ontrain.passes.weights import route_to, weight_values
 
 _AS_FLOAT32 = 'export with dtype="float32", or leave the shared layers frozen'
@@ -135,14 +146,13 @@ class Other:
 
     def _follow_ranges(self, main: SubgraphEditor, editor: SubgraphEditor, changed: Mapping[Use, Use]) -> None:
         """Ranges are measured on the main subgraph alone, so each tensor that moves must have its like there."""
-        layers, moved, varying = {index for index, _ in changed}, set[int](), set(self.graph.inputs)
+        layers, moved, varying = {index for index, _ in changed}, set[int](), reached_from_inputs(self.graph)
         for number in self.graph.inputs:
             if self._new_range(main, number, moved=False):
                 raise self._refusal("its input would need another scale", _AS_FLOAT32)
         for operator in self.graph.operators:
-            if operator.kind == "SHAPE" or varying.isdisjoint(operator.inputs):
+            if not reads_values(operator) or varying.isdisjoint(operator.inputs):
                 continue
-            varying.update(operator.outputs)
             if operator.index in layers or not moved.isdisjoint(operator.inputs):
                 moved.update(operator.outputs)
             for number in operator.outputs:
@@ -161,24 +171,26 @@ class Other:
         if not is_quantized(tensor):
             return None
         twins = [twin for twin in self._twins.tensors(self.outline, number) if is_quantized(known[twin])]
-        twins = [twin for twin in twins if np.allclose(_range(known[twin]), _range(tensor))] or twins
+        twins = [twin for twin in twins if np.allclose(range_of(known[twin]), range_of(tensor))] or twins
         news = [replace(known[twin], quantization=_quantization(main, twin)) for twin in twins]
-        stays = [np.allclose(_range(new), _range(known[twin]), 1e-7, 0) for new, twin in zip(news, twins, strict=True)]
-        if moved and (self.is_called or not twins or not np.allclose(list(map(_range, news)), _range(news[0]))):
+        stays = [
+            np.allclose(range_of(new), range_of(known[twin]), 1e-7, 0) for new, twin in zip(news, twins, strict=True)
+        ]
+        if moved and (self.is_called or not twins or not np.allclose(list(map(range_of, news)), range_of(news[0]))):
             cause = f"the range that its quantized tensor {tensor.name!r} now needs cannot be measured"
             raise self._refusal(cause, _AS_FLOAT32)
         if not twins or any(stays):
             return None
         if news[0].dtype == tensor.dtype:
             return news[0].quantization
-        low, high = _range(news[0])
+        low, high = range_of(news[0])
         return covering(np.array([low]), np.array([high]), tensor.dtype)
 
     def _follow_bias(self, main: SubgraphEditor, editor: SubgraphEditor, use: Use, twin: Use | None) -> None:
         """Its scale is that of the layer's input here, times that of its kernel."""
         operator, bias = self.outline.operators[use[0]], self.graph.tensors[self.outline.constants[use]]
-        slots = (2, 1) if operator.kind == "TRANSPOSE_CONV" else (0, 1)
-        numbers = [editor.operators[use[0]].inputs[slot] for slot in slots]
+        weights = op_of(operator.kind).weights
+        numbers = [editor.operators[use[0]].inputs[slot] for slot in (weights.source, weights.kernel)]
         source, kernel = (None if number == ABSENT else _quantization(editor, number) for number in numbers)
         codes, old = bias.data, bias.quantization
         if twin is not None:
@@ -186,9 +198,8 @@ class Other:
             codes, old = main.bytes_of(stored).view(bias.dtype).reshape(bias.shape), _quantization(main, stored)
         assert codes is not None and old is not None and bias.quantization is not None
         new = bias.quantization
-        if source and kernel and operator.kind != "UNIDIRECTIONAL_SEQUENCE_LSTM":
-            scale = np.float32(float(source.scale[0]) * kernel.scale.astype(np.float64))
-            new = Quantization(np.atleast_1d(scale), np.zeros(len(kernel.scale), np.int64))
+        if source and kernel and weights.bias is not None:
+            new = symmetric(bias_scale(source, kernel))
         if twin is None and _same(new, old):
             return
         if not _same(new, old):
@@ -221,8 +232,3 @@ def _same(first: Quantization | None, second: Quantization | None) -> bool:
     if first is None or second is None or len(first.scale) != len(second.scale):
         return first is second
     return np.allclose(first.scale, second.scale, 1e-6, 0) and np.array_equal(first.zero_point, second.zero_point)
-
-
-def _range(tensor: Tensor) -> tuple[float, float]:
-    assert tensor.quantization is not None
-    return real_range(tensor.quantization, tensor.dtype)

@@ -12,7 +12,8 @@ import numpy as np
 
 from ontrain.graph import ABSENT, Graph, Operator, Tensor
 from ontrain.graph.quantization import BIAS_TYPES, real_values
-from ontrain.passes.weights import CARRIERS, CONVERSIONS, LAYER_ROLES, RESHAPES, find_weights, is_uniform, route_to
+from ontrain.ops import Trait, has, op_of
+from ontrain.passes.weights import find_weights, is_uniform, route_to
 
 _Member = TypeVar("_Member")
 Use = tuple[int, int]  # an operator's index, and a slot of its inputs
@@ -28,7 +29,7 @@ class Outline:
         self.weight_at = {use: weight for weight in self.weights for use in weight.uses}
         self.constants = {use: weight.tensor for use, weight in self.weight_at.items()}  # the real ones, by use
         for operator in graph.operators:
-            for slot, number in enumerate(operator.inputs if operator.kind not in CARRIERS else ()):
+            for slot, number in enumerate(() if has(operator, Trait.CARRIES_WEIGHTS) else operator.inputs):
                 if number != ABSENT and _is_real(graph.tensors[stored := route_to(graph, number)[0]]):
                     self.constants[operator.index, slot] = stored
         self.biases = {weight.tensor for weight in self.weights if weight.is_bias}
@@ -55,11 +56,11 @@ class Outline:
         ]
         telling = frozenset(self.value(number) for number in stored if number not in self.uniform) - {0}
         anchor = telling or frozenset().union(*(self._anchors.get(number, ()) for number in inputs))
-        if operator.kind in LAYER_ROLES:  # such integers are sizes, which hold the batch
+        if op_of(operator.kind).weights.roles:  # such integers are sizes, which hold the batch
             inputs = [number for number in inputs if tensors[number].data is None or _is_real(tensors[number])]
         exact = hash((operator.kind, *sorted(operator.options.items()), *map(self.value, inputs)))
         for slot, number in enumerate(operator.outputs):
-            passes = operator.kind in CONVERSIONS | RESHAPES and inputs
+            passes = has(operator, Trait.RELABELS) and inputs
             self._values[number] = self.value(inputs[0]) if passes else hash((exact, slot))
             self._anchors[number] = anchor if len(anchor) < 8 else frozenset({hash(anchor)})
         return exact, hash((operator.kind, anchor, *map(self.value, stored)))

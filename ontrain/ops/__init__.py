@@ -1,12 +1,15 @@
-"""The operators: one file for each family, with its checks, shape rule, forward pass and backward pass."""
+"""The operators, each with all that is known of it: its facts, checks, shape rule, forward and backward pass."""
 
 import importlib
 import pkgutil
 
+from ontrain.ops.common.products import ProductLayer
+from ontrain.ops.facts import Trait
 from ontrain.ops.node import Node
-from ontrain.ops.registry import OPS, Op
+from ontrain.ops.op import Op
+from ontrain.ops.registry import OPS, Unsupported, has, having, op_of
 
-__all__ = ["OPS", "Node", "Op"]
+__all__ = ["OPS", "Node", "Op", "ProductLayer", "Trait", "Unsupported", "has", "having", "op_of"]
 
 # Each family registers itself on import, so a new file needs no entry here.
 for _module in pkgutil.iter_modules(__path__):

@@ -6,18 +6,27 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.transfer import LARGEST_WHOLE
-from ontrain.ops.movement import one_integer
+from ontrain.ops.facts import (
+    BYTES,
+    INDICES,
+    Result,
+    Trait,
+    Types,
+)
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, Op, known, register
+from ontrain.ops.op import Add, Op, known
+from ontrain.ops.registry import register
 
 
 def _axis(node: Node) -> int:
-    return node.axis(one_integer(node, 1), len(node.shape(0)))
+    return node.axis(node.integer(1), len(node.shape(0)))
 
 
 @register("ARG_MAX", "ARG_MIN")
 class ArgExtreme(Op):
     operands = (2, 2)
+    types = Types(BYTES | {"float32", "bool", "int32"}, Result.INDEX, indices=INDICES)
+    traits = Trait.JUMPS
     limits = "No gradient. A tie goes to the first cell"
 
     def shapes(self, node: Node) -> list[Shape]:

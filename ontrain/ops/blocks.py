@@ -6,15 +6,25 @@ from dataclasses import replace
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls.views import View
-from ontrain.ops.movement import Movement, Route, along, cells, integer_list
+from ontrain.ops.common.movement import Movement, Route, along, cells
+from ontrain.ops.facts import (
+    ALL_TYPES,
+    BYTES,
+    FLOATS,
+    INDICES,
+    Trait,
+    Types,
+)
 from ontrain.ops.node import Node
-from ontrain.ops.padding import paddings
 from ontrain.ops.registry import register
 
 _MOST_BLOCKED_AXES = 3
 
 
-@register("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
+@register("SPACE_TO_DEPTH", types=Types(BYTES | INDICES | {"float32"}), traits=Trait.KEEPS_PROBABILITIES)
+@register(
+    "DEPTH_TO_SPACE", types=Types(BYTES | INDICES | FLOATS), traits=Trait.KEEPS_PROBABILITIES | Trait.PRECEDES_BIAS
+)
 class SpaceAndDepth(Movement):
     def result_shapes(self, node: Node) -> list[Shape]:
         (images, height, width, channels), block = node.shape(0, rank=4), node.positive("block_size")
@@ -47,29 +57,31 @@ def _rectangles(start: int, size: int, block: int) -> list[tuple[range, range]]:
 
 def _folded(view: View, axis: int, start: int, rows: int, columns: int) -> View:
     """Cells of an axis from `start` on, as two axes."""
-    step = view.strides[axis]
+    stride = view.strides[axis]
     return replace(
-        view.shifted(start * step),
+        view.shifted(start * stride),
         shape=(*view.shape[:axis], rows, columns, *view.shape[axis + 1 :]),
-        strides=(*view.strides[:axis], columns * step, step, *view.strides[axis + 1 :]),
+        strides=(*view.strides[:axis], columns * stride, stride, *view.strides[axis + 1 :]),
     )
 
 
-@register("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+@register("SPACE_TO_BATCH_ND")
+@register("BATCH_TO_SPACE_ND", traits=Trait.KEEPS_PROBABILITIES | Trait.PRECEDES_BIAS)
 class SpaceAndBatch(Movement):
     """batch[phase..., image, cell..., rest] = space[image, cell * block + phase - margin..., rest]."""
 
     operands = (3, 3)
+    types = Types(ALL_TYPES, indices={"int32"})
     limits = f"Blocks over 1 to {_MOST_BLOCKED_AXES} axes"
 
     def _blocks(self, node: Node) -> list[tuple[int, int, int]]:
         """For each blocked axis: the block's size, and the cells padded or cropped before and after."""
-        blocks = integer_list(node, 1)
+        blocks = node.vector(1)
         if not 0 < len(blocks) < len(node.shape(0)) or min(blocks) < 1:
             raise node.malformed(f"its blocks {blocks} do not fit its input of shape {list(node.shape(0))}")
         if len(blocks) > _MOST_BLOCKED_AXES:
             raise node.unsupported(f"it has blocks over more than {_MOST_BLOCKED_AXES} axes")
-        return [(block, *margins) for block, margins in zip(blocks, paddings(node, 2, len(blocks)), strict=True)]
+        return [(block, *margins) for block, margins in zip(blocks, node.paddings(2, len(blocks)), strict=True)]
 
     def result_shapes(self, node: Node) -> list[Shape]:
         blocks, shape = self._blocks(node), list(node.shape(0))
@@ -83,7 +95,7 @@ class SpaceAndBatch(Movement):
                 shape[axis] = shape[axis] * block - before - after
         if left_over or min(shape) < 0:
             raise node.malformed(
-                f"its input of shape {list(node.shape(0))} does not divide into blocks of {integer_list(node, 1)} "
+                f"its input of shape {list(node.shape(0))} does not divide into blocks of {node.vector(1)} "
                 f"with margins of {node.integers(2).tolist()}"
             )
         return [tuple(shape)]

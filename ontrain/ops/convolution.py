@@ -2,21 +2,36 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from ontrain.graph import Shape
 from ontrain.kernels.calls import convolution
 from ontrain.kernels.window import Window
-from ontrain.ops.dense import BIAS, W, X, bias_gradient, check_bias
+from ontrain.ops.common.products import BIAS, Choose, ProductLayer, W, X, bias_gradient, check_bias
+from ontrain.ops.common.windows import output_shape, patch_rows, window_of
+from ontrain.ops.facts import (
+    FLOATS,
+    Fused,
+    Implied,
+    Scales,
+    Types,
+    Versions,
+    Weights,
+)
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Op, register
-from ontrain.ops.windows import output_shape, window_of
+from ontrain.ops.registry import register
+
+KERNEL_TYPES = {"float16": {"float16"}, "uint8": {"uint8"}, "int8": {"int8", "int4"}, "int16": {"int8", "int4"}}
 
 
-class Filtering(Op):
+class Filtering(ProductLayer):
     """What the convolutions share."""
 
     operands = (2, 3)
-    fuses_clamp = True
+    activation = Fused.ONLY_CLAMPS
+    fuses_clamp = fuses_padding = can_be_front_end = True
+    kernel_rank = 4
 
     def window(self, node: Node) -> Window:
         return window_of(node, node.shape(X, rank=4), *node.shape(W, rank=4)[1:3])
@@ -27,9 +42,27 @@ class Filtering(Op):
     def keeps_samples_apart(self, node: Node) -> bool:
         return True
 
+    def rows(self, node: Node, x: np.ndarray, factors: Shape, choose: Choose) -> np.ndarray:
+        return patch_rows(node, self.window(node), x, factors[0], choose)
+
 
 @register("CONV_2D")
 class Conv2D(Filtering):
+    types = Types(kernels={"float32": FLOATS | {"int8", "int4"}, **KERNEL_TYPES})
+    weights = Weights({W: "kernel", BIAS: "bias"})
+    scales = Scales(
+        implied_relu=Implied.BETWEEN_LAYERS, symmetric_int16=True, symmetric_kernel=True, signed_hybrid=True
+    )
+    versions = Versions(
+        "1.5.0 1.14.0 1.14.0 2.3.0 2.4.0 2.9.0 2.11.0 2.15.0",
+        {"int8": 3, "int16": 4},
+        {
+            2: lambda use: use.is_hybrid,
+            5: lambda use: use.is_hybrid_per_channel,
+            7: lambda use: use.types[1] == "int4",
+            8: lambda use: use.names_bias_type,
+        },
+    )
     limits = "Any window, stride, dilation and number of groups. The filter must not depend on the sample"
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -50,3 +83,14 @@ class Conv2D(Filtering):
             convolution.weight_gradient(layer, layer.input(X), dy, layer.gradient(W), window, layer.is_only_use(W))
         if layer.wants(X):
             convolution.input_gradient(layer, dy, layer.input(W), layer.gradient(X), window)
+
+    def filters(self, node: Node, slot: int, kernel: np.ndarray) -> np.ndarray:
+        return kernel.reshape(len(kernel), -1, kernel.shape[-1])
+
+    def classes(self, node: Node, kernel: Shape, is_squashed: bool) -> int | None:
+        is_ungrouped = len(kernel) == self.kernel_rank and node.shape(X)[-1:] == kernel[-1:]
+        return kernel[0] if is_ungrouped and (is_squashed or kernel[1:3] == (1, 1)) else None
+
+    def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
+        groups = node.shape(X)[-1] // kernel.shape[3]
+        return kernel.reshape(groups, len(kernel) // groups, -1)

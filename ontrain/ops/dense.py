@@ -2,30 +2,54 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from ontrain.graph import Shape
 from ontrain.kernels.calls import dense
-from ontrain.kernels.calls.views import View
+from ontrain.ops.common.products import BIAS, ProductLayer, W, X, bias_gradient, check_bias
+from ontrain.ops.facts import (
+    CODES,
+    FLOATS,
+    Fused,
+    Implied,
+    Scales,
+    Types,
+    Versions,
+    Weights,
+)
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Op, register
-
-X, W, BIAS = range(3)
-
-
-def check_bias(node: Node, slot: int, units: int) -> None:
-    if node.has(slot) and node.input(slot).size != units:
-        raise node.malformed(f"its bias has shape {list(node.shape(slot))}, but it has {units} output channels")
-
-
-def bias_gradient(layer: Layer, slot: int, dy: View) -> None:
-    if layer.wants(slot):
-        dense.bias_gradient(layer, dy, layer.gradient(slot))
+from ontrain.ops.registry import register
 
 
 @register("FULLY_CONNECTED")
-class FullyConnected(Op):
+class FullyConnected(ProductLayer):
     operands = (2, 3)
-    fuses_clamp = True
+    types = Types(
+        kernels={"uint8": {"uint8"}, **{dtype: {dtype, "int8", "int4"} for dtype in FLOATS | {"int8", "int16"}}},
+        other_results=dict.fromkeys(CODES, CODES),
+        unfit_biases={("float16", "int8", "float16"), ("float16", "int4", "float16")},
+    )
+    weights = Weights({W: "kernel", BIAS: "bias"})
+    scales = Scales(
+        implied_relu=Implied.BETWEEN_LAYERS, symmetric_int16=True, checks_bias_scale=True, signed_hybrid=True
+    )
+    versions = Versions(
+        "1.5.0 1.10.0 1.14.0 1.14.0 2.0.0 2.1.0 2.3.0 2.3.0 2.3.0 2.11.0 2.15.0 2.17.0 2.18.0",
+        {"int8": 4, "int16": 7},
+        {
+            3: lambda use: use.is_hybrid,
+            5: lambda use: use.options.get("keep_num_dims"),
+            6: lambda use: len(use.inputs) == 2,
+            9: lambda use: use.is_hybrid and use.options.get("asymmetric_quantize_inputs"),
+            10: lambda use: use.types == ("int8", "int4"),
+            11: lambda use: use.names_bias_type,
+            12: lambda use: use.is_hybrid_per_channel,
+            13: lambda use: use.types == ("int16", "int4"),
+        },
+    )
+    activation = Fused.CLAMPS_UNLESS_HYBRID
+    fuses_clamp = can_be_front_end = True
     limits = "Any rank. The weights may be computed; shuffled weight formats are refused"
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -55,3 +79,9 @@ class FullyConnected(Op):
             dense.weight_gradient(layer, layer.input(X), dy, layer.gradient(W), sole_user=layer.is_only_use(W))
         if layer.wants(X):
             dense.input_gradient(layer, dy, w, layer.gradient(X))
+
+    def classes(self, node: Node, kernel: Shape, is_squashed: bool) -> int | None:
+        return kernel[0] if len(kernel) == self.kernel_rank else None
+
+    def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
+        return kernel[None]

@@ -1,17 +1,32 @@
 """DEPTHWISE_CONV_2D: x[images, height, width, channels] with w[1, taps_y, taps_x, channels * multiplier]."""
 
+import numpy as np
+
 from ontrain.graph import Shape
 from ontrain.kernels.calls import depthwise
-from ontrain.ops.convolution import Filtering
-from ontrain.ops.dense import BIAS, W, X, check_bias
+from ontrain.ops.common.products import BIAS, W, X, check_bias
+from ontrain.ops.common.windows import output_shape
+from ontrain.ops.convolution import KERNEL_TYPES, Filtering
+from ontrain.ops.facts import (
+    Implied,
+    Scales,
+    Types,
+    Weights,
+)
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register
-from ontrain.ops.windows import output_shape
 
 
 @register("DEPTHWISE_CONV_2D")
 class DepthwiseConv2D(Filtering):
+    types = Types(
+        kernels={"float32": {"float32", "int8"}, **KERNEL_TYPES},
+        unfit_biases={("int16", "int8", "int32"), ("int16", "int4", "int32")},
+    )
+    weights = Weights({W: "kernel", BIAS: "bias"}, channel_axis=-1)
+    scales = Scales(implied_relu=Implied.BETWEEN_LAYERS, symmetric_int16=True)
+    mixes_channels = False
     limits = f"Any window, dilation and depth multiplier; strides up to {depthwise.LARGEST_STRIDE}"
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -31,3 +46,10 @@ class DepthwiseConv2D(Filtering):
         dx, dw, dbias = (layer.gradient(slot) if layer.wants(slot) else None for slot in (X, W, BIAS))
         x, w, dy = layer.input(X) if dw else None, layer.input(W), layer.output_gradient()
         depthwise.backward(layer, x, w, dy, self.window(layer.node), dx=dx, dw=dw, dbias=dbias)
+
+    def filters(self, node: Node, slot: int, kernel: np.ndarray) -> np.ndarray:
+        return kernel.reshape(-1, kernel.shape[-1], 1).swapaxes(0, 1)
+
+    def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
+        channels = node.shape(X)[-1]
+        return kernel.reshape(-1, channels, kernel.shape[3] // channels).transpose(1, 2, 0)

@@ -10,10 +10,23 @@ from ontrain.graph import Shape
 from ontrain.kernels.calls.views import dense_strides
 from ontrain.kernels.lookup import Gather, Lookup, Scatter, gather, scatter
 from ontrain.kernels.transfer import LARGEST_WHOLE
+from ontrain.ops.facts import (
+    CODES,
+    FLOATS,
+    INDICES,
+    RangeRule,
+    Result,
+    Scales,
+    Trait,
+    Types,
+    Weights,
+)
 from ontrain.ops.layer import Layer
-from ontrain.ops.movement import is_computed, reshaped
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, Op, known, register
+from ontrain.ops.op import Add, Op, known, reshaped
+from ontrain.ops.registry import register
+
+_PICKING = Types(FLOATS | CODES | INDICES | {"bool", "int4"}, Result.INHERITED, indices=INDICES | {"int16"})
 
 
 def _check_indices(node: Node, slot: int, sizes: Shape) -> None:
@@ -32,6 +45,10 @@ def _check_indices(node: Node, slot: int, sizes: Shape) -> None:
 @register("GATHER")
 class GatherOp(Op):
     operands = (2, 2)
+    types = _PICKING
+    weights = Weights({0: "embeddings"})
+    scales = Scales(RangeRule.SHARED)
+    traits = Trait.KEEPS_PROBABILITIES
     limits = f"Any axis, of up to {LARGEST_WHOLE:,} cells, and `batch_dims`. An index out of range is a `DataError`"
     table, indices = 0, 1
 
@@ -75,9 +92,9 @@ class GatherOp(Op):
 
     def keeps_samples_apart(self, node: Node) -> bool:
         shared, axis = self._axes(node)
-        if not is_computed(node, self.table):
+        if not node.is_computed(self.table):
             return axis == 0 and bool(node.shape(self.indices))
-        return axis > 0 and (shared > 0) == is_computed(node, self.indices)
+        return axis > 0 and (shared > 0) == node.is_computed(self.indices)
 
     def _lookup(self, layer: Layer, table_stride: int) -> Lookup:
         indices = layer.input(self.indices)
@@ -98,6 +115,15 @@ class GatherOp(Op):
 
 @register("EMBEDDING_LOOKUP")
 class EmbeddingLookup(GatherOp):
+    types = Types(
+        other_results=dict.fromkeys(FLOATS | CODES | {"int4"}, FLOATS),
+        indices={"int32"},
+        lacks={("uint8", "float32"): "a table of uint8 with a zero point"},  # a symmetric one has been read as int8
+        value_slots=(1,),
+    )
+    weights = Weights({1: "embeddings"})
+    scales = Scales(signed_hybrid=True)
+    traits = Trait.NONE
     limits = f"Up to {LARGEST_WHOLE:,} rows. An index out of range is a `DataError`"
     indices, table = 0, 1
 
@@ -112,6 +138,9 @@ class GatherNd(Op):
     """The last axis of the indices holds a position on the table's first axes, which becomes one row number."""
 
     operands = (2, 2)
+    types = _PICKING
+    scales = Scales(RangeRule.SHARED)
+    traits = Trait.KEEPS_PROBABILITIES
     limits = f"The indexed axes have up to {LARGEST_WHOLE:,} cells in all. An index out of range is a `DataError`"
 
     def _sizes(self, node: Node) -> Shape:

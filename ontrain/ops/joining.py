@@ -4,9 +4,19 @@ import itertools
 from collections.abc import Sequence
 
 from ontrain.graph import Shape
-from ontrain.ops.movement import Movement, Route, along, cells, integer_list, is_computed, one_integer
+from ontrain.ops.common.movement import Movement, Route, along, cells
+from ontrain.ops.facts import (
+    CODES,
+    FLOATS,
+    INDICES,
+    Fused,
+    Result,
+    Trait,
+    Types,
+)
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, register
+from ontrain.ops.op import Add
+from ontrain.ops.registry import register
 
 _MOST_PIECES = 4096
 
@@ -21,6 +31,7 @@ def _resized(shape: Shape, axis: int, *sizes: int) -> Shape:
 
 class _Join(Movement):
     operands = (1, _MOST_PIECES)
+    traits = Trait.KEEPS_PROBABILITIES
     limits = f"Up to {_MOST_PIECES:,} inputs"
 
     def axis(self, node: Node) -> int:
@@ -30,11 +41,13 @@ class _Join(Movement):
         return range(len(node.operator.inputs))
 
     def keeps_samples_apart(self, node: Node) -> bool:
-        return self.axis(node) > 0 and all(is_computed(node, slot) for slot in node.slots)
+        return self.axis(node) > 0 and all(node.is_computed(slot) for slot in node.slots)
 
 
 @register("CONCATENATION")
 class Concatenation(_Join):
+    types = Types(FLOATS | CODES | INDICES | {"bool", "int4", "uint32"})
+    activation = Fused.REFUSED
     takes_empty = True
 
     def result_shapes(self, node: Node) -> list[Shape]:
@@ -58,6 +71,8 @@ class Concatenation(_Join):
 
 @register("PACK")
 class Pack(_Join):
+    types = Types(CODES | INDICES | {"float32", "uint32"})
+
     def result_shapes(self, node: Node) -> list[Shape]:
         axis, shape, count = self.axis(node), node.shape(0), len(node.operator.inputs)
         if node.option("values_count") != count:
@@ -73,6 +88,7 @@ class Pack(_Join):
 
 
 class _Cut(Movement):
+    traits = Trait.KEEPS_PROBABILITIES
     limits = f"Up to {_MOST_PIECES:,} outputs"
     data_slot = 0
 
@@ -109,10 +125,11 @@ class _Cut(Movement):
 @register("SPLIT")
 class Split(_Cut):
     operands = (2, 2)
+    types = Types(CODES | INDICES | {"float32"}, Result.INHERITED, indices=INDICES, value_slots=(1,))
     data_slot = 1
 
     def axis(self, node: Node) -> int:
-        return node.axis(one_integer(node, 0), len(node.shape(1)))
+        return node.axis(node.integer(0), len(node.shape(1)))
 
     def sizes(self, node: Node, whole: int) -> list[int]:
         if whole % (count := self.count(node, "num_splits")):
@@ -123,13 +140,14 @@ class Split(_Cut):
 @register("SPLIT_V")
 class SplitV(_Cut):
     operands = (3, 3)
+    types = Types(CODES | INDICES | {"float32"}, Result.INHERITED, indices=INDICES)
     limits = f"Up to {_MOST_PIECES:,} outputs, none of them empty"
 
     def axis(self, node: Node) -> int:
-        return node.axis(one_integer(node, 2), len(node.shape(0)))
+        return node.axis(node.integer(2), len(node.shape(0)))
 
     def sizes(self, node: Node, whole: int) -> list[int]:
-        asked = integer_list(node, 1, self.count(node, "num_splits"))
+        asked = node.vector(1, self.count(node, "num_splits"))
         rest = whole - sum(size for size in asked if size != -1)
         sizes = [rest if size == -1 else size for size in asked]
         if asked.count(-1) > 1 or min(sizes) < 0 or sum(sizes) != whole:
@@ -139,6 +157,8 @@ class SplitV(_Cut):
 
 @register("UNPACK")
 class Unpack(_Cut):
+    types = Types(FLOATS | CODES | {"bool", "int32"})
+
     def axis(self, node: Node) -> int:
         return node.axis(node.option("axis"), len(node.shape(0)))
 

@@ -1,4 +1,4 @@
-"""UNIDIRECTIONAL_SEQUENCE_LSTM: its checks, and its spelling as a dense layer over all steps and a RECURRENCE."""
+"""UNIDIRECTIONAL_SEQUENCE_LSTM: its checks, and its spelling as a dense layer over all time steps and a RECURRENCE."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -6,10 +6,18 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from ontrain.graph import ABSENT, Shape
-from ontrain.ops.elementwise import FUSED_ACTIVATIONS
-from ontrain.ops.movement import reshaped
+from ontrain.ops.common.products import ProductLayer
+from ontrain.ops.facts import (
+    Fused,
+    RangeRule,
+    Scales,
+    Types,
+    Weights,
+)
+from ontrain.ops.facts.activations import FUSED_ACTIVATIONS
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, Op, register
+from ontrain.ops.op import Add, reshaped
+from ontrain.ops.registry import register
 
 # Each group has the input, forget, cell and output gates in this order; the cell gate has no peephole.
 KERNELS, RECURRENT_KERNELS, PEEPHOLES, BIASES, NORMS = (
@@ -20,7 +28,16 @@ KERNELS, RECURRENT_KERNELS, PEEPHOLES, BIASES, NORMS = (
     range(20, 24),
 )
 PROJECTION, PROJECTION_BIAS, OUTPUT_STATE, CELL_STATE = range(16, 20)
-_WEIGHTS = (*range(1, OUTPUT_STATE), *NORMS)
+_GATES = ("input", "forget", "cell", "output")
+_ROLES = {
+    **{slot: f"{gate}_kernel" for slot, gate in zip(KERNELS, _GATES, strict=True)},
+    **{slot: f"{gate}_recurrent_kernel" for slot, gate in zip(RECURRENT_KERNELS, _GATES, strict=True)},
+    **{slot: f"{gate}_peephole" for slot, gate in zip(PEEPHOLES, ("input", "forget", "output"), strict=True)},
+    **{slot: f"{gate}_bias" for slot, gate in zip(BIASES, _GATES, strict=True)},
+    PROJECTION: "projection_kernel",
+    PROJECTION_BIAS: "projection_bias",
+    **{slot: f"{gate}_norm" for slot, gate in zip(NORMS, _GATES, strict=True)},
+}
 _LONGEST_DIAGONAL = 2048  # it is multiplied out to a square matrix
 
 
@@ -42,9 +59,12 @@ def _expected_shapes(node: Node, features: int, units: int, outputs: int) -> dic
 
 
 @register("UNIDIRECTIONAL_SEQUENCE_LSTM")
-class SequenceLstm(Op):
+class SequenceLstm(ProductLayer):
     operands = (1, 24)
-    owns_activation = True
+    types = Types(kernels={"float32": {"float32", "int8"}, "int8": {"int8"}, "int16": {"int8"}})
+    weights = Weights(_ROLES, kernel=KERNELS[1])  # the input gate may have none
+    scales = Scales(RangeRule.ALL_FIXED, signed_hybrid=True)
+    activation = Fused.INNER
     takes_state = True
     limits = (
         "Batch- or time-major, CIFG, peepholes, projection, layer normalization, clips and diagonal recurrent "
@@ -54,7 +74,7 @@ class SequenceLstm(Op):
     def shapes(self, node: Node) -> list[Shape]:
         if len(node.operator.inputs) not in (20, 24):
             raise node.malformed(f"it has {len(node.operator.inputs)} inputs, but takes 20 or 24")
-        node.floats(0, *_WEIGHTS)
+        node.floats(0, *_ROLES)
         (*leading, features), units = node.shape(0, rank=3), node.shape(KERNELS[-1], rank=2)[0]
         outputs = node.shape(PROJECTION, rank=2)[0] if node.has(PROJECTION) else units
         expected = _expected_shapes(node, features, units, outputs)
@@ -63,7 +83,7 @@ class SequenceLstm(Op):
                 raise node.malformed(
                     f"its input {slot} has shape {list(node.shape(slot))}, but must have {list(shape)}"
                 )
-        if stray := [slot for slot in _WEIGHTS if node.has(slot) and slot not in expected]:
+        if stray := [slot for slot in _ROLES if node.has(slot) and slot not in expected]:
             raise node.malformed(f"it has input {stray[0]}, but not the others that go with it")
         self._check_options(node, units, outputs)
         for slot in (0, *expected):
@@ -86,7 +106,7 @@ class SequenceLstm(Op):
             raise node.unsupported(f"its diagonal recurrent weights are longer than {_LONGEST_DIAGONAL}")
 
     def shared_slots(self, node: Node) -> Collection[int]:
-        return _WEIGHTS
+        return _ROLES
 
     def keeps_samples_apart(self, node: Node) -> bool:
         return not node.option("time_major")

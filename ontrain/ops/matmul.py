@@ -1,15 +1,23 @@
 """BATCH_MATMUL: y[..., rows, columns] = a[..., rows, depth] @ b[..., depth, columns], with broadcasting."""
 
+import math
+
+import numpy as np
+
 from ontrain.graph import Shape
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import Axis
 from ontrain.kernels.calls.products import multiply
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.calls.walks import axis, sample_axis
+from ontrain.ops.common.products import Choose, ProductLayer
+from ontrain.ops.facts import (
+    Types,
+    Weights,
+)
 from ontrain.ops.layer import Layer
-from ontrain.ops.movement import is_computed
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Op, register
+from ontrain.ops.registry import register
 
 _HIGHEST_RANK = 6
 _ADJOINTS = ("adjoint_lhs", "adjoint_rhs")
@@ -45,10 +53,19 @@ def _as_operand(node: Node, slot: int, view: View) -> View:
     return flipped(view) if node.option(_ADJOINTS[slot]) else view
 
 
+def _has_depth_last(node: Node, slot: int) -> bool:
+    return bool(node.option(_ADJOINTS[slot])) == bool(slot)
+
+
 @register("BATCH_MATMUL")
-class BatchMatMul(Op):
+class BatchMatMul(ProductLayer):
     operands = (2, 2)
-    fuses_clamp = True
+    types = Types(
+        kernels={"float32": {"float32", "int8"}, "float16": {"float16"}, "int8": {"int8"}, "int16": {"int8", "int16"}},
+        other_results={"int8": {"int32"}},
+    )
+    weights = Weights({0: "kernel", 1: "kernel"})
+    fuses_clamp = can_be_front_end = True
     limits = f"Adjoints and broadcasting, in 2 to {_HIGHEST_RANK} dimensions. Either operand may be a weight"
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -68,10 +85,10 @@ class BatchMatMul(Op):
     def keeps_samples_apart(self, node: Node) -> bool:
         rank = len(node.output().shape)
         if rank == 2:
-            return not (is_computed(node, 1) or node.option("adjoint_lhs"))
+            return not (node.is_computed(1) or node.option("adjoint_lhs"))
         for slot in (0, 1):
             shape = node.shape(slot)
-            if len(shape) != rank if is_computed(node, slot) else len(shape) == rank and shape[0] != 1:
+            if len(shape) != rank if node.is_computed(slot) else len(shape) == rank and shape[0] != 1:
                 return False
         return True
 
@@ -85,3 +102,24 @@ class BatchMatMul(Op):
             other, target = flipped(_as_operand(node, 1 - slot, layer.input(1 - slot))), layer.gradient(slot)
             factors = (other, dy) if slot else (dy, other)
             matmul(layer, *factors, target.at(_as_operand(node, slot, target.view)))
+
+    def output_channels(self, node: Node, slot: int, kernel: Shape) -> int:
+        return math.prod(kernel) // kernel[-1 if _has_depth_last(node, slot) else -2]
+
+    def filters(self, node: Node, slot: int, kernel: np.ndarray) -> np.ndarray:
+        return super().filters(node, slot, kernel if _has_depth_last(node, slot) else kernel.swapaxes(-1, -2))
+
+    def classes(self, node: Node, kernel: Shape, is_squashed: bool) -> int | None:
+        if len(kernel) != self.kernel_rank or node.option("adjoint_lhs"):
+            return None
+        return kernel[0 if _has_depth_last(node, 1) else 1]
+
+    def by_class(self, node: Node, kernel: np.ndarray) -> np.ndarray:
+        return kernel if _has_depth_last(node, 1) else kernel.T
+
+    def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
+        is_one_matrix = math.prod(kernel.shape[:-2]) <= 1
+        return self.by_class(node, kernel.reshape(kernel.shape[-2:]))[None] if is_one_matrix else None
+
+    def rows(self, node: Node, x: np.ndarray, factors: Shape, choose: Choose) -> np.ndarray:
+        return super().rows(node, x if _has_depth_last(node, 0) else x.swapaxes(-1, -2), factors, choose)

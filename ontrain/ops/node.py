@@ -8,6 +8,8 @@ import numpy as np
 from ontrain.errors import ModelError, UnsupportedModelError
 from ontrain.graph import ABSENT, Operator, Shape, Tensor
 
+_LONGEST_VECTOR = 64
+
 
 class Node:
     def __init__(self, operator: Operator, tensors: Sequence[Tensor]) -> None:
@@ -21,9 +23,20 @@ class Node:
             raise self.malformed(f"its input {slot} is missing")
         return self._tensors[self.operator.inputs[slot]]
 
+    def optional(self, slot: int | None) -> Tensor | None:
+        return self.input(slot) if slot is not None and self.has(slot) else None
+
+    def is_computed(self, slot: int) -> bool:
+        """Whether an input is neither a constant nor a weight."""
+        return self.input(slot).data is None and self.input(slot).weight is None
+
     def output(self, slot: int = 0) -> Tensor:
         """Until shapes are inferred, only its type can be trusted."""
         return self._tensors[self.operator.outputs[slot]]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self._tensors[number] for number in self.operator.outputs]
 
     @property
     def slots(self) -> list[int]:
@@ -54,6 +67,33 @@ class Node:
             raise self.unsupported(f"its input {slot} depends on the data, but must be constant")
         return tensor.data.astype(np.int64)
 
+    def integer(self, slot: int) -> int:
+        if (values := self.integers(slot)).size != 1:
+            raise self.malformed(f"its input {slot} has shape {list(values.shape)}, but must be one number")
+        return values.item()
+
+    def vector(self, slot: int, length: int | None = None) -> list[int]:
+        """Constant integers, one for each axis or the like."""
+        values = self.integers(slot)
+        if values.ndim != 1 or (len(values) != length if length is not None else len(values) > _LONGEST_VECTOR):
+            wanted = "a short vector" if length is None else f"a vector of {length}"
+            raise self.malformed(f"its input {slot} has shape {list(values.shape)}, but must be {wanted}")
+        return values.tolist()
+
+    def sizes(self, slot: int, length: int | None = None) -> Shape:
+        if min(sizes := self.vector(slot, length), default=0) < 0:
+            raise self.malformed(f"its input {slot} holds a negative size: {sizes}")
+        return tuple(sizes)
+
+    def paddings(self, slot: int, rank: int) -> list[tuple[int, int]]:
+        """The cells before and after on each of `rank` axes."""
+        amounts = self.integers(slot)
+        if amounts.shape != (rank, 2):
+            raise self.malformed(f"its input {slot} has shape {list(amounts.shape)}, but must have {[rank, 2]}")
+        if (amounts < 0).any():
+            raise self.malformed(f"its input {slot} holds a negative amount: {amounts.tolist()}")
+        return [(before, after) for before, after in amounts.tolist()]
+
     def axis(self, axis: int, rank: int) -> int:
         if not -rank <= axis < rank:
             raise self.malformed(f"axis {axis} is out of range for {rank} dimensions")
@@ -69,7 +109,7 @@ class Node:
     def same_type(self, *slots: int, result: bool = True) -> str:
         """The type of those of these inputs that are present, which must agree, with the outputs' too if `result`."""
         tensors = [self.input(slot) for slot in slots if self.has(slot)]
-        tensors += [self.output(slot) for slot in range(len(self.operator.outputs)) if result]
+        tensors += self.outputs if result else []
         if len(types := {tensor.dtype for tensor in tensors}) > 1:
             raise self.malformed(f"its tensors must have one type, but have {' and '.join(sorted(types))}")
         return types.pop()

@@ -6,9 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.ops.movement import is_computed, reshaped
+from ontrain.ops.facts import (
+    BYTES,
+    Fused,
+    RangeRule,
+    Scales,
+    Types,
+    Weights,
+)
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, Op, register
+from ontrain.ops.op import Add, Op, reshaped
+from ontrain.ops.registry import register
 
 X, GAMMA, BETA = range(3)
 _SMALLEST_LENGTH = 1e-6
@@ -20,6 +28,10 @@ def _reduced(add: Add, kind: str, x: int, axes: Sequence[int]) -> int:
 
 @register("L2_NORMALIZATION")
 class L2Normalization(Op):
+    types = Types(BYTES | {"float32"})
+    scales = Scales(RangeRule.FIXED_RESULT, results={"int8": (2**-7, 0), "uint8": (2**-7, 128)})
+    activation = Fused.REFUSED
+    options_table = "L2NormOptions"
     limits = "Along the last axis. A length counts as at least 0.000001, as in LiteRT"
 
     def shapes(self, node: Node) -> list[Shape]:
@@ -57,7 +69,7 @@ class _ScaledNorm(Op):
         return [node.shape(X)]
 
     def keeps_samples_apart(self, node: Node) -> bool:
-        return len(node.shape(X)) > 1 and not any(is_computed(node, slot) for slot in node.slots[1:])
+        return len(node.shape(X)) > 1 and not any(node.is_computed(slot) for slot in node.slots[1:])
 
     def expand(self, node: Node, add: Add) -> list[int] | None:
         (channel_axis, axes), x = self.axes(node), node.operator.inputs[X]
@@ -74,6 +86,7 @@ class _ScaledNorm(Op):
 @register("INSTANCE_NORM")
 class InstanceNorm(_ScaledNorm):
     operands = (3, 3)
+    weights = Weights({GAMMA: "gamma", BETA: "beta"})
     centers = True
     limits = "Circle only. Over [images, height, width, channels], or [images, channels, length]"
 
@@ -86,6 +99,7 @@ class InstanceNorm(_ScaledNorm):
 @register("RMS_NORM")
 class RmsNorm(_ScaledNorm):
     operands = (2, 3)
+    weights = Weights({GAMMA: "gamma"})
     centers = False
     limits = "Circle only. Along the last axis; the beta of early files is applied, and does not train"
 

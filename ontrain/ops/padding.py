@@ -1,33 +1,38 @@
 """PAD and PADV2: a constant border."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import copy, pad
+from ontrain.ops.facts import (
+    CODES,
+    FLOATS,
+    INDICES,
+    RangeRule,
+    Scales,
+    Trait,
+    Types,
+)
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Op, known, register
+from ontrain.ops.op import Op, known
+from ontrain.ops.registry import register
 
-
-def paddings(node: Node, slot: int, rank: int) -> list[tuple[int, int]]:
-    """The cells before and after on each of `rank` axes."""
-    amounts = node.integers(slot)
-    if amounts.shape != (rank, 2):
-        raise node.malformed(f"its input {slot} has shape {list(amounts.shape)}, but must have {[rank, 2]}")
-    if (amounts < 0).any():
-        raise node.malformed(f"its input {slot} holds a negative amount: {amounts.tolist()}")
-    return [(before, after) for before, after in amounts.tolist()]
+_TYPES = Types(FLOATS | CODES | INDICES | {"bool", "int4"}, indices=INDICES | {"int8", "int16"})
 
 
 def _amounts(node: Node) -> list[tuple[int, int]]:
-    return paddings(node, 1, len(node.shape(0)))
+    return node.paddings(1, len(node.shape(0)))
 
 
-@register("PAD", "PADV2")
+@register("PAD", types=_TYPES, traits=Trait.CARRIES_PIXELS)
+@register("PADV2", types=replace(_TYPES, value_slots=(0, 2)))
 class Pad(Op):
     operands = (2, 3)
+    scales = Scales(RangeRule.SHARED)
     limits = "No gradient reaches the filler"
 
     def shapes(self, node: Node) -> list[Shape]:

@@ -8,10 +8,21 @@ from ontrain.graph import Shape
 from ontrain.kernels.jit.compiler import Kernel
 from ontrain.kernels.pooling import Pool, PoolGradient, pool, pool_gradient, tiled_pool_gradient
 from ontrain.kernels.window import Window
+from ontrain.ops.common.windows import output_shape, window_of
+from ontrain.ops.facts import (
+    CODES,
+    FLOATS,
+    Fused,
+    RangeRule,
+    Scales,
+    Trait,
+    Types,
+    Versions,
+)
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, Op, register
-from ontrain.ops.windows import output_shape, window_of
+from ontrain.ops.op import Add, Op
+from ontrain.ops.registry import register
 
 _MOST_TAPS = 2**24  # the winner's number is kept in a float
 
@@ -27,8 +38,17 @@ def gradient_kernel(p: PoolGradient) -> Kernel:
     return tiled_pool_gradient if p.maximum and apart and exact else pool_gradient
 
 
-@register("MAX_POOL_2D", "AVERAGE_POOL_2D")
+@register("MAX_POOL_2D", types=Types(CODES | {"float32"}), traits=Trait.RESAMPLES | Trait.KEEPS_PROBABILITIES)
+@register(
+    "AVERAGE_POOL_2D",
+    types=Types(FLOATS | CODES, other_results=dict.fromkeys(FLOATS, FLOATS)),
+    versions=Versions("1.5.0 1.14.0 2.3.0", {"int8": 2, "int16": 3}),
+    traits=Trait.RESAMPLES | Trait.KEEPS_PROBABILITIES | Trait.KEEPS_SIGNS | Trait.CARRIES_VARIANCE,
+)
 class Pool2D(Op):
+    scales = Scales(RangeRule.SHARED)
+    activation = Fused.ONLY_CLAMPS
+    options_table = "Pool2DOptions"
     fuses_clamp = True
     limits = "A tie goes to the first cell. Padding never wins, and is left out of averages"
 

@@ -1,4 +1,4 @@
-"""RECURRENCE: the part of an LSTM that must go step by step, from z[sequences, steps, gates * units].
+"""RECURRENCE: the part of an LSTM that runs through time, from z[sequences, time steps, gates * units].
 
 Its weights are those of all the gates, joined. Only the LSTM makes this operator, and has checked everything.
 """
@@ -10,12 +10,13 @@ from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import compute, copy, fill
 from ontrain.kernels.calls.views import View
 from ontrain.kernels.recurrence import Cell, Recur, RecurGradient, recur, recur_gradient
-from ontrain.ops.dense import bias_gradient
-from ontrain.ops.elementwise import CLAMPS
+from ontrain.ops.common.products import bias_gradient
+from ontrain.ops.facts.activations import CLAMPS
 from ontrain.ops.layer import Layer
 from ontrain.ops.matmul import flipped, matmul
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Op, register
+from ontrain.ops.op import Op
+from ontrain.ops.registry import register
 
 Z, RECURRENT, PEEPHOLES, SCALES, OFFSETS, PROJECTION, PROJECTION_BIAS = range(7)
 
@@ -39,11 +40,11 @@ def _for_each_sequence(layer: Layer, *shape: int, wanted: bool = True) -> Any:
 
 def _cell(layer: Layer, recurrent: View | None, projection: View | None) -> Cell:
     node = layer.node
-    (sequences, steps, wide), activation = node.shape(Z), node.option("activation", None)
+    (sequences, time_steps, wide), activation = node.shape(Z), node.option("activation", None)
     low, high = CLAMPS.get(activation, (-math.inf, math.inf))
     return Cell(
         sequences=sequences,
-        steps=steps,
+        steps=time_steps,
         gates=wide // node.option("units"),
         units=node.option("units"),
         outputs=node.shape(RECURRENT)[1],

@@ -7,10 +7,21 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import compute, copy
-from ontrain.ops import integers
+from ontrain.ops.common import integers
+from ontrain.ops.facts import (
+    CODES,
+    FLOATS,
+    INDICES,
+    RangeRule,
+    Scales,
+    Trait,
+    Types,
+    Versions,
+)
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, Op, known, register
+from ontrain.ops.op import Add, Op, known
+from ontrain.ops.registry import register
 
 _NUMPY: dict[str, Any] = {
     "MEAN": np.mean,
@@ -33,6 +44,8 @@ def _kept_shape(node: Node) -> Shape:
 
 class _Reduction(Op):
     operands = (2, 2)
+    types = Types(FLOATS | CODES | INDICES, indices={"int32"})
+    options_table = "ReducerOptions"
 
     def shapes(self, node: Node) -> list[Shape]:
         axes, shape = _axes(node), _kept_shape(node)
@@ -50,7 +63,13 @@ class _Reduction(Op):
         return 0 not in _axes(node)
 
 
-@register("MEAN", "SUM")
+@register("SUM", traits=Trait.KEEPS_SIGNS | Trait.CARRIES_VARIANCE, may_outgrow=True)
+@register(
+    "MEAN",
+    scales=Scales(RangeRule.SHARED, symmetric_int16=True),
+    versions=Versions("1.6.0 1.14.0 2.4.0", {"int8": 2, "int16": 3}),
+    traits=Trait.KEEPS_SIGNS | Trait.CARRIES_VARIANCE | Trait.RESAMPLES | Trait.KEEPS_PROBABILITIES,
+)
 class Sum(_Reduction):
     def shapes(self, node: Node) -> list[Shape]:
         shapes = super().shapes(node)
@@ -83,6 +102,8 @@ class Sum(_Reduction):
 
 @register("REDUCE_MAX", "REDUCE_MIN")
 class Extreme(_Reduction):
+    scales = Scales(RangeRule.SHARED)
+    traits = Trait.KEEPS_PROBABILITIES
     limits = "Cells that tie share the gradient equally"
 
     def expand(self, node: Node, add: Add) -> list[int] | None:
@@ -110,6 +131,7 @@ class Extreme(_Reduction):
 
 @register("REDUCE_PROD")
 class Product(_Reduction):
+    types = Types(CODES | INDICES | {"float32"}, indices={"int32"})
     limits = "Only in shape arithmetic"
 
     def shapes(self, node: Node) -> list[Shape]:

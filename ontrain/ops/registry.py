@@ -1,81 +1,53 @@
-"""What an operator is, and the table in which each enters itself."""
+"""The table in which each operator enters itself, and questions about any kind of operator."""
 
-from collections.abc import Callable, Collection
-from typing import Any, ClassVar, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-import numpy as np
+from ontrain.graph import Operator
+from ontrain.ops.facts import Trait
+from ontrain.ops.op import Op
 
-from ontrain.graph import Shape
-from ontrain.ops.layer import Layer
-from ontrain.ops.node import Node
-
-
-class Add(Protocol):
-    """Adds an operator to the graph and returns its output. An input is a tensor's number, or an array."""
-
-    def __call__(self, kind: str, *inputs: int | np.ndarray, dtype: str = "float32", **options: Any) -> int: ...
+_Family = TypeVar("_Family", bound=type[Op])
 
 
-class Op:
-    """One family of operators: its checks and shape rule, its forward pass and its backward pass."""
+class Unsupported(Op):
+    """An operator that cannot run. A file that is cut before it is still exported, so its facts count."""
 
-    operands: ClassVar[tuple[int, int]] = (1, 1)  # the fewest inputs, and the most
-    limits: ClassVar[str] = ""  # for the manual
-    internal: ClassVar[bool] = False  # made by rewrites, and found in no file
-    is_view: ClassVar[bool] = False  # the output is input 0 under another shape, so nothing runs
-    fuses_clamp: ClassVar[bool] = False  # forward applies the option "clamp", as `layer.result()` does
-    owns_activation: ClassVar[bool] = False  # its fused_activation_function is not one applied to its output
-    takes_state: ClassVar[bool] = False  # it may have variable tensors, which it never reads
-    takes_empty: ClassVar[bool] = False  # some of its inputs may have no cells
-
-    def shapes(self, node: Node) -> list[Shape]:
-        """Check everything that the kernels will trust, and return the shape of each output."""
-        raise NotImplementedError
-
-    def fold(self, node: Node) -> list[np.ndarray] | None:
-        """The outputs, if they are known before anything runs. They are then cast to the outputs' types."""
-        return None
-
-    def expand(self, node: Node, add: Add) -> list[int] | None:
-        """Spell the operator with others and return the tensors that stand for its outputs, or None to keep it."""
-        return None
-
-    def differentiable(self, node: Node) -> Collection[int]:
-        """The inputs that a gradient can reach."""
-        return node.slots
-
-    def shared_slots(self, node: Node) -> Collection[int]:
-        """The inputs that must be the same for every sample, such as a convolution's filter."""
-        return ()
-
-    def keeps_samples_apart(self, node: Node) -> bool:
-        """Whether, with a batch along the first axis of every computed tensor, each sample is treated on its own."""
-        return False
-
-    def forward(self, layer: Layer) -> None:
-        raise NotImplementedError
-
-    def backward(self, layer: Layer) -> None:
-        """Called only if some input `wants` a gradient and some output has one."""
-        raise NotImplementedError
+    cause = ""  # for the error, where there is more to say than its name
 
 
-OPS: dict[str, Op] = {}
-_OpClass = TypeVar("_OpClass", bound=type[Op])
+OPS: dict[str, Op] = {}  # those that run
+_UNSUPPORTED: dict[str, Op] = {}  # apart, so that one can be made to run by adding a file
+_UNKNOWN = Unsupported()
 
 
-def register(*kinds: str) -> Callable[[_OpClass], _OpClass]:
-    def enter(family: _OpClass) -> _OpClass:
+def register(*kinds: str, **facts: Any) -> Callable[[_Family], _Family]:
+    """Enter a class for these kinds. `facts` replace its own, for a family whose members differ in a few."""
+
+    def enter(family: _Family) -> _Family:
+        table = _UNSUPPORTED if issubclass(family, Unsupported) else OPS
+        if unknown := [name for name in facts if not hasattr(family, name)]:
+            raise TypeError(f"{family.__name__} has no fact {unknown[0]!r}")
         for kind in kinds:
-            if kind in OPS:
+            if kind in table:
                 raise ValueError(f"{kind} is registered twice")
-            OPS[kind] = family()
+            table[kind] = family()
+            vars(table[kind]).update(facts)
         return family
 
     return enter
 
 
-def known(node: Node) -> list[np.ndarray] | None:
-    """The values of the inputs that are present, if all are constants that do not train."""
-    values = [data for slot in node.slots if (data := node.input(slot).data) is not None]
-    return values if len(values) == len(node.slots) else None
+def op_of(kind: str) -> Op:
+    """For any kind at all: one that nothing is known of has every default."""
+    return OPS.get(kind) or _UNSUPPORTED.get(kind, _UNKNOWN)
+
+
+def has(operator: Operator, traits: Trait) -> bool:
+    """Whether it has any of these traits."""
+    return bool(op_of(operator.kind).traits & traits)
+
+
+def having(traits: Trait) -> Callable[[Operator], bool]:
+    """For a walk that goes through the operators with any of these traits."""
+    return lambda operator: has(operator, traits)

@@ -6,19 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.ops.movement import Movement, Route, cells, integer_list
+from ontrain.ops.common.movement import Movement, Route, cells
+from ontrain.ops.facts import (
+    ALL_TYPES,
+    INDICES,
+    Result,
+    Trait,
+    Types,
+)
 from ontrain.ops.node import Node
-from ontrain.ops.padding import paddings
-from ontrain.ops.registry import Add, register
+from ontrain.ops.op import Add
+from ontrain.ops.registry import register
 
 _AXES_AT_ONCE = 2  # each axis adds two loops to a tiling, and triples the copies of a mirroring
 REFLECT, SYMMETRIC = range(2)
-
-
-def sizes_in(node: Node, slot: int, length: int | None = None) -> Shape:
-    if min(sizes := integer_list(node, slot, length), default=0) < 0:
-        raise node.malformed(f"its input {slot} holds a negative size: {sizes}")
-    return tuple(sizes)
 
 
 class _ByAxis(Movement):
@@ -45,23 +46,26 @@ class _ByAxis(Movement):
 
 @register("TILE")
 class Tile(_ByAxis):
+    types = Types(ALL_TYPES, indices=INDICES)
+    traits = Trait.KEEPS_PROBABILITIES
     neutral = 1
 
     def result_shapes(self, node: Node) -> list[Shape]:
         shape = node.shape(0)
-        return [tuple(size * times for size, times in zip(shape, sizes_in(node, 1, len(shape)), strict=True))]
+        return [tuple(size * times for size, times in zip(shape, node.sizes(1, len(shape)), strict=True))]
 
     def routes(self, node: Node) -> list[Route]:
-        pairs = list(zip(sizes_in(node, 1), node.shape(0), strict=True))
+        pairs = list(zip(node.sizes(1), node.shape(0), strict=True))
         return [Route(cells([n for _, size in pairs for n in (1, size)]), cells([n for pair in pairs for n in pair]))]
 
 
 @register("BROADCAST_TO")
 class BroadcastTo(Movement):
     operands = (2, 2)
+    types = Types(ALL_TYPES, indices=INDICES)
 
     def result_shapes(self, node: Node) -> list[Shape]:
-        shape = sizes_in(node, 1)
+        shape = node.sizes(1)
         if node.broadcast(node.shape(0), shape) != shape:
             raise node.malformed(f"it cannot broadcast {list(node.shape(0))} to {list(shape)}")
         return [shape]
@@ -76,6 +80,7 @@ class BroadcastTo(Movement):
 @register("FILL")
 class Fill(Movement):
     operands = (2, 2)
+    types = Types(ALL_TYPES, Result.INHERITED, indices=INDICES, value_slots=(1,))
     limits = "The shape must be constant; the value may be computed"
 
     def moved(self, node: Node) -> Sequence[int]:
@@ -84,7 +89,7 @@ class Fill(Movement):
     def result_shapes(self, node: Node) -> list[Shape]:
         if node.input(1).size != 1:
             raise node.malformed(f"its value has shape {list(node.shape(1))}, but must be one number")
-        return [sizes_in(node, 0)]
+        return [node.sizes(0)]
 
     def routes(self, node: Node) -> list[Route]:
         return [Route(cells(()), cells(node.output().shape), 1)]
@@ -92,6 +97,8 @@ class Fill(Movement):
 
 @register("MIRROR_PAD")
 class MirrorPad(_ByAxis):
+    types = Types(ALL_TYPES, indices=INDICES)
+    needs_options = True
     neutral = 0
     limits = "REFLECT and SYMMETRIC"
 
@@ -99,7 +106,7 @@ class MirrorPad(_ByAxis):
         shape, mode = node.shape(0), node.option("mode")
         if mode not in (REFLECT, SYMMETRIC):
             raise node.malformed(f"its mode is {mode}, which is neither REFLECT nor SYMMETRIC")
-        amounts = paddings(node, 1, len(shape))
+        amounts = node.paddings(1, len(shape))
         for size, amount in zip(shape, amounts, strict=True):
             if max(amount) > max(size - (mode == REFLECT), 0):
                 raise node.malformed(f"it cannot mirror {max(amount)} cells of an axis that has {size}")
@@ -108,7 +115,7 @@ class MirrorPad(_ByAxis):
     def routes(self, node: Node) -> list[Route]:
         x, y, edge = cells(node.shape(0)), cells(node.output().shape), int(node.option("mode") == REFLECT)
         choices = []  # on each axis: the cells, their direction, and where they go
-        for size, (before, after) in zip(x.shape, paddings(node, 1, len(x.shape)), strict=True):
+        for size, (before, after) in zip(x.shape, node.paddings(1, len(x.shape)), strict=True):
             spans = [
                 (slice(0, size), 1, slice(before, before + size)),
                 (slice(edge, edge + before), -1, slice(0, before)),
@@ -117,7 +124,9 @@ class MirrorPad(_ByAxis):
             choices.append([span for span in spans if span[0].stop > span[0].start])
         return [
             Route(
-                x[tuple(source for source, _, _ in block)][tuple(slice(None, None, step) for _, step, _ in block)],
+                x[tuple(source for source, _, _ in block)][
+                    tuple(slice(None, None, direction) for _, direction, _ in block)
+                ],
                 y[tuple(target for _, _, target in block)],
             )
             for block in itertools.product(*choices)
@@ -127,7 +136,7 @@ class MirrorPad(_ByAxis):
         """In one go, where the routes would number thousands."""
         if (data := node.input(0).data) is None or not data.ndim or not data.size:
             return super().fold(node)
-        amounts = paddings(node, 1, data.ndim)
+        amounts = node.paddings(1, data.ndim)
         return [
             np.pad(data, amounts, "reflect") if node.option("mode") == REFLECT else np.pad(data, amounts, "symmetric")
         ]

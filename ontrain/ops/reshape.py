@@ -5,11 +5,24 @@ import math
 import numpy as np
 
 from ontrain.graph import Shape
+from ontrain.ops.facts import (
+    ALL_TYPES,
+    INDICES,
+    RangeRule,
+    Result,
+    Scales,
+    Trait,
+    Types,
+    Versions,
+)
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Op, register
+from ontrain.ops.op import Op
+from ontrain.ops.registry import register
 
 
 class _View(Op):
+    scales = Scales(RangeRule.SHARED)
+    traits = Trait.RESHAPES | Trait.KEEPS_PROBABILITIES | Trait.CARRIES_PIXELS
     is_view = True
     limits = "A view: nothing is copied"
 
@@ -33,6 +46,8 @@ class _View(Op):
 class Identity(_View):
     """What remains of QUANTIZE and DEQUANTIZE once everything is real."""
 
+    scales = Scales()
+    traits = Trait.KEEPS_PROBABILITIES | Trait.CARRIES_PIXELS
     internal = True
 
     def new_shape(self, node: Node) -> Shape:
@@ -45,6 +60,9 @@ class Identity(_View):
 @register("RESHAPE")
 class Reshape(_View):
     operands = (1, 2)
+    types = Types(ALL_TYPES, value_slots=(0,))
+    versions = Versions("1.5.0")
+    traits = _View.traits | Trait.CARRIES_VARIANCE
 
     def new_shape(self, node: Node) -> Shape:
         if node.has(1) and len(node.shape(1)) == 1:
@@ -63,6 +81,8 @@ class Reshape(_View):
 
 @register("SQUEEZE")
 class Squeeze(_View):
+    types = Types(ALL_TYPES)
+
     def new_shape(self, node: Node) -> Shape:
         shape = node.shape(0)
         axes = {node.axis(axis, len(shape)) for axis in node.option("squeeze_dims", ())}
@@ -77,6 +97,7 @@ class Squeeze(_View):
 @register("EXPAND_DIMS")
 class ExpandDims(_View):
     operands = (2, 2)
+    types = Types(ALL_TYPES, Result.INHERITED, indices=INDICES)
 
     def new_shape(self, node: Node) -> Shape:
         if (axes := node.integers(1)).size != 1:

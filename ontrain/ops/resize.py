@@ -9,10 +9,19 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.resampling import Resample, resample
+from ontrain.ops.facts import (
+    ALL_TYPES,
+    CODES,
+    RangeRule,
+    Result,
+    Scales,
+    Trait,
+    Types,
+)
 from ontrain.ops.layer import Layer
-from ontrain.ops.movement import integer_list
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, Op, register
+from ontrain.ops.op import Add, Op
+from ontrain.ops.registry import register
 
 _LONGEST_SIDE = 2**20
 
@@ -84,13 +93,19 @@ def _matrices(node: Node) -> dict[int, _Matrix]:
     }
 
 
-@register("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+@register("RESIZE_BILINEAR", types=Types(CODES | {"float32"}, Result.INHERITED, indices={"int32"}))
+@register(
+    "RESIZE_NEAREST_NEIGHBOR",
+    types=Types(ALL_TYPES - {"float64", "int4", "int64"}, Result.INHERITED, indices={"int32"}),
+)
 class Resize(Op):
     operands = (2, 2)
+    scales = Scales(RangeRule.SHARED)
+    traits = Trait.RESAMPLES | Trait.KEEPS_PROBABILITIES | Trait.CARRIES_PIXELS
     limits = f"`align_corners`, `half_pixel_centers` or neither. The size must be constant, up to {_LONGEST_SIDE:,}"
 
     def shapes(self, node: Node) -> list[Shape]:
-        (images, *old, channels), new = node.shape(0, rank=4), integer_list(node, 1, 2)
+        (images, *old, channels), new = node.shape(0, rank=4), node.vector(1, 2)
         if min(new) < 1:
             raise node.malformed(f"its size is {new}, but must be positive")
         if node.kind == "RESIZE_BILINEAR":

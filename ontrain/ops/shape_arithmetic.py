@@ -5,12 +5,19 @@ from collections.abc import Collection
 
 import numpy as np
 
+from ontrain._arithmetic import ceil_div
 from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import copy
+from ontrain.ops.facts import (
+    INDICES,
+    Result,
+    Trait,
+    Types,
+)
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Op, register
-from ontrain.ops.repeating import sizes_in
+from ontrain.ops.op import Op
+from ontrain.ops.registry import register
 
 _LONGEST_RANGE = 2**22
 
@@ -40,7 +47,8 @@ class _Known(Op):
         copy(layer, layer.constant(self.value(layer.node).astype(np.float32)), layer.output())
 
 
-@register("SHAPE", "RANK")
+@register("SHAPE", traits=Trait.READS_ONLY_SHAPE)
+@register("RANK")
 class ShapeOf(_Known):
     def value(self, node: Node) -> np.ndarray:
         return np.array(node.shape(0) if node.kind == "SHAPE" else len(node.shape(0)), np.int64)
@@ -51,11 +59,13 @@ class BroadcastArgs(_Known):
     operands = (2, 2)
 
     def value(self, node: Node) -> np.ndarray:
-        return np.array(node.broadcast(sizes_in(node, 0), sizes_in(node, 1)), np.int64)
+        return np.array(node.broadcast(node.sizes(0), node.sizes(1)), np.int64)
 
 
 @register("ZEROS_LIKE")
 class ZerosLike(_Known):
+    types = Types(INDICES | {"float32"}, Result.INHERITED)
+
     def shapes(self, node: Node) -> list[Shape]:
         node.same_type(0)
         return [node.shape(0)]
@@ -73,32 +83,32 @@ class Range(_Known):
     limits = f"Folded when the model is loaded; up to {_LONGEST_RANGE:,} cells"
 
     def _progression(self, node: Node) -> tuple[np.ndarray, np.ndarray, int]:
-        """The first value, the step and the count."""
+        """The first value, the delta and the count."""
         if node.same_type(0, 1, 2) == "bool" or any(node.input(slot).size != 1 for slot in range(3)):
             raise node.malformed("its start, limit and step must each be one number")
         if any(node.input(slot).data is None for slot in range(3)):
             raise node.unsupported("its start, limit and step must be constant")
-        start, limit, step = (np.reshape(np.asarray(node.input(slot).data), ()) for slot in range(3))
+        start, limit, delta = (np.reshape(np.asarray(node.input(slot).data), ()) for slot in range(3))
         if (
-            not np.isfinite([start, limit, step]).all()
-            or step == 0
-            or (start != limit and (start < limit) != (step > 0))
+            not np.isfinite([start, limit, delta]).all()
+            or delta == 0
+            or (start != limit and (start < limit) != (delta > 0))
         ):
-            raise node.malformed(f"steps of {step} never lead from {start} to {limit}")
+            raise node.malformed(f"steps of {delta} never lead from {start} to {limit}")
         if start.dtype.kind == "f":
             with np.errstate(over="ignore"):  # in the tensor's own precision, which decides the count
-                count = math.ceil(min(float((limit - start) / step), _LONGEST_RANGE + 1))
+                count = math.ceil(min(float((limit - start) / delta), _LONGEST_RANGE + 1))
         else:
-            count = -((int(start) - int(limit)) // int(step))
+            count = ceil_div(int(limit) - int(start), int(delta))
         if count > _LONGEST_RANGE:
             raise node.unsupported(f"it makes more than {_LONGEST_RANGE:,} cells")
-        return start, step, count
+        return start, delta, count
 
     def shapes(self, node: Node) -> list[Shape]:
         return [(self._progression(node)[2],)]
 
     def value(self, node: Node) -> np.ndarray:
-        start, step, count = self._progression(node)
-        terms = np.full(count, step)
+        start, delta, count = self._progression(node)
+        terms = np.full(count, delta)
         terms[:1] = start
-        return np.cumsum(terms, dtype=terms.dtype)  # LiteRT adds the step again and again, with that rounding
+        return np.cumsum(terms, dtype=terms.dtype)  # LiteRT adds the delta again and again, with that rounding

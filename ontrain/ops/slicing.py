@@ -2,12 +2,22 @@
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls.views import View
-from ontrain.ops.movement import Movement, Route, cells, integer_list
+from ontrain.ops.common.movement import Movement, Route, cells
+from ontrain.ops.facts import (
+    ALL_TYPES,
+    CODES,
+    FLOATS,
+    INDICES,
+    Trait,
+    Types,
+)
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register
 
 
 class _Selection(Movement):
+    traits = Trait.KEEPS_PROBABILITIES | Trait.CARRIES_PIXELS
+
     def selected(self, node: Node, x: View) -> View:
         """Check the operator, and give the view of `x` that is its output."""
         raise NotImplementedError
@@ -23,10 +33,12 @@ class _Selection(Movement):
 @register("TRANSPOSE")
 class Transpose(_Selection):
     operands = (2, 2)
+    types = Types(ALL_TYPES, indices={"int32"})
+    traits = _Selection.traits | Trait.TRANSPOSES
 
     def _order(self, node: Node) -> list[int]:
         rank = len(node.shape(0))
-        order = [node.axis(axis, rank) for axis in integer_list(node, 1, rank)]
+        order = [node.axis(axis, rank) for axis in node.vector(1, rank)]
         if len(set(order)) < rank:
             raise node.malformed(f"{order} is not a permutation of its axes")
         return order
@@ -41,25 +53,28 @@ class Transpose(_Selection):
 @register("REVERSE_V2")
 class Reverse(_Selection):
     operands = (2, 2)
+    types = Types(FLOATS | CODES | INDICES | {"bool", "int4"}, indices={"int32"})
 
     def selected(self, node: Node, x: View) -> View:
         rank = len(x.shape)
-        axes = [node.axis(axis, rank) for axis in integer_list(node, 1)]
+        axes = [node.axis(axis, rank) for axis in node.vector(1)]
         if len(set(axes)) < len(axes):
             raise node.malformed(f"its axes {axes} name one twice")
         return x[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(rank))]
 
     def keeps_samples_apart(self, node: Node) -> bool:
-        return all(axis % len(node.shape(0)) for axis in integer_list(node, 1))
+        return all(axis % len(node.shape(0)) for axis in node.vector(1))
 
 
 @register("SLICE")
 class Slice(_Selection):
     operands = (3, 3)
+    types = Types(ALL_TYPES, indices=INDICES)
+    traits = _Selection.traits | Trait.PRECEDES_BIAS
     limits = "The bounds must be constant"
 
     def selected(self, node: Node, x: View) -> View:
-        begins, sizes = (integer_list(node, slot, len(x.shape)) for slot in (1, 2))
+        begins, sizes = (node.vector(slot, len(x.shape)) for slot in (1, 2))
         spans = []
         for begin, size, whole in zip(begins, sizes, x.shape, strict=True):
             end = whole if size == -1 else begin + size
@@ -69,17 +84,19 @@ class Slice(_Selection):
         return x[tuple(spans)]
 
     def keeps_samples_apart(self, node: Node) -> bool:
-        return integer_list(node, 1)[:1] == [0] and integer_list(node, 2)[0] == -1
+        return node.vector(1)[:1] == [0] and node.vector(2)[0] == -1
 
 
 @register("STRIDED_SLICE")
 class StridedSlice(_Selection):
     operands = (4, 4)
+    types = Types(ALL_TYPES, indices={"int32"})
+    traits = _Selection.traits | Trait.PRECEDES_BIAS | Trait.KEEPS_SIGNS
     limits = "All masks, and `offset`. The bounds must be constant"
 
     def selected(self, node: Node, x: View) -> View:
-        begins = integer_list(node, 1)
-        ends, strides = (integer_list(node, slot, len(begins)) for slot in (2, 3))
+        begins = node.vector(1)
+        ends, strides = (node.vector(slot, len(begins)) for slot in (2, 3))
         masks = {
             name: {n for n in range(min(len(begins), 32)) if node.option(f"{name}_mask") >> n & 1}
             for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
@@ -112,11 +129,11 @@ class StridedSlice(_Selection):
         return x[tuple(index)]
 
     def keeps_samples_apart(self, node: Node) -> bool:
-        if not node.shape(0) or not (strides := integer_list(node, 3)):
+        if not node.shape(0) or not (strides := node.vector(3)):
             return bool(node.shape(0))
         ellipsis, new_axis, shrink, begin, end = (
             node.option(f"{name}_mask") & 1 for name in ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
         )
         if ellipsis:
             return len(strides) <= len(node.shape(0))
-        return bool(end and (begin or integer_list(node, 1)[0] == 0)) and strides[0] == 1 and not (new_axis or shrink)
+        return bool(end and (begin or node.vector(1)[0] == 0)) and strides[0] == 1 and not (new_axis or shrink)

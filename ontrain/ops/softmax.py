@@ -6,9 +6,20 @@ from typing import Any
 from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.softmax import Softmax, SoftmaxGradient, softmax, softmax_gradient
+from ontrain.ops.facts import (
+    BYTES,
+    CODES,
+    FLOATS,
+    RangeRule,
+    Scales,
+    Trait,
+    Types,
+    Versions,
+)
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Op, register
+from ontrain.ops.op import Op
+from ontrain.ops.registry import register
 
 
 def _settings(node: Node) -> dict[str, Any]:
@@ -23,7 +34,19 @@ def _beta(node: Node) -> float:
     return 1.0 if node.kind == "LOG_SOFTMAX" else node.option("beta", 0.0)
 
 
-@register("SOFTMAX", "LOG_SOFTMAX")
+@register(
+    "SOFTMAX",
+    types=Types(FLOATS | CODES, other_results=dict.fromkeys(BYTES, frozenset({"int16"}))),
+    scales=Scales(RangeRule.FIXED_RESULT, results={"int8": (2**-8, -128)}, symmetric_int16=True),
+    versions=Versions("1.5.0 1.14.0 2.3.0", {"int8": 2, "int16": 3}),
+    traits=Trait.SQUASHES_SCORES | Trait.GIVES_PROBABILITIES | Trait.SATURATES,
+)
+@register(
+    "LOG_SOFTMAX",
+    types=Types(BYTES | {"float32"}),
+    scales=Scales(RangeRule.FIXED_RESULT, results={"int8": (2**-4, 127), "uint8": (2**-4, 255)}),
+    traits=Trait.SQUASHES_SCORES,
+)
 class SoftmaxOp(Op):
     def shapes(self, node: Node) -> list[Shape]:
         node.floats(0)

@@ -9,16 +9,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from ontrain.graph import Shape
+from ontrain.graph import ABSENT, Shape
 from ontrain.kernels.calls.patches import convolve, convolve_back, filter_gradient
 from ontrain.kernels.calls.views import View
 from ontrain.kernels.window import Window
-from ontrain.ops.dense import bias_gradient, check_bias
+from ontrain.ops.common.products import Choose, ProductLayer, bias_gradient, check_bias
+from ontrain.ops.common.windows import SAME, VALID, output_shape, patch_rows, window_of
+from ontrain.ops.facts import (
+    FLOATS,
+    Fused,
+    Implied,
+    Scales,
+    Types,
+    Versions,
+    Weights,
+)
 from ontrain.ops.layer import Layer
-from ontrain.ops.movement import integer_list
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, Op, register
-from ontrain.ops.windows import SAME, VALID, output_shape, window_of
+from ontrain.ops.op import Add, Op
+from ontrain.ops.registry import register
 
 SIZE, W, X, BIAS = range(4)
 _LARGEST_STRIDE = 64  # each pair of phases of the two strides is a call of its own
@@ -39,9 +48,24 @@ def _check_geometry(node: Node, x: Shape, w: Shape, y: Shape) -> None:
 
 
 @register("TRANSPOSE_CONV")
-class TransposeConv(Op):
+class TransposeConv(ProductLayer):
     operands = (3, 4)
+    types = Types(
+        kernels={"float32": FLOATS | {"int8"}, "uint8": {"uint8"}, "int8": {"int8"}, "int16": {"int8"}},
+        value_slots=(X,),
+    )
+    weights = Weights({W: "kernel", BIAS: "bias"}, source=X)
+    scales = Scales(implied_relu=Implied.ALWAYS, symmetric_int16=True)  # it long had no fused activation
+    versions = Versions(
+        "1.9.0 2.2.0 2.3.0 2.13.0 2.15.0",
+        features={
+            3: lambda use: list(use.inputs[BIAS:]) not in ([], [ABSENT]),
+            4: lambda use: use.options.get("fused_activation_function"),
+        },
+    )
+    activation = Fused.ONLY_CLAMPS
     fuses_clamp = True
+    kernel_rank = 4
     limits = f"Any window; strides up to {_LARGEST_STRIDE}. The filter must not depend on the sample"
 
     def _window(self, node: Node) -> Window:
@@ -50,7 +74,7 @@ class TransposeConv(Op):
 
     def shapes(self, node: Node) -> list[Shape]:
         node.floats(W, X, BIAS)
-        y = tuple(integer_list(node, SIZE, 4))
+        y = tuple(node.vector(SIZE, 4))
         _check_geometry(node, node.shape(X, rank=4), node.shape(W, rank=4), y)
         check_bias(node, BIAS, y[3])
         return [y]
@@ -76,12 +100,20 @@ class TransposeConv(Op):
         if layer.wants(X):
             convolve(layer, dy, _swapped(layer.input(W)), layer.gradient(X), window)
 
+    def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
+        return kernel.reshape(1, len(kernel), -1)
+
+    def rows(self, node: Node, x: np.ndarray, factors: Shape, choose: Choose) -> np.ndarray:
+        return patch_rows(node, self._window(node), x, 1, choose, backwards=True)
+
 
 @register("Convolution2DTransposeBias")
 class MediaPipeTransposeConv(Op):
     """The inputs are x, the filter and the bias; the options are three int32: padding, stride_w and stride_h."""
 
     operands = (3, 3)
+    types = Types(kernels={"float32": {"float32"}})
+    weights = Weights({1: "kernel", 2: "bias"})
     limits = "MediaPipe's custom operator; as TRANSPOSE_CONV"
 
     def _options(self, node: Node) -> dict[str, int]:

@@ -3,19 +3,11 @@
 from collections.abc import Iterable
 
 from ontrain.graph import Graph, Operator, Weight, computed_from, leading_to
-
-_PRODUCTS = (
-    "CONV_2D",
-    "DEPTHWISE_CONV_2D",
-    "FULLY_CONNECTED",
-    "TRANSPOSE_CONV",
-    "BATCH_MATMUL",
-    "UNIDIRECTIONAL_SEQUENCE_LSTM",
-)
+from ontrain.ops import ProductLayer, Trait, has, op_of
 
 
 def reads_values(operator: Operator) -> bool:
-    return operator.kind != "SHAPE"
+    return not has(operator, Trait.READS_ONLY_SHAPE)
 
 
 def reached_from_inputs(graph: Graph) -> set[int]:
@@ -32,5 +24,5 @@ def downstream(graph: Graph, weights: Iterable[Weight]) -> set[int]:
 
 def ahead_of_layers(graph: Graph) -> set[int]:
     """The tensors from which a convolution, a dense layer or a matrix product is still to come."""
-    layers = (operator for operator in graph.operators if operator.kind in _PRODUCTS)
+    layers = (operator for operator in graph.operators if isinstance(op_of(operator.kind), ProductLayer))
     return leading_to(graph.operators, (number for layer in layers for number in layer.inputs))

@@ -7,7 +7,8 @@ import numpy as np
 
 from ontrain.graph import Graph, Operator, Tensor
 from ontrain.ops import OPS, Node
-from ontrain.ops.elementwise import FUSED_ACTIVATIONS
+from ontrain.ops.facts import Fused
+from ontrain.ops.facts.activations import FUSED_ACTIVATIONS
 from ontrain.passes.shapes import infer
 
 
@@ -43,7 +44,7 @@ class Rewriter:
     def take(self, operator: Operator) -> None:
         op, self.origin = OPS[operator.kind], operator
         activation = FUSED_ACTIVATIONS[operator.options.get("fused_activation_function") or 0]
-        if activation is not None and not op.owns_activation:
+        if activation is not None and op.activation is not Fused.INNER:
             plain = self.new_tensor(self.tensors[operator.outputs[0]])
             self.take(replace(operator, outputs=(plain,), options={**operator.options, "fused_activation_function": 0}))
             results: list[int] | None = [self._activated(activation, plain)]

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ontrain.graph import Graph, Operator, Weight
-from ontrain.passes.weights import CARRIERS, route_to, values_at_layer
+from ontrain._arithmetic import ceil_div
+from ontrain.graph import Graph, Operator, Weight, leading_to
+from ontrain.ops import Node, ProductLayer, Trait, has, having, op_of
+from ontrain.passes.dependence import reads_values
+from ontrain.passes.weights import route_to, values_at_layer
 
-_LINEAR = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D")
-_NEED_POSITIVES = frozenset({"LOG", "SQRT", "RSQRT", "POW"})
-_KEEP_SIGNS = CARRIERS | {"ADD", "MUL", "DIV", "MAXIMUM", "MINIMUM", "SUM", "MEAN", "AVERAGE_POOL_2D", "STRIDED_SLICE"}
 _LUMAS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 3, 1 / 3, 1 / 3]])  # BT.601, BT.709, the mean
 _ROUNDING = 0.02  # of a row's largest value: int8 codes are that close
 _ROWS_TRIED, _COLUMNS_TRIED = 24, 1024
@@ -22,14 +22,9 @@ def fixed_layers(graph: Graph, weights: Iterable[Weight]) -> set[int]:
     """Their operator indices. The last layers before an output are a head, and no front end."""
     uses = {use for weight in weights if weight.layer is not None and not weight.is_bias for use in weight.uses}
     layers = {index for index, _ in uses}
-    positive, ahead = set[int](), set[int]()  # the tensors that must not go below 0, and those that reach a layer
-    for operator in reversed(graph.operators):
-        if operator.kind in _NEED_POSITIVES or (
-            operator.kind in _KEEP_SIGNS and positive.intersection(operator.outputs)
-        ):
-            positive.update(operator.inputs)
-        if operator.index in layers or ahead.intersection(operator.outputs):
-            ahead.update(operator.inputs)
+    demanding = (n for operator in graph.operators if has(operator, Trait.NEEDS_POSITIVES) for n in operator.inputs)
+    positive = leading_to(graph.operators, demanding, having(Trait.CARRIES_WEIGHTS | Trait.KEEPS_SIGNS))
+    ahead = leading_to(graph.operators, (n for each in graph.operators if each.index in layers for n in each.inputs))
     fixed, learned = set(), set[int]()  # layers, and the tensors that come after one which is not fixed
     for operator in graph.operators:
         is_first = learned.isdisjoint(operator.inputs)
@@ -37,24 +32,22 @@ def fixed_layers(graph: Graph, weights: Iterable[Weight]) -> set[int]:
         rows = _filters(graph, operator, slot) if slot is not None and ahead.intersection(operator.outputs) else None
         if rows is not None and _is_designed(operator, rows, is_first, operator.outputs[0] in positive):
             fixed.add(operator.index)
-        elif operator.index in layers or not (is_first or operator.kind == "SHAPE"):
+        elif operator.index in layers or (not is_first and reads_values(operator)):
             learned.update(operator.outputs)
     return fixed
 
 
 def _filters(graph: Graph, layer: Operator, slot: int) -> np.ndarray | None:
     """The kernel as [output channels, taps, input channels], if the layer is a linear map with distinct values."""
-    route = route_to(graph, layer.inputs[slot])[1]
-    if layer.kind not in _LINEAR or any(graph.tensors[n].data is None for step in route for n in step.inputs[1:]):
+    op, route = op_of(layer.kind), route_to(graph, layer.inputs[slot])[1]
+    if not (isinstance(op, ProductLayer) and op.can_be_front_end):
+        return None
+    if any(graph.tensors[number].data is None for link in route for number in link.inputs[1:]):
         return None
     kernel = values_at_layer(graph, layer.inputs[slot])
     if kernel.ndim < 2 or not np.isfinite(kernel).all() or kernel.min() == kernel.max():
         return None
-    if layer.kind == "DEPTHWISE_CONV_2D":
-        return kernel.reshape(-1, kernel.shape[-1], 1).swapaxes(0, 1)
-    if layer.kind == "BATCH_MATMUL" and bool(layer.options.get("adjoint_rhs" if slot else "adjoint_lhs")) != bool(slot):
-        kernel = kernel.swapaxes(-1, -2)
-    return kernel.reshape(*((len(kernel), -1) if layer.kind == "CONV_2D" else (-1, 1)), kernel.shape[-1])
+    return op.filters(Node(layer, graph.tensors), slot, kernel)
 
 
 def _is_designed(layer: Operator, filters: np.ndarray, is_first: bool, stays_positive: bool) -> bool:
@@ -82,7 +75,7 @@ def _are_sinusoids(rows: np.ndarray) -> bool:
     """
     if min(rows.shape) < 8:
         return False
-    rows = rows[:_ROWS_TRIED, :: -(-rows.shape[1] // _COLUMNS_TRIED)].astype(np.float64)
+    rows = rows[:_ROWS_TRIED, :: ceil_div(rows.shape[1], _COLUMNS_TRIED)].astype(np.float64)
     for each in (rows, rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)):
         middle, sums = each[1:-1], each[:-2] + each[2:]
         for _ in range(2):  # the first row, and the seam between cosines and sines, break the rule
@@ -106,9 +99,9 @@ def _mixes_colours(filters: np.ndarray) -> bool:
 
 
 def _keeps_channels_apart(layer: Operator, filters: np.ndarray) -> bool:
-    """Whether each result is one value rescaled, or the step to the next: a normalization, window or emphasis."""
+    """Whether each result is one value rescaled, or the change to the next: a normalization, window or emphasis."""
     count, taps, channels = filters.shape
-    if channels == 1 and (layer.kind == "DEPTHWISE_CONV_2D" or count == 1) and taps <= 2:
+    if channels == 1 and (count == 1 or not op_of(layer.kind).mixes_channels) and taps <= 2:
         return True
     rows = filters.reshape(count, -1)
     if rows.shape[1] < 2 or np.count_nonzero(rows, axis=1).max() > 1:

@@ -4,10 +4,6 @@ from dataclasses import replace
 
 from ontrain.graph import Graph, Operator
 from ontrain.ops import OPS, Node
-from ontrain.ops.padding import paddings
-
-_TAKE_PADDING = ("CONV_2D", "DEPTHWISE_CONV_2D")
-_KEEP_THEIR_RESULT = ("CLAMP", "SQRT")  # one has a clamp already, and the other's gradient divides by its result
 
 
 def _is_private(graph: Graph, tensor: int) -> bool:
@@ -19,7 +15,7 @@ def fuse_clamps(graph: Graph) -> Graph:
     changed: dict[Operator, Operator | None] = {}
     for clamp in graph.operators:
         source = graph.producers.get(clamp.inputs[0]) if clamp.kind == "CLAMP" else None
-        if source is None or not OPS[source.kind].fuses_clamp or source.kind in _KEEP_THEIR_RESULT:
+        if source is None or not OPS[source.kind].fuses_clamp:
             continue
         if _is_private(graph, clamp.inputs[0]):
             changed[source] = replace(source, outputs=clamp.outputs, options={**source.options, **clamp.options})
@@ -30,11 +26,11 @@ def fuse_clamps(graph: Graph) -> Graph:
 def fuse_padding(graph: Graph) -> Graph:
     changed: dict[Operator, Operator | None] = {}
     for layer in graph.operators:
-        pad = graph.producers.get(layer.inputs[0]) if layer.kind in _TAKE_PADDING else None
+        pad = graph.producers.get(layer.inputs[0]) if OPS[layer.kind].fuses_padding else None
         if pad is None or pad.kind not in ("PAD", "PADV2") or not _is_private(graph, layer.inputs[0]):
             continue
         node = Node(pad, graph.tensors)
-        images, rows, columns, channels = paddings(node, 1, 4)
+        images, rows, columns, channels = node.paddings(1, 4)
         filler = node.input(2).data if node.has(2) else 0
         if images == channels == (0, 0) and filler is not None and filler == 0:
             options = {**layer.options, "zeros": (rows, columns)}

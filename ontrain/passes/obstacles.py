@@ -4,21 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from ontrain.graph import Graph, Operator, needed_for
+from ontrain.ops import Unsupported, op_of
 
 _MOST_LISTED = 12
-# Custom operators into which a compiler has turned a network, weights and all.
-_COMPILED = {
-    "edgetpu-custom-op": "the Edge TPU",
-    "ethos-u": "Arm's Ethos-U",
-    "DISPATCH_OP": "an NPU",
-    "NeutronGraph": "NXP's Neutron",
-}
 
 
 def describe_unknown(operator: Operator) -> str:
-    if target := _COMPILED.get(operator.kind):
-        return f"{operator}: its layers were compiled for {target}; train the file that they were compiled from"
-    return str(operator)
+    op = op_of(operator.kind)
+    return f"{operator}: {op.cause}" if isinstance(op, Unsupported) and op.cause else str(operator)
 
 
 def grouped(causes: Mapping[Operator, str]) -> list[str]:

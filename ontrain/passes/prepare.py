@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from ontrain.errors import ModelError, UnsupportedModelError
 from ontrain.graph import Graph, Operator, Tensor, computed_from, needed_for
 from ontrain.kernels.transfer import LARGEST_WHOLE
-from ontrain.ops import OPS, Node
-from ontrain.ops.elementwise import COMPARISONS
+from ontrain.ops import OPS, Node, Op
 from ontrain.passes import obstacles
 from ontrain.passes.expand import expand
 from ontrain.passes.fuse import fuse_clamps, fuse_padding
@@ -27,17 +26,17 @@ def refusals(graph: Graph) -> dict[Operator, str]:
                 if node.has(slot) and operator.inputs[slot] in varying:
                     refused[operator] = f"{operator}: its input {slot} must be the same for every sample"
             for tensor in value_operands(operator, graph.tensors):
-                if excess := _inexact(tensor, operator.kind):
+                if excess := _inexact(tensor, OPS[operator.kind]):
                     refused[operator] = f"{operator}: its constant {excess}"
     return refused
 
 
-def _inexact(tensor: Tensor, reader: str = "") -> str | None:
+def _inexact(tensor: Tensor, reader: Op | None = None) -> str | None:
     """Integers travel as float32. One that is only compared with those, or bounds them, may be any size."""
-    if tensor.data is None or tensor.data.dtype.kind not in "iu" or reader in COMPARISONS:
+    if tensor.data is None or tensor.data.dtype.kind not in "iu":
         return None
     low, high = int(tensor.data.min(initial=0)), int(tensor.data.max(initial=0))
-    worst = max(0 if reader == "MAXIMUM" else low, 0 if reader == "MINIMUM" else high, key=abs)
+    worst = max(reader.exact_extremes(low, high) if reader else (low, high), key=abs)
     if abs(worst) <= LARGEST_WHOLE:
         return None
     return f"{tensor.name!r} holds the integer {worst:,}, and integers are exact only up to {LARGEST_WHOLE:,}"

@@ -12,23 +12,22 @@ from ontrain.graph.quantization import (
     has_one_range,
     is_quantized,
     kernel_codes,
-    real_range,
+    range_of,
     real_values,
     same_range,
 )
-from ontrain.ops import OPS
+from ontrain.ops import OPS, Trait, has, op_of
+from ontrain.ops.facts.activations import FUSED_RELU, FUSED_RELU6
+from ontrain.passes.dependence import ahead_of_layers
 from ontrain.passes.expand import Rewriter
-from ontrain.passes.real import FUSED_RELU, FUSED_RELU6, LAYERS_THAT_FUSE, ahead_of_layers
 
-SQUASHING = ("SOFTMAX", "LOGISTIC", "TANH")  # 256 steps over their whole range, and a loss wants their logits
 _NEVER_NEGATIVE = (FUSED_RELU, FUSED_RELU6)
 _FINEST = 1 << 22  # steps in a range, which float32 can still count
 
 
 def range_ends(coded: Tensor) -> np.ndarray:
     """[high, -low] of a tensor with one scale."""
-    assert coded.quantization is not None
-    low, high = real_range(coded.quantization, coded.dtype)
+    low, high = range_of(coded)
     return np.array([high, -low], np.float32)
 
 
@@ -151,7 +150,7 @@ def with_rounding(
         return add("ROUND_TO_GRID", number, high, depth, alpha=_steps(coded))
 
     for operator in graph.operators:
-        rewriter.origin, output = operator, operator.outputs[0]
+        rewriter.origin, output, op = operator, operator.outputs[0], op_of(operator.kind)
         for number in set(operator.inputs).difference(rounded, (ABSENT,)):
             weight = graph.tensors[number].weight
             if weight and is_quantized(stored[weight]):
@@ -159,9 +158,9 @@ def with_rounding(
             elif number in graph.inputs and is_quantized(file.tensors[number]):
                 rounded[number] = _on_grid(rewriter, number, file.tensors[number])
         shrinking[output] = next((shrinking[n] for n in operator.inputs if shrinking.get(n) is not None), None)
-        if operator.kind in LAYERS_THAT_FUSE and output not in hidden and output not in fresh:
-            kernel = graph.tensors[operator.inputs[1]].weight
-            shrinking[output] = _shrinking(rewriter, operator.inputs[1], stored[kernel]) if kernel else None
+        if op.adds_bias and output not in hidden and output not in fresh:
+            name = graph.tensors[kernel := operator.inputs[op.weights.kernel]].weight
+            shrinking[output] = _shrinking(rewriter, kernel, stored[name]) if name else None
         operator = replace(operator, inputs=tuple(rounded.get(number, number) for number in operator.inputs))
         if not _is_watched(operator, file, movable):
             rewriter.operators.append(operator)
@@ -170,7 +169,7 @@ def with_rounding(
         rewriter.operators.append(replace(operator, outputs=(exact,)))
         axes = _all_axes(graph.tensors[output])
         watched.append(rewriter.add("REDUCE_MAX", exact, axes))
-        if operator.kind in LAYERS_THAT_FUSE and operator.options.get("fused_activation_function") in _NEVER_NEGATIVE:
+        if op.adds_bias and operator.options.get("fused_activation_function") in _NEVER_NEGATIVE:
             watched.append(rewriter.new_tensor(Tensor("zero", (), data=np.zeros((), np.float32))))
         else:
             watched.append(rewriter.add("REDUCE_MAX", rewriter.add("NEG", exact), axes))
@@ -182,7 +181,7 @@ def with_rounding(
 
 def _is_watched(operator: Operator, file: Graph, movable: Collection[int]) -> bool:
     output, op = operator.outputs[0], OPS.get(operator.kind)
-    if op is None or operator.kind in SQUASHING or len(operator.outputs) > 1 or output >= len(file.tensors):
+    if op is None or has(operator, Trait.SATURATES) or len(operator.outputs) > 1 or output >= len(file.tensors):
         return False
     if op.is_view:  # the QUANTIZE that takes in a float tensor
         made = file.producers.get(output)

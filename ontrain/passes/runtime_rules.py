@@ -5,61 +5,55 @@ from dataclasses import replace
 import numpy as np
 
 from ontrain.errors import ModelError
-from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor
-from ontrain.graph.quantization import BIAS_TYPES, is_quantized
+from ontrain.graph import ABSENT, Graph, Operator, Tensor
+from ontrain.graph.quantization import BIAS_TYPES, bias_scale, is_quantized, symmetric
+from ontrain.ops import Node, op_of
+from ontrain.ops.facts import Fused
+from ontrain.ops.facts.activations import NOT_CLAMPS
 
-FUSED_TANH, FUSED_SIGN_BIT = 4, 5
 _FUSED = "fused_activation_function"
-_SLOTS = {**dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 1, 2)), "TRANSPOSE_CONV": (2, 1, 3)}
-_ONLY_CLAMP = frozenset({*_SLOTS, "ADD", "SUB", "MUL", "DIV", "MAX_POOL_2D", "AVERAGE_POOL_2D"}) - {"FULLY_CONNECTED"}
-_SYMMETRIC_INT16 = frozenset({*_SLOTS, "ADD", "SUB", "MUL", "MEAN", "SOFTMAX", "LOGISTIC", "TANH"})
 _BIAS_TYPE_CODES = {2: "int32", 4: "int64"}
-# The scale and zero point that a result must have; None for any.
-_FIXED_RESULTS: dict[tuple[str, str], tuple[float, int | None]] = {
-    ("SOFTMAX", "int8"): (2**-8, -128),
-    ("LOGISTIC", "int8"): (2**-8, None),
-    ("LOGISTIC", "uint8"): (2**-8, None),
-    ("LOG_SOFTMAX", "int8"): (2**-4, 127),
-    ("LOG_SOFTMAX", "uint8"): (2**-4, 255),
-    ("L2_NORMALIZATION", "int8"): (2**-7, 0),
-    ("L2_NORMALIZATION", "uint8"): (2**-7, 128),
-}
+_BIAS_TOLERANCE = 0.02  # of the result's scale
+_SCALE_TOLERANCE = 1e-3
 
 
 def as_litert_runs(graph: Graph) -> Graph:
     """Without the fused activations that it ignores, and with the scales that it gives to biases."""
     tensors, operators = list(graph.tensors), list(graph.operators)
     for position, operator in enumerate(operators):
-        if operator.kind in _ONLY_CLAMP and operator.options.get(_FUSED) in (FUSED_TANH, FUSED_SIGN_BIT):
+        op = op_of(operator.kind)
+        if op.activation is Fused.ONLY_CLAMPS and operator.options.get(_FUSED) in NOT_CLAMPS:
             operators[position] = replace(operator, options={**operator.options, _FUSED: 0})
         if (scale := _bias_scale(graph, operator)) is None or _refuses_bias_scale(graph, operator, scale):
             continue
-        bias = tensors[number := operator.inputs[_SLOTS[operator.kind][2]]]
+        assert op.weights.bias is not None
+        bias = tensors[number := operator.inputs[op.weights.bias]]
         old = bias.quantization
         agrees = old and len(old.scale) in (1, len(scale)) and np.allclose(old.scale, scale, 1e-4, 0)
         if not agrees and len(graph.consumers[number]) == 1 and (len(scale) == 1 or bias.shape == scale.shape):
-            tensors[number] = replace(bias, quantization=Quantization(scale, np.zeros(len(scale), np.int64)))
+            tensors[number] = replace(bias, quantization=symmetric(scale))
     return replace(graph, tensors=tuple(tensors), operators=tuple(operators))
 
 
 def check_rules(graph: Graph) -> None:
     for operator in graph.operators:
-        if cause := _bad_activation(graph, operator) or _bad_range(graph, operator) or _bad_layer(graph, operator):
+        if cause := _bad_options(graph, operator) or _bad_range(graph, operator) or _bad_layer(graph, operator):
             raise ModelError(f"{operator}: {cause}, which LiteRT refuses")
 
 
 def _operands(graph: Graph, operator: Operator) -> list[Tensor | None]:
-    """A layer's input, kernel and bias."""
-    numbers = (operator.inputs[slot] if slot < len(operator.inputs) else ABSENT for slot in _SLOTS[operator.kind])
-    return [None if number == ABSENT else graph.tensors[number] for number in numbers]
+    """The input, kernel and bias of a layer that adds one to its products; for any other operator, three Nones."""
+    op, node = op_of(operator.kind), Node(operator, graph.tensors)
+    slots = op.weights.source, op.weights.kernel, op.weights.bias
+    return [node.optional(slot) if op.adds_bias else None for slot in slots]
 
 
 def _bias_scale(graph: Graph, operator: Operator) -> np.ndarray | None:
     """The scale at which a quantized layer adds its bias, if it has one."""
-    source, kernel, bias = _operands(graph, operator) if operator.kind in _SLOTS else (None, None, None)
+    source, kernel, bias = _operands(graph, operator)
     if not (source and kernel and bias and source.quantization and kernel.quantization and bias.dtype in BIAS_TYPES):
         return None
-    scale = kernel.quantization.scale.astype(np.float64) * float(source.quantization.scale[0])
+    scale = bias_scale(source.quantization, kernel.quantization)
     return scale.astype(np.float32) if is_quantized(source) and scale.max() < np.finfo(np.float32).max else None
 
 
@@ -67,28 +61,29 @@ def _refuses_bias_scale(graph: Graph, operator: Operator, scale: np.ndarray) -> 
     """Only the kernels with one scale compare the bias's with theirs."""
     source, _, bias = _operands(graph, operator)
     result = graph.tensors[operator.outputs[0]].quantization if operator.outputs else None
-    compares = source and len(scale) == 1 and (source.dtype == "uint8" or operator.kind == "FULLY_CONNECTED")
+    compares = source and len(scale) == 1 and (source.dtype == "uint8" or op_of(operator.kind).scales.checks_bias_scale)
     if not (compares and bias and result):
         return False
     stated = float(bias.quantization.scale[0]) if bias.quantization else 0.0
-    return abs(stated - float(scale[0])) > 0.02 * float(result.scale[0])
+    return abs(stated - float(scale[0])) > _BIAS_TOLERANCE * float(result.scale[0])
 
 
-def _bad_activation(graph: Graph, operator: Operator) -> str | None:
-    fused = operator.options.get(_FUSED, 0)
-    if fused and operator.kind in ("CONCATENATION", "L2_NORMALIZATION"):
+def _bad_options(graph: Graph, operator: Operator) -> str | None:
+    op, fused = op_of(operator.kind), operator.options.get(_FUSED, 0)
+    if fused and op.activation is Fused.REFUSED:
         return "it has a fused activation"
-    if operator.kind == "FULLY_CONNECTED" and fused in (FUSED_TANH, FUSED_SIGN_BIT):
+    if op.activation is Fused.CLAMPS_UNLESS_HYBRID and fused in NOT_CLAMPS:
         source, kernel, _ = _operands(graph, operator)
         if not (source and kernel and source.dtype == "float32" and is_quantized(kernel)):
             return "its fused activation is not a clamp"
-    if operator.kind == "MIRROR_PAD" and not operator.options:
+    if op.needs_options and not operator.options:
         return "it has no options"
     return None
 
 
 def _bad_range(graph: Graph, operator: Operator) -> str | None:
-    for number in (*operator.inputs, *operator.outputs) if operator.kind in _SYMMETRIC_INT16 else ():
+    scales = op_of(operator.kind).scales
+    for number in (*operator.inputs, *operator.outputs) if scales.symmetric_int16 else ():
         tensor = graph.tensors[number]
         if (
             number != ABSENT
@@ -98,18 +93,22 @@ def _bad_range(graph: Graph, operator: Operator) -> str | None:
         ):
             return f"its int16 tensor {tensor.name!r} has a zero point other than 0"
     for result in (graph.tensors[number] for number in operator.outputs):
-        if (fixed := _FIXED_RESULTS.get((operator.kind, result.dtype))) and (found := result.quantization):
+        if (fixed := scales.results.get(result.dtype)) and (found := result.quantization):
             scale, zero_point = float(found.scale[0]), int(found.zero_point[0])
-            if abs(scale - fixed[0]) > 1e-3 * fixed[0] or fixed[1] not in (None, zero_point):
+            if abs(scale - fixed[0]) > _SCALE_TOLERANCE * fixed[0] or fixed[1] not in (None, zero_point):
                 return f"its {result.dtype} output has the scale {scale:g} and the zero point {zero_point}"
     return None
 
 
 def _bad_layer(graph: Graph, operator: Operator) -> str | None:
-    source, kernel, bias = _operands(graph, operator) if operator.kind in _SLOTS else (None, None, None)
+    source, kernel, bias = _operands(graph, operator)
     if not (source and kernel and kernel.quantization and is_quantized(source)):
         return None
-    if operator.kind == "CONV_2D" and source.dtype != "uint8" and kernel.quantization.zero_point.any():
+    if (
+        op_of(operator.kind).scales.symmetric_kernel
+        and source.dtype != "uint8"
+        and kernel.quantization.zero_point.any()
+    ):
         return f"its {kernel.dtype} kernel has a zero point other than 0"
     if bias and bias.quantization and bias.quantization.zero_point.any():
         return "its bias has a zero point other than 0"

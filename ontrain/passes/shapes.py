@@ -8,7 +8,7 @@ import numpy as np
 from ontrain.errors import ModelError, UnsupportedModelError
 from ontrain.graph import Graph, Operator, Shape, Tensor
 from ontrain.ops import OPS, Node, Op
-from ontrain.ops.elementwise import CLAMPS, FUSED_ACTIVATIONS
+from ontrain.ops.facts.activations import CLAMPS, FUSED_ACTIVATIONS
 from ontrain.passes.obstacles import describe_unknown
 
 TYPES = frozenset(("float32", "float64", "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"))

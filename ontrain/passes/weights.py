@@ -6,41 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ontrain.graph import ABSENT, Graph, Operator, Shape, Weight
+from ontrain.graph import ABSENT, Graph, Operator, Shape, Weight, chain_to, computed_from
 from ontrain.graph.quantization import is_quantized, real_values
+from ontrain.ops import OPS, Node, Trait, has, having, op_of
+from ontrain.passes.dependence import reads_values
 
-_GATES = ("input", "forget", "cell", "output")
-_LSTM_ROLES = (
-    *(f"{gate}_kernel" for gate in _GATES),
-    *(f"{gate}_recurrent_kernel" for gate in _GATES),
-    *(f"{gate}_peephole" for gate in ("input", "forget", "output")),
-    *(f"{gate}_bias" for gate in _GATES),
-    "projection_kernel",
-    "projection_bias",
-)
-# The role of the constant in each input slot of a layer.
-LAYER_ROLES: dict[str, dict[int, str]] = {
-    "CONV_2D": {1: "kernel", 2: "bias"},
-    "DEPTHWISE_CONV_2D": {1: "kernel", 2: "bias"},
-    "FULLY_CONNECTED": {1: "kernel", 2: "bias"},
-    "TRANSPOSE_CONV": {1: "kernel", 3: "bias"},
-    "Convolution2DTransposeBias": {1: "kernel", 2: "bias"},
-    "BATCH_MATMUL": {0: "kernel", 1: "kernel"},
-    "PRELU": {1: "alpha"},
-    "GATHER": {0: "embeddings"},
-    "EMBEDDING_LOOKUP": {1: "embeddings"},
-    "INSTANCE_NORM": {1: "gamma", 2: "beta"},
-    "RMS_NORM": {1: "gamma"},
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": {
-        **dict(enumerate(_LSTM_ROLES, start=1)),
-        **{slot: f"{gate}_norm" for slot, gate in enumerate(_GATES, start=20)},
-    },
-}
-_ARITHMETIC_ROLES = {"ADD": "offset", "SUB": "offset", "MUL": "scale", "DIV": "scale"}
-CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE"})
-RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
-CARRIERS = CONVERSIONS | RESHAPES | {"TRANSPOSE"}  # what may lie between a weight and its layer
-_MOVEMENTS = CARRIERS | {"BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "SLICE", "STRIDED_SLICE"}
+LAYER_ROLES = {kind: op.weights.roles for kind, op in OPS.items() if op.weights.roles}
 _LONGEST_ROUTE = 16  # converters write three operators at most; the bound keeps the search linear
 
 
@@ -81,15 +52,9 @@ def weight_values(graph: Graph, weight: Weight) -> np.ndarray:
     return real_values(graph.tensors[weight.tensor])
 
 
-def route_to(graph: Graph, tensor: int, through: frozenset[str] = CARRIERS) -> tuple[int, list[Operator]]:
-    """The tensor that `tensor` is made from by operators of the given kinds, and those operators in running order."""
-    route: list[Operator] = []
-    while len(route) < _LONGEST_ROUTE and (producer := graph.producers.get(tensor)):
-        if producer.kind not in through or len(producer.outputs) != 1 or producer.inputs[:1] in ((), (ABSENT,)):
-            break
-        route.insert(0, producer)
-        tensor = producer.inputs[0]
-    return tensor, route
+def route_to(graph: Graph, tensor: int, through: Trait = Trait.CARRIES_WEIGHTS) -> tuple[int, list[Operator]]:
+    """The tensor that `tensor` is made from by operators with these traits, and those operators in running order."""
+    return chain_to(graph, tensor, having(through), _LONGEST_ROUTE)
 
 
 def _stored(graph: Graph, number: int, is_bias: bool = False) -> int | None:
@@ -100,7 +65,7 @@ def _stored(graph: Graph, number: int, is_bias: bool = False) -> int | None:
     tensor = graph.tensors[source]
     if tensor.data is None or not tensor.size:
         return None
-    wide_codes = tensor.quantization is not None and (is_bias or any(step.kind == "DEQUANTIZE" for step in route))
+    wide_codes = tensor.quantization is not None and (is_bias or any(link.kind == "DEQUANTIZE" for link in route))
     return source if tensor.dtype in ("float32", "float16") or is_quantized(tensor) or wide_codes else None
 
 
@@ -115,9 +80,9 @@ def is_uniform(graph: Graph, number: int) -> bool:
 
 def _layer_uses(graph: Graph) -> Iterator[_Use]:
     for operator in graph.operators:
-        taken = set()
-        for slot, role in LAYER_ROLES.get(operator.kind, {}).items():
-            is_bias = role.endswith(("bias", "beta"))
+        weights, taken = op_of(operator.kind).weights, set()
+        for slot, role in weights.roles.items():
+            is_bias = weights.is_bias(slot)
             if slot < len(operator.inputs) and (tensor := _stored(graph, operator.inputs[slot], is_bias)) is not None:
                 name = f"{operator.index}/{role}" + (f"_{slot}" if role in taken else "")
                 taken.add(role)
@@ -138,7 +103,7 @@ def _added_biases(graph: Graph, uses: list[_Use]) -> list[_Use]:
     names, found = {use.name for use in uses}, []
     for operator in graph.operators:
         for slot, tensor, other in _constant_operands(graph, operator) if operator.kind == "ADD" else ():
-            layer = graph.producers.get(route_to(graph, other, _MOVEMENTS)[0])
+            layer = graph.producers.get(route_to(graph, other, Trait.CARRIES_WEIGHTS | Trait.PRECEDES_BIAS)[0])
             if layer is None or layer.index not in kernels:
                 continue
             size, channels = graph.tensors[tensor].size, _channels(graph, layer, kernels[layer.index].slot)
@@ -155,26 +120,23 @@ def _channels(graph: Graph, layer: Operator, slot: int) -> int:
     shape = shape_at_layer(graph, layer.inputs[slot])
     if len(shape) < 2 or 0 in shape:
         return 0
-    if layer.kind == "BATCH_MATMUL":
-        adjoint = bool(layer.options.get("adjoint_rhs" if slot else "adjoint_lhs"))
-        return math.prod(shape) // shape[-1 if adjoint == bool(slot) else -2]
-    return shape[-1 if layer.kind == "DEPTHWISE_CONV_2D" else 0]
+    return op_of(layer.kind).output_channels(Node(layer, graph.tensors), slot, shape)
 
 
 def shape_at_layer(graph: Graph, number: int) -> Shape:
     """The shape of an operand that is made from a constant; the file may not record it."""
     source, route = route_to(graph, number)
     shape = graph.tensors[source].shape
-    for step in route:
-        operand = graph.tensors[step.inputs[1]].data if step.inputs[1:2] not in ((), (ABSENT,)) else None
+    for link in route:
+        operand = graph.tensors[link.inputs[1]].data if link.inputs[1:2] not in ((), (ABSENT,)) else None
         given = operand.ravel()[:16].tolist() if operand is not None and operand.dtype.kind == "i" else []
-        if step.kind == "TRANSPOSE" and sorted(given) == list(range(len(shape))):
+        if has(link, Trait.TRANSPOSES) and sorted(given) == list(range(len(shape))):
             shape = tuple(shape[axis] for axis in given)
-        elif step.kind == "RESHAPE" and (given := given or list(step.options.get("new_shape", ()))):
+        elif link.kind == "RESHAPE" and (given := given or list(link.options.get("new_shape", ()))):
             rest = math.prod(shape) // (abs(math.prod(given)) or 1)
             shape = tuple(rest if size < 0 else size for size in given)
-        elif step.kind not in CONVERSIONS:
-            shape = graph.tensors[step.outputs[0]].shape
+        elif not has(link, Trait.CONVERTS):
+            shape = graph.tensors[link.outputs[0]].shape
     return shape
 
 
@@ -182,27 +144,24 @@ def values_at_layer(graph: Graph, number: int) -> np.ndarray:
     """The real values of an operand that is made from a constant, on a route whose operators have been checked."""
     source, route = route_to(graph, number)
     values = real_values(graph.tensors[source])
-    for step in route:
-        if step.kind == "TRANSPOSE" and step.inputs[1:2] != (ABSENT,):
-            values = values.transpose(graph.tensors[step.inputs[1]].data)
+    for link in route:
+        if has(link, Trait.TRANSPOSES) and link.inputs[1:2] != (ABSENT,):
+            values = values.transpose(graph.tensors[link.inputs[1]].data)
         else:
-            values = values.reshape(shape_at_layer(graph, step.outputs[0]))
+            values = values.reshape(shape_at_layer(graph, link.outputs[0]))
     return values
 
 
 def _arithmetic_uses(graph: Graph, uses: list[_Use]) -> list[_Use]:
     """Constants of arithmetic after a layer. Those before any are the input's preprocessing, and stay fixed."""
-    layers, found = {use.operator for use in uses}, []
-    after_layer: set[int] = set()
-    for operator in graph.operators:
-        if operator.index in layers:
-            after_layer.update(operator.outputs)
-        elif operator.kind != "SHAPE" and not after_layer.isdisjoint(operator.inputs):
-            after_layer.update(operator.outputs)
-            if role := _ARITHMETIC_ROLES.get(operator.kind):
-                found += [
-                    _Use(f"{operator.index}/{role}", operator.index, slot, tensor, None, False)
-                    for slot, tensor, _ in _constant_operands(graph, operator)
-                    if graph.tensors[tensor].size > 1
-                ]
-    return found
+    layers = {use.operator for use in uses}
+    results = (number for operator in graph.operators if operator.index in layers for number in operator.outputs)
+    after_layer = computed_from(graph, results, reads_values)
+    return [
+        _Use(f"{operator.index}/{role}", operator.index, slot, tensor, None, False)
+        for operator in graph.operators
+        if (role := op_of(operator.kind).weights.operand_role) and operator.index not in layers
+        if not after_layer.isdisjoint(operator.inputs)
+        for slot, tensor, _ in _constant_operands(graph, operator)
+        if graph.tensors[tensor].size > 1
+    ]

@@ -9,12 +9,12 @@ import numpy as np
 from ontrain.data.geometry import Geometry
 from ontrain.data.pictures import scaled
 from ontrain.data.pixel_range import Range
-from ontrain.graph import ABSENT, Operator
+from ontrain.graph import Operator, Tensor
 from ontrain.model.model import Model, load
+from ontrain.ops import Node, ProductLayer, op_of
 from ontrain.passes.weights import weight_values
 from ontrain.training.trainer import Trainer
 
-_KINDS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _MOST_LAYERS, _MOST_CELLS = 40, 1 << 25
 _PLACES = 200  # in each picture, at which a layer is sampled
 _CHANCE = 4.5  # standard errors
@@ -25,13 +25,7 @@ class Layer(NamedTuple):
     operator: Operator
     kernel: np.ndarray
     bias: np.ndarray
-
-    @property
-    def filters(self) -> np.ndarray:
-        """A row for each output channel."""
-        if self.operator.kind == "DEPTHWISE_CONV_2D":
-            return self.kernel.reshape(-1, self.kernel.shape[-1]).T
-        return self.kernel.reshape(len(self.kernel), -1)
+    filters: np.ndarray  # a row for each output channel
 
     @property
     def gain(self) -> float:
@@ -50,14 +44,19 @@ class Layer(NamedTuple):
 def layers_of(model: Model) -> list[Layer]:
     """The convolutions and dense layers, in running order."""
     real, weights, layers = model.network.graph, {weight.name: weight for weight in model.network.weights}, []
+
+    def values(tensor: Tensor | None) -> np.ndarray | None:
+        return weight_values(model.network.stored, weights[tensor.weight]) if tensor and tensor.weight else None
+
     for operator in real.operators:
-        names = [real.tensors[number].weight if number != ABSENT else None for number in operator.inputs[1:3]]
-        if operator.kind in _KINDS and names and names[0] is not None:
-            kernel, *bias = (weight_values(model.network.stored, weights[name]) for name in names if name)
-            if kernel.ndim == (2 if operator.kind == "FULLY_CONNECTED" else 4) and np.isfinite(kernel).all():
-                layer = Layer(operator, kernel, np.zeros(0))
-                zeros = np.zeros(len(layer.filters))
-                layers.append(layer._replace(bias=bias[0].ravel() if bias and bias[0].size == zeros.size else zeros))
+        op, node = op_of(operator.kind), Node(operator, real.tensors)
+        if not (isinstance(op, ProductLayer) and op.can_be_front_end and op.adds_bias):
+            continue
+        kernel, bias = (values(node.optional(slot)) for slot in (op.weights.kernel, op.weights.bias))
+        if kernel is not None and kernel.ndim == op.kernel_rank and np.isfinite(kernel).all():
+            filters = op.filters(node, op.weights.kernel, kernel)
+            bias = bias.ravel() if bias is not None and bias.size == len(filters) else np.zeros(len(filters))
+            layers.append(Layer(operator, kernel, bias, filters.reshape(len(filters), -1)))
     return layers
 
 
@@ -151,7 +150,7 @@ def _answers(layer: Layer, x: np.ndarray, random: np.random.Generator) -> np.nda
     image, row, column = (random.integers(limit, size=(_PLACES, 1, 1)) for limit in limits)
     windows = x[image, row + taps[0], column + taps[1]]
     with np.errstate(all="ignore"):
-        if layer.operator.kind == "DEPTHWISE_CONV_2D":
+        if not op_of(layer.operator.kind).mixes_channels:
             return (windows * layer.kernel).sum((1, 2)) + layer.bias
         return windows.reshape(_PLACES, -1) @ layer.filters.T + layer.bias
 

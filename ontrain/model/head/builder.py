@@ -10,8 +10,17 @@ from ontrain.errors import OptionError, UnsupportedModelError
 from ontrain.formats import limits, schema
 from ontrain.formats.subgraph_editor import SubgraphEditor
 from ontrain.graph import Graph, Operator, Quantization, Shape, Tensor
-from ontrain.graph.quantization import BIAS_TYPES, covering, is_quantized, real_range, real_values
-from ontrain.model.head.site import ARITHMETIC, CLAMPS, SQUASHES, Site, old_head
+from ontrain.graph.quantization import (
+    BIAS_TYPES,
+    bias_scale,
+    covering,
+    is_quantized,
+    range_of,
+    real_values,
+    symmetric,
+)
+from ontrain.model.head.site import Site, has_kernel, is_arithmetic, old_head
+from ontrain.ops import Trait, has, op_of
 from ontrain.passes.weights import find_weights, route_to
 
 KERNEL_NAME, _BIAS_NAME = "new_head/kernel", "new_head/bias"
@@ -21,7 +30,7 @@ _DENSE_KINDS = ("FULLY_CONNECTED", "CONV_2D")
 
 def _parameters(low: float, high: float, dtype: str) -> Quantization:
     if dtype == "int16":
-        return Quantization(np.array([max(-low, high) / 2**15], np.float32), np.zeros(1, np.int64))
+        return symmetric(max(-low, high) / 2**15)
     return covering(np.array([low]), np.array([high]), dtype)
 
 
@@ -49,10 +58,10 @@ class HeadBuilder:
 
     def _layer_to_imitate(self, whole: Graph) -> Operator | None:
         """The last dense layer that computes in the features' type, or else the last such convolution."""
-        kernels = {use[0] for weight in find_weights(whole) for use in weight.uses if use[1] == 1}
+        weights = find_weights(whole)
         for kind in _DENSE_KINDS if "RESHAPE" in self._kinds else _DENSE_KINDS[:1]:
             for operator in reversed(whole.operators):
-                if operator.kind == kind and operator.index in kernels and self._reads_like_features(operator):
+                if operator.kind == kind and has_kernel(operator, weights) and self._reads_like_features(operator):
                     return operator
         return None
 
@@ -69,24 +78,24 @@ class HeadBuilder:
         assert site.layer is not None
         last = old = site.layer.outputs[0]
         operands = [site.source, *self._weights(keeps_rows=bool(rows))]
-        if site.layer.kind == "BATCH_MATMUL":  # which has no bias
+        if not op_of(site.layer.kind).adds_bias:
             editor.subgraph.operators.remove(editor.operators[site.layer.index])
             editor.add_operator("FULLY_CONNECTED", operands, last, keep_num_dims=len(self._shape) > 2)
         else:
             editor.operators[site.layer.index].inputs = operands
         self._resize(last)
-        for step in site.tail:
-            stored, slot, old = editor.operators[step.index], step.inputs.index(old), step.outputs[0]
-            if step is site.bias_add or step.kind in CLAMPS:
+        for link in site.tail:
+            stored, slot, old = editor.operators[link.index], link.inputs.index(old), link.outputs[0]
+            if link is site.bias_add or has(link, Trait.CLAMPS):
                 continue
             stored.inputs[slot], last = last, old
             shape = self._resize(last)
-            if step.kind == "RESHAPE":
+            if link.kind == "RESHAPE":
                 self._set_target(stored, shape)
-            elif step.kind in ARITHMETIC:
-                stored.inputs[1 - slot] = self._for_new_classes(step.inputs[1 - slot], rows)
-        for step in (site.layer, *(step for step in site.tail if step.kind in ARITHMETIC)):
-            if hasattr(options := editor.operators[step.index].builtinOptions, "fusedActivationFunction"):
+            elif is_arithmetic(link):
+                stored.inputs[1 - slot] = self._for_new_classes(link.inputs[1 - slot], rows)
+        for link in (site.layer, *(link for link in site.tail if is_arithmetic(link))):
+            if hasattr(options := editor.operators[link.index].builtinOptions, "fusedActivationFunction"):
                 options.fusedActivationFunction = 0
         self._open_score_ranges([site.layer, *site.tail])
         editor.tensors[last].name = self._graph.tensors[self._graph.outputs[0]].name
@@ -118,19 +127,20 @@ class HeadBuilder:
         if hasattr(reshape.builtinOptions, "newShape"):
             reshape.builtinOptions.newShape = target
 
-    def _open_score_ranges(self, steps: list[Operator]) -> None:
-        """Scores can be negative, and must not keep a range that starts at 0 or that was for a step which has gone."""
+    def _open_score_ranges(self, chain: list[Operator]) -> None:
+        """Scores can be negative, and must not keep a range that starts at 0 or that was for an operator which has gone."""
         stretches: list[list[Operator]] = []  # within each, the scores have one meaning
-        for step in itertools.takewhile(lambda step: step.kind not in SQUASHES, steps):
-            if not stretches or (step.kind in ARITHMETIC and step is not self._site.bias_add) or step.kind == "TANH":
+        for link in itertools.takewhile(lambda link: not has(link, Trait.SQUASHES_SCORES), chain):
+            rescales = is_arithmetic(link) and link is not self._site.bias_add
+            if not stretches or rescales or has(link, Trait.SATURATES):
                 stretches.append([])
-            stretches[-1].append(step)
+            stretches[-1].append(link)
         for stretch in stretches:
-            tensors = {step.outputs[0]: self._graph.tensors[step.outputs[0]] for step in stretch}
+            tensors = {link.outputs[0]: self._graph.tensors[link.outputs[0]] for link in stretch}
             tensors = {number: tensor for number, tensor in tensors.items() if is_quantized(tensor)}
-            spans = {n: real_range(t.quantization, t.dtype) for n, t in tensors.items() if t.quantization}
-            shortened = any(step is self._site.bias_add or step.kind in CLAMPS for step in stretch)
-            if spans and stretch[0].kind != "TANH" and (shortened or next(iter(spans.values()))[0] == 0):
+            spans = {number: range_of(tensor) for number, tensor in tensors.items()}
+            shortened = any(link is self._site.bias_add or has(link, Trait.CLAMPS) for link in stretch)
+            if spans and not has(stretch[0], Trait.SATURATES) and (shortened or next(iter(spans.values()))[0] == 0):
                 reach = max(abs(end) for span in spans.values() for end in span)
                 for number in spans:
                     self.editor.set_quantization(number, _parameters(-reach, reach, tensors[number].dtype))
@@ -159,8 +169,8 @@ class HeadBuilder:
             fixed = _parameters(*span, self._features.dtype) if scale else None
             scores, last = last, self._activation("probabilities", result, fixed)
             self.editor.add_operator("SOFTMAX", [scores], last)
-        for step in self._site.tail:
-            self.editor.operators[step.index].inputs[0], last = last, step.outputs[0]
+        for link in self._site.tail:
+            self.editor.operators[link.index].inputs[0], last = last, link.outputs[0]
             self.editor.set_shape(last, result, self._dynamic)
             if is_quantized(tensor := self._graph.tensors[last]):
                 self.editor.set_quantization(last, _parameters(*span, tensor.dtype))
@@ -204,9 +214,8 @@ class HeadBuilder:
             self.editor.add_operator("DEQUANTIZE", [stored], kernel)
         if not (quantization and self._features.quantization and is_quantized(self._features)):
             return [kernel, self._zeros(_BIAS_NAME, (self._count,), "float32", None)]
-        scale = self._features.quantization.scale[0] * quantization.scale
-        zero_point = np.zeros(len(scale), np.int64)
-        return [kernel, self._zeros(_BIAS_NAME, (self._count,), self._bias_type(), Quantization(scale, zero_point))]
+        grid = symmetric(bias_scale(self._features.quantization, quantization))
+        return [kernel, self._zeros(_BIAS_NAME, (self._count,), self._bias_type(), grid)]
 
     def _kernel_template(self) -> tuple[Tensor, Operator | None]:
         """A tensor with the type and scheme for the kernel, and the DEQUANTIZE that must follow it, if any."""
@@ -216,7 +225,7 @@ class HeadBuilder:
             dtype = "uint8" if self._features.dtype == "uint8" else "int8"
             return Tensor("", (), dtype, quantization=Quantization(np.ones(1), np.zeros(1))), None
         operand = self._like.inputs[1]
-        last = [step for step in route_to(self._graph, operand)[1] if step.kind == "DEQUANTIZE"][-1:]
+        last = [link for link in route_to(self._graph, operand)[1] if link.kind == "DEQUANTIZE"][-1:]
         if last and self._graph.tensors[operand].dtype == "float32":
             return self._graph.tensors[last[0].inputs[0]], last[0]
         return self._graph.tensors[operand], None

@@ -1,18 +1,16 @@
 """Finding where a new head goes: in place of a classifier's last layer, or after a feature extractor's."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ontrain.errors import OptionError, UnsupportedModelError
 from ontrain.graph import ABSENT, Graph, Operator, Weight, needed_for
-from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to, shape_at_layer, values_at_layer, weight_values
+from ontrain.ops import Node, ProductLayer, Trait, has, op_of
+from ontrain.passes.weights import route_to, shape_at_layer, values_at_layer, weight_values
 
-SQUASHES = frozenset({"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC"})
-_SPATIAL = frozenset({"AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"})
-_AFTER_HEAD = CONVERSIONS | RESHAPES | SQUASHES | _SPATIAL
-ARITHMETIC = frozenset({"MUL", "DIV", "ADD", "SUB"})  # a scale, a temperature or a margin, which stays
-CLAMPS = frozenset({"MINIMUM", "MAXIMUM", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})  # these go with the head
+_AFTER_HEAD = Trait.RELABELS | Trait.SQUASHES_SCORES | Trait.RESAMPLES
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,15 @@ class Site:
     bias_add: Operator | None = None  # an ADD in the tail that serves as the old layer's bias
 
 
+def is_arithmetic(operator: Operator) -> bool:
+    """After a head it is a scale, a temperature or a margin, and stays."""
+    return op_of(operator.kind).weights.operand_role is not None
+
+
+def _is_scaling(operator: Operator) -> bool:
+    return op_of(operator.kind).weights.operand_role == "scale"
+
+
 def find_site(graph: Graph, real: Graph, weights: tuple[Weight, ...]) -> Site:
     if len(graph.outputs) != 1:
         raise OptionError(
@@ -37,12 +44,12 @@ def find_site(graph: Graph, real: Graph, weights: tuple[Weight, ...]) -> Site:
     squashes: list[Operator] = []
     bias_add, number = None, graph.outputs[0]
     while (operator := graph.producers.get(number)) and len(operator.outputs) == 1 and operator.inputs:
-        if operator.kind in SQUASHES and not squashes and any(step.kind in ("MUL", "DIV") for step in tail):
+        if has(operator, Trait.SQUASHES_SCORES) and not squashes and any(map(_is_scaling, tail)):
             break  # a scaled sigmoid gives no probabilities
         if operator.kind == "ADD" and operator.index in biases and bias_add is None:
             bias_add, number = operator, operator.inputs[1 - biases[operator.index]]
-        elif operator.kind in _AFTER_HEAD or (
-            squashes and operator.kind in CLAMPS | {"TANH"} and len(operator.inputs) == 1
+        elif has(operator, _AFTER_HEAD) or (
+            squashes and has(operator, Trait.CLAMPS | Trait.SATURATES) and len(operator.inputs) == 1
         ):
             number = operator.inputs[0]
         elif (slot := _slot_of_scores(graph, real, operator, bool(squashes))) is not None:
@@ -50,22 +57,29 @@ def find_site(graph: Graph, real: Graph, weights: tuple[Weight, ...]) -> Site:
         else:
             break
         tail.insert(0, operator)
-        squashes += [operator] * (operator.kind in SQUASHES)
-    kernels = {use[0] for weight in weights for use in weight.uses if use[1] == 1}
-    if operator and operator.index in kernels and _is_head(graph, real, operator, tail, bool(squashes)):
-        return Site(graph, real, weights, operator, tuple(tail), operator.inputs[0], bias_add)
+        squashes += [operator] * has(operator, Trait.SQUASHES_SCORES)
+    if operator and has_kernel(operator, weights) and _is_head(graph, real, operator, tail, bool(squashes)):
+        return Site(
+            graph, real, weights, operator, tuple(tail), operator.inputs[op_of(operator.kind).weights.source], bias_add
+        )
     if squashes:
         raise UnsupportedModelError(
             f"{squashes[-1]} does not take its classes from a dense layer or a convolution, so there is no head to "
             "replace; cut the model at its features with load(..., outputs=), and one is appended"
         )
-    source, conversions = route_to(graph, graph.outputs[0], CONVERSIONS)
+    source, conversions = route_to(graph, graph.outputs[0], Trait.CONVERTS)
     return Site(graph, real, weights, None, tuple(conversions), source)
 
 
+def has_kernel(layer: Operator, weights: Iterable[Weight]) -> bool:
+    """Whether its kernel is a weight, and not computed."""
+    use = layer.index, op_of(layer.kind).weights.kernel
+    return any(use in weight.uses for weight in weights)
+
+
 def _slot_of_scores(graph: Graph, real: Graph, operator: Operator, squashed: bool) -> int | None:
-    """Where a step that scales, shifts or clips scores takes them. With no softmax to tell, only one factor counts."""
-    if operator.kind not in (ARITHMETIC | CLAMPS if squashed else ("MUL", "DIV")):
+    """The slot of the scores that an operator scales, shifts or clips. With no softmax, only one factor counts."""
+    if not (is_arithmetic(operator) or has(operator, Trait.CLAMPS) if squashed else _is_scaling(operator)):
         return None
     if len(operator.inputs) != 2 or ABSENT in operator.inputs:
         return None
@@ -83,38 +97,31 @@ def _slot_of_scores(graph: Graph, real: Graph, operator: Operator, squashed: boo
 
 
 def _is_head(graph: Graph, real: Graph, layer: Operator, tail: list[Operator], squashed: bool) -> bool:
-    if layer.kind not in ("FULLY_CONNECTED", "CONV_2D", "BATCH_MATMUL") or layer.options.get("adjoint_lhs"):
+    if not isinstance(op := op_of(layer.kind), ProductLayer):
         return False
-    kernel = shape_at_layer(graph, layer.inputs[1])[:: -1 if _has_classes_last(layer) else 1]
-    if len(kernel) != (4 if layer.kind == "CONV_2D" else 2):
+    classes = op.classes(Node(layer, real.tensors), shape_at_layer(graph, layer.inputs[op.weights.kernel]), squashed)
+    if classes is None:
         return False
-    if layer.kind == "CONV_2D":
-        grouped = real.tensors[layer.inputs[0]].shape[-1:] != kernel[-1:]
-        if grouped or (kernel[1:3] != (1, 1) and not squashed):
-            return False
     # With no softmax to tell, an activation or pooling at the end marks features rather than scores.
     activated = any(
-        step.options.get("fused_activation_function") for step in real.operators if step.index == layer.index
+        link.options.get("fused_activation_function") for link in real.operators if link.index == layer.index
     )
-    if not squashed and (activated or any(step.options.get("fused_activation_function") for step in tail)):
+    if not squashed and (activated or any(link.options.get("fused_activation_function") for link in tail)):
         return False
-    scores = {step.outputs[0] for step in (layer, *tail)}
-    operands = {number for step in tail if step.kind in ARITHMETIC for number in step.inputs} - scores
+    scores = {link.outputs[0] for link in (layer, *tail)}
+    operands = {number for link in tail if is_arithmetic(link) for number in link.inputs} - scores
     if layer in needed_for(graph.operators, operands):  # what is computed from the old scores has their shape
         return False
-    return all(real.tensors[step.outputs[0]].shape[-1:] == kernel[:1] for step in (layer, *tail))
-
-
-def _has_classes_last(layer: Operator) -> bool:
-    return layer.kind == "BATCH_MATMUL" and not layer.options.get("adjoint_rhs")
+    return all(real.tensors[link.outputs[0]].shape[-1:] == (classes,) for link in (layer, *tail))
 
 
 def old_head(site: Site) -> tuple[np.ndarray, np.ndarray]:
     """The kernel, with a row for each class, and the whole bias of the layer to be replaced."""
     assert site.layer is not None
     graph, weights, index = site.graph, site.weights, site.layer.index
-    kernel = values_at_layer(graph, site.layer.inputs[1])
-    kernel = kernel.T if _has_classes_last(site.layer) else kernel
+    op = op_of(site.layer.kind)
+    assert isinstance(op, ProductLayer)
+    kernel = op.by_class(Node(site.layer, graph.tensors), values_at_layer(graph, site.layer.inputs[op.weights.kernel]))
     owners = {index, site.bias_add.index if site.bias_add else index}
     parts = [weight for weight in weights if weight.is_bias and not owners.isdisjoint(use[0] for use in weight.uses)]
     bias = np.zeros(len(kernel), np.float32)

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ontrain._arithmetic import ceil_div
 from ontrain.graph import Graph
 from ontrain.graph.quantization import real_range
 from ontrain.model.model import Model
 from ontrain.model.probe import Invocations, Probe
+from ontrain.ops import Trait
 from ontrain.passes.dependence import reached_from_inputs
 from ontrain.passes.prepare import cut
 from ontrain.passes.rounding import as_the_file_runs
-from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to
+from ontrain.passes.weights import route_to
 
 _MOST_CELLS = 1 << 20  # kept of each output; a larger one has its places sampled
 
@@ -54,15 +56,15 @@ class Version:
             for number, axis in axes.items():
                 values = np.moveaxis(results[self.numbers[number]], axis, -1)
                 channels = values.shape[-1] if values.ndim > 1 else 1
-                rows, most = values.reshape(-1, channels), -(-_MOST_CELLS * len(values) // (len(samples) * channels))
+                rows, most = values.reshape(-1, channels), ceil_div(_MOST_CELLS * len(values), len(samples) * channels)
                 parts[number].append(rows if len(rows) <= most else rows[random.choice(len(rows), most, False)])
         return {number: np.concatenate(each).astype(np.float64) for number, each in parts.items()}
 
     def step(self, number: int) -> float:
         """The coarsest step on a tensor's way from the operator that computed it."""
         graph = self.model.network.stored
-        start, route = route_to(graph, self.numbers[number], CONVERSIONS | RESHAPES)
-        grids = (graph.tensors[each].quantization for each in (start, *(step.outputs[0] for step in route)))
+        start, route = route_to(graph, self.numbers[number], Trait.RELABELS)
+        grids = (graph.tensors[each].quantization for each in (start, *(link.outputs[0] for link in route)))
         return max((float(grid.scale.max()) for grid in grids if grid), default=0.0)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ontrain.errors import DataError
 from ontrain.graph import Graph, Tensor
-from ontrain.graph.quantization import has_one_range, real_range
+from ontrain.graph.quantization import has_one_range, range_of
 from ontrain.model.probe import Invocations, Probe
 from ontrain.model.storing.ranges import Span
 
@@ -27,16 +27,11 @@ def with_room(
         for inputs in draws.in_groups(trained.invocations_at_once) if draws else ():
             new, old = trained(inputs), source(inputs)
             for number, ends in reach.items():
-                low, high = _range(file.tensors[number])
+                low, high = range_of(file.tensors[number])
                 values = new[number][(old[number] >= low) & (old[number] <= high) & np.isfinite(new[number])]
                 ends[:] = values.min(initial=ends[0]), values.max(initial=ends[1])
     widened = {number: _widened(file.tensors[number], spans[number], *ends.tolist()) for number, ends in reach.items()}
     return {number: span for number, span in widened.items() if span is not spans[number]}
-
-
-def _range(tensor: Tensor) -> tuple[float, float]:
-    assert tensor.quantization is not None
-    return real_range(tensor.quantization, tensor.dtype)
 
 
 def _drawn(file: Graph, samples: Invocations) -> Invocations | None:
@@ -45,7 +40,7 @@ def _drawn(file: Graph, samples: Invocations) -> Invocations | None:
     for position, number in enumerate(file.inputs):
         coded = (number, *(each.outputs[0] for each in file.consumers[number] if each.kind == "QUANTIZE"))
         if tensor := next(filter(has_one_range, (file.tensors[n] for n in coded)), None):
-            ranges[position] = _range(tensor)
+            ranges[position] = range_of(tensor)
     random = np.random.default_rng(0)
 
     def read(rows: np.ndarray) -> list[np.ndarray]:
@@ -57,7 +52,7 @@ def _drawn(file: Graph, samples: Invocations) -> Invocations | None:
 
 
 def _widened(tensor: Tensor, span: Span, lowest: float, highest: float) -> Span:
-    old_low, old_high = _range(tensor)
+    old_low, old_high = range_of(tensor)
     low, high = min(span.low, span.gain * old_low), max(span.high, span.gain * old_high)
     below, above = max(low - lowest, 0), max(highest - high, 0)
     if not below + above > (_SLACK - 1) * (high - low):

@@ -13,15 +13,13 @@ from ontrain.model.model import Model
 from ontrain.model.probe import Invocations, computable, source_weights
 from ontrain.model.quantizing.aware import with_fixed_ranges
 from ontrain.model.quantizing.comparison import Rows, Version, activations, noisiest, size, worst_clipping, worst_weight
+from ontrain.ops import Trait, has
 from ontrain.passes.dependence import downstream
 from ontrain.passes.prepare import cut
-from ontrain.passes.rounding import SQUASHING
-from ontrain.passes.weights import CONVERSIONS, RESHAPES, route_to
+from ontrain.passes.weights import route_to
 
 AS_FLOAT = 'export with dtype="float32"'
 _MOST_SAMPLES = 512
-_AFTER_SCORES = CONVERSIONS | RESHAPES | set(SQUASHING)
-_JUMPS = ("ARG_MAX", "ARG_MIN", "FLOOR", "CEIL", "ROUND", "SIGN", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 _FEWEST_ROWS = 8  # by which to judge a channel's size
 _FEW_CHANNELS = 64  # each is then an answer of its own, and not one feature among many
 _MANY_ROWS = 32  # with fewer, a channel's own rounding error is too much a matter of chance to judge it by
@@ -49,7 +47,7 @@ def _by_channel(errors: np.ndarray) -> np.ndarray:
 
 def _channel_axis(model: Model, number: int) -> int:
     """The last, unless a few kinds of value are joined along another, as boxes and scores are by some detectors."""
-    joined = model.network.stored.producers.get(route_to(model.network.stored, number, CONVERSIONS)[0])
+    joined = model.network.stored.producers.get(route_to(model.network.stored, number, Trait.CONVERTS)[0])
     shape = model.network.graph.tensors[number].shape
     if joined is None or joined.kind != "CONCATENATION":
         return -1
@@ -60,7 +58,7 @@ def _channel_axis(model: Model, number: int) -> int:
 def _before_jumps(model: Model, outputs: Iterable[int]) -> list[int]:
     """The outputs; for one that a near tie can send anywhere, such as a decoded place, the smooth tensors behind it."""
     graph, trained = cut(model.network.stored, list(outputs)), downstream(model.network.stored, model.network.weights)
-    jumps = (each for each in graph.operators if each.kind in _JUMPS and not trained.isdisjoint(each.inputs))
+    jumps = (each for each in graph.operators if has(each, Trait.JUMPS) and not trained.isdisjoint(each.inputs))
     after = computed_from(graph, [number for operator in jumps for number in operator.outputs])
     read = [number for each in graph.operators if not after.isdisjoint(each.outputs) for number in each.inputs]
     return [number for number in (*graph.outputs, *filter(trained.__contains__, read)) if number not in after]
@@ -84,11 +82,11 @@ class Comparison:
         }
         outputs = {number: outputs.get(number) for number in _before_jumps(source, outputs)}
         # Noise is judged before a softmax or the like, where a near tie does not blow it up.
-        scores = {number: route_to(self._file, number, _AFTER_SCORES) for number in outputs}
+        scores = {number: route_to(self._file, number, Trait.RELABELS | Trait.SATURATES) for number in outputs}
         self._scores = list(dict.fromkeys(n for n, _ in scores.values() if n in at_hand and n in self._file.producers))
         self._classifiers: dict[int, str] = {}  # scores, and what makes probabilities of them
         for output, (number, route) in scores.items():
-            squash = next((step.kind for step in route if step.kind in ("SOFTMAX", "LOGISTIC")), outputs[output])
+            squash = next((link.kind for link in route if has(link, Trait.GIVES_PROBABILITIES)), outputs[output])
             shapes = (source.network.graph.tensors[each].shape[-1:] for each in (number, output))
             if squash and number in self._scores and len(set(shapes)) == 1:
                 self._classifiers[number] = squash

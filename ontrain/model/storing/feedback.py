@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ontrain._arithmetic import ceil_div
 from ontrain.graph import Quantization, Shape
 from ontrain.graph.quantization import along_axis, dequantize, kernel_codes, quantize
 
@@ -23,8 +24,8 @@ class Moments:
 
     def __init__(self, cells: np.ndarray, block: int) -> None:
         self.cells, (groups, _, depth) = cells, cells.shape
-        self._blocks = -(-depth // block)
-        self._block = -(-depth // self._blocks)
+        self._blocks = ceil_div(depth, block)
+        self._block = ceil_div(depth, self._blocks)
         self._count = 0
         self._origin = np.zeros((groups, 1, depth), np.float32)  # near the mean, so that the sums keep their digits
         self._sum = np.zeros((groups, 1, depth))

@@ -7,10 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ontrain.errors import DataError
-from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor, Weight
-from ontrain.graph.quantization import CODE_RANGES, covering, has_one_range, is_quantized, real_range, same_range
+from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor, Weight, leading_to
+from ontrain.graph.quantization import (
+    CODE_RANGES,
+    covering,
+    has_one_range,
+    is_quantized,
+    range_of,
+    same_range,
+    symmetric,
+)
+from ontrain.ops import Trait, having, op_of
+from ontrain.ops.facts import RangeRule
+from ontrain.ops.facts.activations import FUSED_RELU6
 from ontrain.passes.dependence import downstream, reached_from_inputs
-from ontrain.passes.real import FUSED_RELU6, LAYERS_THAT_FUSE, implied_activations
+from ontrain.passes.real import could_imply_activation, implied_activations
 
 
 class Span(NamedTuple):
@@ -23,21 +34,6 @@ class Span(NamedTuple):
 
 Ranges = Callable[[Sequence[int]], Mapping[int, Span | tuple[float, float]]]
 
-# Operators whose kernels copy or compare codes. Where the file gives an operand the result's range, that must stay so.
-_SAME_RANGE = frozenset(
-    """AVERAGE_POOL_2D BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE EXPAND_DIMS FILL
-    GATHER GATHER_ND MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD PACK PAD PADV2 QUANTIZE REDUCE_MAX REDUCE_MIN RESHAPE
-    RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SCATTER_ND SELECT SELECT_V2 SLICE SPACE_TO_BATCH_ND
-    SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE UNPACK""".split()  # noqa: SIM905
-)
-_FIXED_OUTPUT = frozenset({"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION"})
-# Scales that these depend on cannot be observed from outside, or their codes are the very values.
-FIXED_OPERANDS = frozenset(
-    {"UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", "SVDF", "CAST", "WHILE", "IF", "ASSIGN_VARIABLE", "READ_VARIABLE"}
-)
-_AVERAGING = frozenset(
-    {"ADD", "MAXIMUM", "MEAN", "SUM", "AVERAGE_POOL_2D", "SQRT", "RESHAPE", "QUANTIZE", "DEQUANTIZE"}
-)
 _HEADROOM = 1.05  # calibration sees only a sample of the data
 _LEAST_USE = 2 / 3  # an old range stays while what it must hold fills this much of it
 _MOST_SHRINKING = 256  # runtimes bound the ratios between an operator's scales
@@ -89,7 +85,7 @@ def _linked_tensors(graph: Graph) -> tuple[list[list[int]], set[int]]:
     group_of = {n: [n] for n in sorted(varying) if has_one_range(graph.tensors[n])}
     copies = set()
     for operator in graph.operators:
-        if operator.kind not in _SAME_RANGE:
+        if op_of(operator.kind).scales.ranges is not RangeRule.SHARED:
             continue
         operands = [n for n in operator.inputs if n != ABSENT and is_quantized(graph.tensors[n])]
         for result in (number for number in operator.outputs if number in group_of):
@@ -106,23 +102,22 @@ def _linked_tensors(graph: Graph) -> tuple[list[list[int]], set[int]]:
 
 def divisors(graph: Graph) -> set[int]:
     """The tensors of each norm's variance, from the squares to the reciprocal root, and other such denominators."""
-    found: set[int] = set()
-    for operator in reversed(graph.operators):
+    ends: set[int] = set()
+    for operator in graph.operators:
         if operator.kind in ("RSQRT", "LOG"):
-            found.update(operator.inputs, operator.outputs)
+            ends.update(operator.inputs, operator.outputs)
         elif operator.kind == "DIV":
-            found.update(operator.inputs[1:])
-        elif operator.kind in _AVERAGING and not found.isdisjoint(operator.outputs):
-            found.update(operator.inputs)
-    return found & reached_from_inputs(graph)
+            ends.update(operator.inputs[1:])
+    return leading_to(graph.operators, ends, having(Trait.CARRIES_VARIANCE)) & reached_from_inputs(graph)
 
 
 def _pinned(graph: Graph) -> set[int]:
     pinned, implied = set(graph.inputs), implied_activations(graph)
     for operator in graph.operators:
-        if operator.kind in _FIXED_OUTPUT or implied.get(operator.index) in ("RELU6", "RELU_0_TO_1"):
+        rule = op_of(operator.kind).scales.ranges
+        if rule is RangeRule.FIXED_RESULT or implied.get(operator.index) in ("RELU6", "RELU_0_TO_1"):
             pinned.update(operator.outputs)
-        elif operator.kind in FIXED_OPERANDS:
+        elif rule is RangeRule.ALL_FIXED:
             pinned.update(operator.inputs, operator.outputs)
     # A value that is computed from constants alone has no range that could be observed.
     return pinned | (graph.producers.keys() - reached_from_inputs(graph))
@@ -130,8 +125,7 @@ def _pinned(graph: Graph) -> set[int]:
 
 def _span(tensor: Tensor, seen: Span | None) -> tuple[Span, Span]:
     """What was measured, and what must be kept of the old range."""
-    assert tensor.quantization is not None
-    old = Span(*real_range(tensor.quantization, tensor.dtype))
+    old = Span(*range_of(tensor))
     if seen is None:
         return Span(0, 0), old
     low, high, gain = map(float, seen)
@@ -146,7 +140,7 @@ def _new_span(
     """The group's new range, or None if the old one still serves."""
     tensor = graph.tensors[group[0]]
     assert tensor.quantization is not None
-    (old_low, old_high), step = real_range(tensor.quantization, tensor.dtype), float(tensor.quantization.scale[0])
+    (old_low, old_high), step = range_of(tensor), float(tensor.quantization.scale[0])
     producers = [graph.producers[number] for number in group if number in graph.producers]
     clamping = any(operator.index in implied for operator in producers)
 
@@ -167,14 +161,14 @@ def _new_span(
     # The range must go on meaning what it did: a ReLU with no top, or no activation at all.
     if clamping and any(abs(high - top) < top / 100 for top in (1, 6)):
         high *= 1.03
-    if not clamping and any(map(_could_imply_activation, producers)):
+    if not clamping and any(map(could_imply_activation, producers)):
         low = min(low, -high / 254)
     return low, high
 
 
 def _align_shifted_sums(graph: Graph, groups: list[list[int]], parameters: dict[int, Quantization]) -> None:
     """An int16 sum whose scales are powers of two shifts one operand at most, and only to a coarser scale."""
-    sums = [(*each.inputs, *each.outputs) for each in graph.operators if each.kind in ("ADD", "SUB")]
+    sums = [(*each.inputs, *each.outputs) for each in graph.operators if op_of(each.kind).scales.shifts_int16]
     sums = [numbers for numbers in sums if len(numbers) == 3 and all(_shifts(graph.tensors[n]) for n in numbers)]
     group_of = {number: group for group in groups for number in group}
 
@@ -210,14 +204,10 @@ def _is_relu6(operator: Operator) -> bool:
     return operator.kind == "RELU6" or operator.options.get("fused_activation_function") == FUSED_RELU6
 
 
-def _could_imply_activation(operator: Operator) -> bool:
-    return operator.kind in (*LAYERS_THAT_FUSE, "ADD") and not operator.options.get("fused_activation_function")
-
-
 def _parameters(tensor: Tensor, low: float, high: float) -> Quantization:
     if tensor.dtype != "int16":
         return covering(np.array([low]), np.array([high]), tensor.dtype)
     scale = max(-low, high) / CODE_RANGES["int16"][1]
     if _shifts(tensor):
         scale = 2.0 ** math.ceil(math.log2(scale) - 1e-3)  # the lowest code reaches one step further
-    return Quantization(np.array([scale], np.float32), np.zeros(1, np.int64))
+    return symmetric(scale)

@@ -1,27 +1,38 @@
 """Putting trained weights back into a file, each in the type and scheme that the file gave it."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ontrain.errors import ModelError
 from ontrain.formats.editor import Editor
-from ontrain.graph import ABSENT, Graph, Operator, Quantization, Tensor, Weight
+from ontrain.graph import Graph, Operator, Quantization, Tensor, Weight
 from ontrain.graph.quantization import (
     BIAS_TYPES,
+    FLOOR_SLACK,
+    bias_scale,
     dequantize,
     is_quantized,
     quantize,
     real_values,
     refit,
+    symmetric,
 )
 from ontrain.model.storing.feedback import Moments, round_to_halves, round_together
-from ontrain.model.storing.ranges import FIXED_OPERANDS, Ranges, recalibrate
-from ontrain.passes.real import LAYERS_THAT_FUSE
+from ontrain.model.storing.ranges import Ranges, recalibrate
+from ontrain.ops import Node, op_of
+from ontrain.ops.facts import RangeRule
 from ontrain.passes.weights import route_to, weight_values
 
 Use = tuple[int, int]
 _BIAS_CODES = {"int32": 2.0**30, "int64": 2.0**46}  # half the accumulator, whose other half is for the products
+
+
+class _Slots(NamedTuple):
+    source: int
+    kernel: int
+    bias: int
 
 
 class WeightStore:
@@ -60,7 +71,7 @@ class WeightStore:
             number: real_values(tensor)
             for number, tensor in enumerate(graph.tensors)
             if tensor.data is not None and is_quantized(tensor)
-            if any(reader.kind not in LAYERS_THAT_FUSE for reader in graph.consumers[number])
+            if any(not op_of(reader.kind).adds_bias for reader in graph.consumers[number])
         }
         trained = {weight.tensor for weight in changed}
         for number in trained.intersection(sharing):
@@ -81,7 +92,7 @@ class WeightStore:
         old = self._activations.get(weight.tensor, coded.quantization)
         assert old is not None
         floor = self._scale_floor(weight, len(old.scale))
-        if not changed and (old.scale >= floor / 1.5).all():  # published biases do go a little past the aim
+        if not changed and (old.scale >= floor / FLOOR_SLACK).all():
             return
         values = self._current(weight)
         is_fixed = self._keeps_scale(weight, coded)
@@ -104,9 +115,9 @@ class WeightStore:
 
     def _own_bias(self, kernel: Weight, moments: Moments) -> Weight | None:
         """The finely stored bias that all of a kernel's layers add, and no other layer does."""
-        uses = {(index, 3 if self._operators[index].kind == "TRANSPOSE_CONV" else 2) for index, _ in kernel.uses}
-        bias = self._weight_at.get(min(uses))
-        if bias is None or set(bias.uses) != uses or is_quantized(stored := self._graph.tensors[bias.tensor]):
+        uses = {(index, op_of(self._operators[index].kind).weights.bias) for index, _ in kernel.uses}
+        bias = next((weight for weight in self._weights if uses == set(weight.uses)), None)
+        if bias is None or is_quantized(stored := self._graph.tensors[bias.tensor]):
             return None
         return bias if stored.size * moments.cells.shape[2] == moments.cells.size else None
 
@@ -128,7 +139,7 @@ class WeightStore:
         """The first quantized tensor on a weight's route: the stored one, or the result of a QUANTIZE."""
         index, slot = weight.uses[0]
         route = route_to(self._graph, self._operators[index].inputs[slot])[1]
-        tensors = [self._graph.tensors[number] for number in (weight.tensor, *(step.outputs[0] for step in route))]
+        tensors = [self._graph.tensors[number] for number in (weight.tensor, *(link.outputs[0] for link in route))]
         return next((tensor for tensor in tensors if tensor.quantization is not None), None)
 
     @staticmethod
@@ -142,49 +153,53 @@ class WeightStore:
         users = [self._operators[index] for index, _ in weight.uses]
         # A gathered table has its result's range, which calibration has already seen to.
         return any(
-            (user.kind in FIXED_OPERANDS or user.kind == "GATHER")
+            op_of(user.kind).scales.ranges in (RangeRule.ALL_FIXED, RangeRule.SHARED)
             and any(is_quantized(self._graph.tensors[number]) for number in user.outputs)
             for user in users
         )
 
-    def _integer_layer(self, operator: Operator) -> tuple[int, int] | None:
-        """The slots of input and bias, if this is a layer that adds an integer bias to a sum of products of codes."""
-        source, bias = (2, 3) if operator.kind == "TRANSPOSE_CONV" else (0, 2)
-        if operator.kind not in LAYERS_THAT_FUSE or len(operator.inputs) <= bias:
+    def _integer_layer(self, operator: Operator) -> _Slots | None:
+        """Its slots, if this is a layer that adds an integer bias to a sum of products of codes."""
+        op, node = op_of(operator.kind), Node(operator, self._graph.tensors)
+        if not op.adds_bias or op.weights.bias is None:
             return None
-        numbers = [operator.inputs[slot] for slot in (source, 1, bias)]
-        if ABSENT in numbers or any(self._graph.tensors[number].quantization is None for number in numbers):
-            return None
-        return (source, bias) if self._graph.tensors[numbers[2]].dtype in BIAS_TYPES else None
+        slots = _Slots(op.weights.source, op.weights.kernel, op.weights.bias)
+        are_codes = all(node.has(slot) and node.input(slot).quantization for slot in slots)
+        return slots if are_codes and node.input(slots.bias).dtype in BIAS_TYPES else None
 
     def _is_scaled_bias(self, weight: Weight) -> bool:
         layers = [(self._integer_layer(self._operators[index]), slot) for index, slot in weight.uses]
         wide = self._graph.tensors[weight.tensor].dtype in BIAS_TYPES
-        return wide and all(slots is not None and slot == slots[1] for slots, slot in layers)
+        return wide and all(slots is not None and slot == slots.bias for slots, slot in layers)
 
-    def _scale(self, operator: Operator, slot: int) -> np.ndarray:
+    def _grid(self, operator: Operator, slot: int) -> Quantization:
         number = operator.inputs[slot]
         new = self._operands.get((operator.index, slot)) or self._activations.get(number)
         quantization = new or self._graph.tensors[number].quantization
         assert quantization is not None
-        return quantization.scale.astype(np.float64)
+        return quantization
 
-    def _has_moved(self, operator: Operator, source: int) -> bool:
-        operands = [(operator.index, slot) for slot in (source, 1)]
-        rescaled = any(operator.inputs[slot] in self._activations for slot in (source, 1))
-        return rescaled or any(use in self._operands for use in operands)
+    def _has_moved(self, operator: Operator) -> bool:
+        """Whether a layer's input or kernel has a new scale."""
+        weights = op_of(operator.kind).weights
+        return any(
+            operator.inputs[slot] in self._activations or (operator.index, slot) in self._operands
+            for slot in (weights.source, weights.kernel)
+        )
 
     def _scale_floor(self, kernel: Weight, count: int) -> np.ndarray:
         """The least scales at which the biases of a kernel's layers still fit their type."""
         floor = np.zeros(count)
         for index, slot in kernel.uses:
             operator = self._operators[index]
-            slots = self._integer_layer(operator) if slot == 1 else None
-            if slots is None or (bias := self._weight_at.get((index, slots[1]))) is None:
+            slots = self._integer_layer(operator)
+            if slots is None or slot != slots.kernel or (bias := self._weight_at.get((index, slots.bias))) is None:
                 continue
-            if self._has_moved(operator, slots[0]) or not {kernel.name, bias.name}.isdisjoint(self._values):
-                room = _BIAS_CODES[self._graph.tensors[operator.inputs[slots[1]]].dtype]
-                needed = np.abs(self._current(bias)).ravel() / (self._scale(operator, slots[0]).min() * room)
+            if self._has_moved(operator) or not {kernel.name, bias.name}.isdisjoint(self._values):
+                room = _BIAS_CODES[self._graph.tensors[operator.inputs[slots.bias]].dtype]
+                needed = np.abs(self._current(bias)).ravel() / (
+                    self._grid(operator, slots.source).scale.astype(np.float64).min() * room
+                )
                 floor = np.maximum(floor, needed if len(needed) == count else needed.max())
         return floor
 
@@ -193,15 +208,15 @@ class WeightStore:
         by_scale: dict[bytes, list[Use]] = {}  # layers that share a bias can go on doing so only at one scale
         for index, slot in bias.uses:
             operator = self._operators[index]
-            source = 2 if operator.kind == "TRANSPOSE_CONV" else 0
-            if bias.name in self._values or self._has_moved(operator, source):
-                scale = (self._scale(operator, source)[0] * self._scale(operator, 1)).astype(np.float32)
+            weights = op_of(operator.kind).weights
+            if bias.name in self._values or self._has_moved(operator):
+                scale = bias_scale(self._grid(operator, weights.source), self._grid(operator, weights.kernel))
+                scale = scale.astype(np.float32)
                 if len(scale) > 1 and stored.shape != scale.shape:
                     raise ModelError(f"{operator} has {len(scale)} kernel scales and a bias of shape {stored.shape}")
                 by_scale.setdefault(scale.tobytes(), []).append((index, slot))
         for key, uses in by_scale.items():
-            scale = np.maximum(np.frombuffer(key, np.float32), np.finfo(np.float32).tiny)
-            new = Quantization(scale, np.zeros(len(scale), np.int64))
+            new = symmetric(np.maximum(np.frombuffer(key, np.float32), np.finfo(np.float32).tiny))
             codes = quantize(self._current(bias), new, stored.dtype)
             claimed = self._editor.claim(uses)
             self._editor.set_values(claimed[0], codes)

@@ -1,7 +1,13 @@
-"""A sliding window's geometry, from an operator's options."""
+"""Sliding windows: their geometry from an operator's options, and the cells that they cover."""
 
+import math
+
+import numpy as np
+
+from ontrain._arithmetic import ceil_div
 from ontrain.graph import Shape
 from ontrain.kernels.window import Window
+from ontrain.ops.common.products import Choose
 from ontrain.ops.node import Node
 
 SAME, VALID = range(2)
@@ -15,7 +21,7 @@ def _axis(node: Node, name: str, size: int, taps: int, extra: tuple[int, int]) -
     if taps < 1 or reach > _LARGEST_REACH:
         raise node.malformed(f"its window has {taps} taps at a dilation of {dilation}")
     if node.option("padding") == SAME:
-        cells = -(-size // stride)
+        cells = ceil_div(size, stride)
         before = max((cells - 1) * stride + reach - size, 0) // 2
     elif node.option("padding") != VALID:
         raise node.malformed(f"its padding is {node.option('padding')}, which is neither SAME nor VALID")
@@ -48,6 +54,29 @@ def window_of(node: Node, shape: Shape, taps_y: int, taps_x: int) -> Window:
         top=top,
         left=left,
     )
+
+
+def patch_rows(
+    node: Node, window: Window, x: np.ndarray, groups: int, choose: Choose, backwards: bool = False
+) -> np.ndarray:
+    """The `rows` of a convolution. With `backwards`, the window slides over the output, as a transposed one's does."""
+    x = x.reshape(-1, *x.shape[2:])
+    places = (len(x), *node.output().shape[1:3])
+    image, *place = np.unravel_index(choose(math.prod(places)), places)
+    axes = (
+        (window.taps_y, window.stride_y, window.dilation_y, window.top),
+        (window.taps_x, window.stride_x, window.dilation_x, window.left),
+    )
+    sources, inside = [], []
+    for at, size, (taps, stride, dilation, before) in zip(place, x.shape[1:3], axes, strict=True):
+        offsets = np.arange(taps) * dilation - before
+        source, rest = divmod(at[:, None] - offsets, stride) if backwards else (at[:, None] * stride + offsets, 0)
+        sources.append(source.clip(0, size - 1))
+        inside.append((source >= 0) & (source < size) & (rest == 0))
+    patches = x[image[:, None, None], sources[0][:, :, None], sources[1][:, None]]
+    patches[~(inside[0][:, :, None] & inside[1][:, None])] = 0
+    by_group = patches.reshape(len(image), -1, groups, x.shape[3] // groups).transpose(2, 0, 1, 3)
+    return by_group.reshape(groups, len(image), -1)
 
 
 def output_shape(window: Window, channels: int) -> Shape:

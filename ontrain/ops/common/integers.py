@@ -1,4 +1,4 @@
-"""Integer arithmetic that float32 would get wrong, spelled with steps that are each exact or reported."""
+"""Integer arithmetic that float32 would get wrong, spelled with operators that are each exact or reported."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add
+from ontrain.ops.op import Add
 
 NARROW = ("int8", "uint8", "int16", "uint16")
 _MOST_FACTORS = 24  # a base of 2 or more is then past what is exact, and for 0, 1 and -1 only the parity counts
@@ -89,8 +89,10 @@ def _power(add: Add, known: np.ndarray | None, base: int, exponent: int) -> int:
     """By multiplying, since the float kernel goes through a logarithm."""
     wide, whole = partial(add, dtype="int64"), partial(np.array, dtype=np.int64)
     capped = wide("MINIMUM", exponent, wide("ADD", _remainder(add, exponent, whole(2)), whole(_MOST_FACTORS)))
-    steps = _MOST_FACTORS + 1 if known is None else min(int(known.max(initial=1)), _MOST_FACTORS + 1)
+    factors = _MOST_FACTORS + 1 if known is None else min(int(known.max(initial=1)), _MOST_FACTORS + 1)
     result: Any = whole(1)
-    for step in range(steps):
-        result = wide("MUL", result, wide("SELECT_V2", add("LESS", whole(step), capped, dtype="bool"), base, whole(1)))
+    for factor in range(factors):
+        result = wide(
+            "MUL", result, wide("SELECT_V2", add("LESS", whole(factor), capped, dtype="bool"), base, whole(1))
+        )
     return result

@@ -9,9 +9,13 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import copy, fill
 from ontrain.kernels.calls.views import Buffer, Destination, Kind, View
+from ontrain.ops.facts import (
+    RangeRule,
+    Scales,
+)
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.registry import Add, Op
+from ontrain.ops.op import Add, Op, reshaped
 
 _NOWHERE = Buffer("", Kind.CONSTANT, 0)
 
@@ -34,44 +38,23 @@ def along(axis: int, item: slice | int) -> tuple[slice | int, ...]:
     return (*[slice(None)] * axis, item)
 
 
-def integer_list(node: Node, slot: int, length: int | None = None) -> list[int]:
-    """A constant vector with one number for each axis, or the like."""
-    values = node.integers(slot)
-    if values.ndim != 1 or (len(values) != length if length is not None else len(values) > 64):
-        wanted = "a short vector" if length is None else f"a vector of {length}"
-        raise node.malformed(f"its input {slot} has shape {list(values.shape)}, but must be {wanted}")
-    return values.tolist()
-
-
-def one_integer(node: Node, slot: int) -> int:
-    if (values := node.integers(slot)).size != 1:
-        raise node.malformed(f"its input {slot} has shape {list(values.shape)}, but must be one number")
-    return values.item()
-
-
-def reshaped(add: Add, tensor: int, shape: Sequence[int], dtype: str = "float32") -> int:
-    return add("RESHAPE", tensor, np.array(shape, np.int32), dtype=dtype)
-
-
-def is_computed(node: Node, slot: int) -> bool:
-    return node.input(slot).data is None and node.input(slot).weight is None
-
-
 def _placed(picked: View, tensor: View) -> View:
     return View(tensor.buffer, picked.shape, picked.strides, tensor.offset + picked.offset, tensor.sample_stride)
 
 
 def _in_array(picked: View, array: np.ndarray) -> np.ndarray:
-    strides = [step * array.itemsize for step in picked.strides]
+    strides = [stride * array.itemsize for stride in picked.strides]
     return np.lib.stride_tricks.as_strided(array.reshape(-1)[picked.offset :], picked.shape, strides)
 
 
 def _walk(view: View) -> tuple[int, list[tuple[int, int]]]:
-    return view.offset, [(size, step) for size, step in zip(view.shape, view.strides, strict=True) if size > 1]
+    return view.offset, [(size, stride) for size, stride in zip(view.shape, view.strides, strict=True) if size > 1]
 
 
 class Movement(Op):
     """Cells of an output that no route reaches are zero."""
+
+    scales = Scales(RangeRule.SHARED)
 
     def moved(self, node: Node) -> Sequence[int]:
         """The inputs whose cells move; the others say how."""
@@ -96,8 +79,7 @@ class Movement(Op):
     def fold(self, node: Node) -> list[np.ndarray] | None:
         if any(node.input(slot).data is None and node.input(slot).size for slot in self.moved(node)):
             return None
-        outputs = map(node.output, range(len(node.operator.outputs)))
-        results = [np.zeros(tensor.shape, tensor.dtype) for tensor in outputs]
+        results = [np.zeros(tensor.shape, tensor.dtype) for tensor in node.outputs]
         for source, target, slot, output in self._routes(node):
             _in_array(target, results[output])[...] = _in_array(source, np.asarray(node.input(slot).data))
         return results

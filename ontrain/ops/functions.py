@@ -1,0 +1,50 @@
+"""Elementwise functions of one operand."""
+
+from ontrain.ops.common.elementwise import Elementwise
+from ontrain.ops.facts import BYTES, CODES, FLOATS, Result, Trait, Types
+from ontrain.ops.registry import register
+
+
+@register("ABS")
+class Absolute(Elementwise):
+    types = Types(FLOATS | {"int8", "int16", "int32"}, only_as_codes=BYTES)
+
+
+@register("NEG")
+class Negative(Elementwise):
+    types = Types(FLOATS | {"int8", "int16", "int32", "int64"}, Result.INHERITED)
+
+
+@register("SIGN")
+class Sign(Elementwise):
+    types = Types({"float32", "float64", "int32"})
+    traits = Trait.JUMPS
+
+
+@register("CEIL", "FLOOR", "ROUND")
+class Rounding(Elementwise):
+    types = Types(FLOATS, Result.INHERITED)
+    traits = Trait.JUMPS
+
+
+@register("SQUARE")
+class Square(Elementwise):
+    types = Types(FLOATS)
+    may_outgrow = True
+
+
+@register("EXP")
+class Exponential(Elementwise):
+    types = Types(FLOATS | {"int8", "int16"}, Result.INHERITED, only_as_codes=CODES)
+
+
+@register("LOG", "RSQRT")
+class OfPositives(Elementwise):
+    types = Types(FLOATS | {"int8", "int16"}, only_as_codes=CODES)
+    traits = Trait.NEEDS_POSITIVES
+
+
+@register("SQRT")
+class Root(OfPositives):
+    traits = Trait.NEEDS_POSITIVES | Trait.CARRIES_VARIANCE
+    fuses_clamp = False  # its gradient divides by its result

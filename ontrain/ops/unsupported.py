@@ -1,0 +1,48 @@
+"""What is known of operators that cannot run. A class that runs one takes the place of its entry here."""
+
+from ontrain.ops.facts import Fused, RangeRule, Scales
+from ontrain.ops.registry import Unsupported, register
+
+
+def _compiled_for(target: str) -> str:
+    return f"its layers were compiled for {target}; train the file that they were compiled from"
+
+
+@register("edgetpu-custom-op", cause=_compiled_for("the Edge TPU"))
+@register("ethos-u", cause=_compiled_for("Arm's Ethos-U"))
+@register("DISPATCH_OP", cause=_compiled_for("an NPU"))
+@register("NeutronGraph", cause=_compiled_for("NXP's Neutron"))
+class Compiled(Unsupported):
+    """A custom operator into which a compiler has turned a network, weights and all."""
+
+
+@register("LSTM", "SVDF", scales=Scales(RangeRule.ALL_FIXED))
+@register("RNN", "BIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_LSTM")
+@register("UNIDIRECTIONAL_SEQUENCE_RNN", options_table="SequenceRNNOptions")
+class Recurrent(Unsupported):
+    activation = Fused.INNER
+
+
+@register("WHILE", "IF", "ASSIGN_VARIABLE", "READ_VARIABLE")
+class Opaque(Unsupported):
+    scales = Scales(RangeRule.ALL_FIXED)
+
+
+@register("DYNAMIC_UPDATE_SLICE", "SCATTER_ND", "TOPK_V2")
+class Copying(Unsupported):
+    scales = Scales(RangeRule.SHARED)
+
+
+@register("L2_POOL_2D")
+class L2Pool2D(Unsupported):
+    options_table = "Pool2DOptions"
+
+
+@register("REDUCE_ANY", "REDUCE_ALL")
+class LogicalReduction(Unsupported):
+    options_table = "ReducerOptions"
+
+
+@register("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
+class Random(Unsupported):
+    options_table = "RandomOptions"

@@ -1,0 +1,27 @@
+"""What the last operators of a real-valued graph make of an output."""
+
+from ontrain.graph import Graph, Operator, chain_to
+from ontrain.ops import Trait, has, op_of
+
+
+def last_computation(graph: Graph, tensor: int) -> Operator | None:
+    """The operator that made a tensor's values, whatever views follow it."""
+    return graph.producers.get(chain_to(graph, tensor, lambda operator: op_of(operator.kind).is_view)[0])
+
+
+def squashed_by(graph: Graph, tensor: int) -> str | None:
+    """SOFTMAX or LOGISTIC, if all of a tensor is probabilities; LOGISTIC if they are of both."""
+    waiting, seen, kinds = [tensor], {tensor}, set()
+    while waiting:
+        last = graph.producers.get(waiting.pop())
+        if last is None or not has(last, Trait.GIVES_PROBABILITIES | Trait.KEEPS_PROBABILITIES):
+            return None
+        if has(last, Trait.GIVES_PROBABILITIES):
+            kinds.add(last.kind)
+            continue
+        sources = {number for slot, number in enumerate(last.inputs) if op_of(last.kind).types.holds_values(slot)}
+        if has(last, Trait.CLAMPS):  # its bound need be no probability
+            sources = {number for number in sources if graph.tensors[number].data is None}
+        waiting += sources - seen
+        seen |= sources
+    return min(kinds, default=None)
