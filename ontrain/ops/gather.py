@@ -97,7 +97,7 @@ class GatherOp(Op):
         return axis > 0 and (shared > 0) == node.is_computed(self.indices)
 
     def _lookup(self, layer: Layer, table_stride: int) -> Lookup:
-        indices = layer.input(self.indices)
+        indices = layer.indices(self.indices)
         return Lookup(
             indices=indices, x_stride=table_stride, index_stride=indices.sample_stride, **self._sizes(layer.node)
         )

@@ -120,7 +120,8 @@ class Probe:
         real, count = self._model.network.graph, self._model.network.samples_per_invocation
         x = np.repeat(picture.reshape(1, *self._model.inputs[0].shape), count, 0)
         # A trainer would refuse values that a quantized input cannot hold, and only the layers are asked here.
-        results = zip([*real.inputs, *self._tensors], [x, *self._trainer._session.predict([x])], strict=True)
+        answers = self._trainer.parts.engine.session.predict([x])
+        results = zip([*real.inputs, *self._tensors], [x, *answers], strict=True)
         return {number: values.reshape(real.tensors[number].shape) for number, values in results}
 
 

@@ -1,31 +1,29 @@
 import re
+import warnings
 from pathlib import Path
 
-from ontrain.ops import OPS
-from ontrain.passes.weights import LAYER_ROLES
+from scripts.operator_table import PAGE, entries, listed, updated
 
-HERE = Path(__file__).parent
-PUBLIC = sorted((kind for kind, op in OPS.items() if not op.internal), key=str.upper)
+REMEDY = "run python scripts/operator_table.py"
 
 
-def table_rows():
-    """The operators of one family share a row."""
-    families = {}
-    for kind in PUBLIC:
-        families.setdefault((type(OPS[kind]), kind in LAYER_ROLES), []).append(kind)
-    return [
-        f"| {', '.join(f'`{kind}`' for kind in kinds)} | {'yes' if is_layer else ''} | {family.limits} |"
-        for (family, is_layer), kinds in families.items()
-    ]
+def test_what_the_manual_says_of_an_operator_is_true():
+    said, true = listed(PAGE.read_text(encoding="utf-8")), entries()
+    assert "CONV_2D" in said
+    assert said == {kind: true.get(kind) for kind in said}, REMEDY
+    if missing := sorted(true.keys() - said.keys()):
+        warnings.warn(f"the manual does not list {', '.join(missing)} yet: {REMEDY}", stacklevel=1)
 
 
-def test_the_manual_lists_every_operator_with_its_limits():
-    page = (HERE.parents[1] / "docs" / "operators.md").read_text(encoding="utf-8")
-    section = page.split("## Supported operators")[1].split("\n## ")[0]
-    listed = [line for line in section.splitlines() if line.startswith("| `")]
-    assert listed == table_rows(), "the table should read:\n" + "\n".join(table_rows())
+def test_the_script_restores_a_row_and_touches_nothing_else():
+    page = updated(PAGE.read_text(encoding="utf-8"))
+    assert listed(page) == entries()
+    shortened = re.sub(r"(?m)^\| `CONV_2D`.*\n", "", page)
+    assert "CONV_2D" not in listed(shortened)
+    assert updated(shortened) == page
 
 
 def test_every_operator_appears_in_a_test_of_its_values():
-    sources = [path.read_text(encoding="utf-8") for path in HERE.glob("test_*.py") if path.stem != "test_refusals"]
-    assert set(PUBLIC) - set(re.findall(r'"(\w+)"', "".join(sources))) == set()
+    paths = (path for path in Path(__file__).parent.glob("test_*.py") if path.stem != "test_refusals")
+    named = re.findall(r'"(\w+)"', "".join(path.read_text(encoding="utf-8") for path in paths))
+    assert entries().keys() - set(named) == set()

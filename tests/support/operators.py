@@ -89,7 +89,9 @@ def trainer_for(model, parallel="samples"):
     # Tests are too small to be worth sharing between threads, so every call is made to look worth it.
     with mock.patch.object(layer, "_WORTH_SHARING", 1e-3):
         trainer = ontrain.Trainer(model, loss="mse", trainable="all", batch_size=BATCH, threads=2, parallel=parallel)
-    trainer._session.executor.arenas.view(np.float32)[...] = np.nan  # so that a cell read before it is written shows
+    trainer.parts.engine.session.executor.arenas.view(np.float32)[...] = (
+        np.nan
+    )  # so that a cell read before it is written shows
     return trainer
 
 

@@ -128,7 +128,7 @@ class HeadBuilder:
             reshape.builtinOptions.newShape = target
 
     def _open_score_ranges(self, chain: list[Operator]) -> None:
-        """Scores can be negative, and must not keep a range that starts at 0 or that was for an operator which has gone."""
+        """Scores can be negative, so they must not keep a range that starts at 0, or one for an operator now gone."""
         stretches: list[list[Operator]] = []  # within each, the scores have one meaning
         for link in itertools.takewhile(lambda link: not has(link, Trait.SQUASHES_SCORES), chain):
             rescales = is_arithmetic(link) and link is not self._site.bias_add

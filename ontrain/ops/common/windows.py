@@ -4,56 +4,33 @@ import math
 
 import numpy as np
 
-from ontrain._arithmetic import ceil_div
 from ontrain.graph import Shape
-from ontrain.kernels.window import Window
+from ontrain.kernels.window import LARGEST_REACH, Window, reach, slide
 from ontrain.ops.common.products import Choose
 from ontrain.ops.node import Node
 
 SAME, VALID = range(2)
-_LARGEST_REACH = 2**16
 
 
-def _axis(node: Node, name: str, size: int, taps: int, extra: tuple[int, int]) -> tuple[int, int, int, int]:
-    """The output's size, the stride, the dilation and the padding before."""
+def _checked_axis(node: Node, name: str, size: int, taps: int) -> tuple[int, int]:
+    """The stride and the dilation."""
     stride, dilation = node.positive(f"stride_{name}"), node.positive(f"dilation_{name}_factor", 1)
-    size, reach = size + sum(extra), (taps - 1) * dilation + 1
-    if taps < 1 or reach > _LARGEST_REACH:
+    if taps < 1 or (span := reach(taps, dilation)) > LARGEST_REACH:
         raise node.malformed(f"its window has {taps} taps at a dilation of {dilation}")
-    if node.option("padding") == SAME:
-        cells = ceil_div(size, stride)
-        before = max((cells - 1) * stride + reach - size, 0) // 2
-    elif node.option("padding") != VALID:
+    if node.option("padding") not in (SAME, VALID):
         raise node.malformed(f"its padding is {node.option('padding')}, which is neither SAME nor VALID")
-    elif reach > size:
-        raise node.malformed(f"its window spans {reach} cells, but the input has only {size}")
-    else:
-        cells, before = (size - reach) // stride + 1, 0
-    return cells, stride if cells > 1 else 1, dilation if taps > 1 else 1, before + extra[0]
+    if node.option("padding") == VALID and span > size:
+        raise node.malformed(f"its window spans {span} cells, but the input has only {size}")
+    return stride, dilation
 
 
 def window_of(node: Node, shape: Shape, taps_y: int, taps_x: int) -> Window:
     """Over an input of `shape`. The option "zeros" holds the rows and columns of a PAD that was folded in."""
-    images, height, width, channels = shape
     rows, columns = node.option("zeros", ((0, 0), (0, 0)))
-    out_height, stride_y, dilation_y, top = _axis(node, "h", height, taps_y, rows)
-    out_width, stride_x, dilation_x, left = _axis(node, "w", width, taps_x, columns)
-    return Window(
-        images=images,
-        height=height,
-        width=width,
-        channels=channels,
-        out_height=out_height,
-        out_width=out_width,
-        taps_y=taps_y,
-        taps_x=taps_x,
-        stride_y=stride_y,
-        stride_x=stride_x,
-        dilation_y=dilation_y,
-        dilation_x=dilation_x,
-        top=top,
-        left=left,
-    )
+    stride_y, dilation_y = _checked_axis(node, "h", shape[1] + sum(rows), taps_y)
+    stride_x, dilation_x = _checked_axis(node, "w", shape[2] + sum(columns), taps_x)
+    same = node.option("padding") == SAME
+    return slide(shape, (taps_y, taps_x), (stride_y, stride_x), (dilation_y, dilation_x), same, (rows, columns))
 
 
 def patch_rows(
