@@ -8,7 +8,7 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.ops import layer
+from ontrain.kernels.calls import emitter
 from tests.support import litert
 from tests.support.finite_differences import check_gradients
 
@@ -87,7 +87,7 @@ def run_litert(model, data, delegate=False):
 
 def trainer_for(model, parallel="samples"):
     # Tests are too small to be worth sharing between threads, so every call is made to look worth it.
-    with mock.patch.object(layer, "_WORTH_SHARING", 1e-3):
+    with mock.patch.object(emitter, "_WORTH_SHARING", 1e-3):
         trainer = ontrain.Trainer(model, loss="mse", trainable="all", batch_size=BATCH, threads=2, parallel=parallel)
     trainer.parts.engine.session.executor.arenas.view(np.float32)[...] = (
         np.nan
