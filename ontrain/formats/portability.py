@@ -10,7 +10,7 @@ from flatbuffers.table import Table
 
 from ontrain.errors import ModelError
 from ontrain.formats import schema, tflite
-from ontrain.formats.tables import field_offset, has_fields_from
+from ontrain.formats.flatbuffer_slots import field_offset, has_fields_from, table_of
 from ontrain.ops import op_of
 from ontrain.ops.facts import Fused
 from ontrain.ops.facts.activations import NOT_CLAMPS
@@ -57,14 +57,15 @@ def _tables(root: Any, format: str) -> Iterator[tuple[str, str | None, Table | N
         return [getattr(owner, name)(n) for name in vectors for n in range(getattr(owner, f"{name}Length")())]
 
     def plain(owner: str, *tables: Any) -> Iterator[tuple[str, str, Table]]:
-        return ((owner, type(table).__name__, table._tab) for table in tables if table)
+        return ((owner, type(table).__name__, table_of(table)) for table in tables if table)
 
     yield from plain("the model", root, *each(root, "OperatorCodes", "Buffers", "Metadata", "Subgraphs"))
+    model = table_of(root)
     for slot, kind in enumerate(tflite.LAYOUTS["Model"].values()):
-        if format == "tflite" and kind.startswith("[External") and (offset := field_offset(root._tab, slot)):
-            for n in range(root._tab.VectorLen(offset)):
-                position = root._tab.Indirect(root._tab.Vector(offset) + 4 * n)
-                yield "an external buffer", kind[1:-1], Table(root._tab.Bytes, position)
+        if format == "tflite" and kind.startswith("[External") and (offset := field_offset(model, slot)):
+            for n in range(model.VectorLen(offset)):
+                position = model.Indirect(model.Vector(offset) + 4 * n)
+                yield "an external buffer", kind[1:-1], Table(model.Bytes, position)
     for signature in each(root, "SignatureDefs"):
         yield from plain("a signature", signature, *each(signature, "Inputs", "Outputs"))
     for subgraph in each(root, "Subgraphs"):

@@ -10,10 +10,9 @@ from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import compute, copy, fill
 from ontrain.kernels.calls.views import View
 from ontrain.kernels.recurrence import Cell, Recur, RecurGradient, recur, recur_gradient
-from ontrain.ops.common.products import bias_gradient
+from ontrain.ops.common.products import bias_gradient, flipped, matmul
 from ontrain.ops.facts.activations import CLAMPS
 from ontrain.ops.layer import Layer
-from ontrain.ops.matmul import flipped, matmul
 from ontrain.ops.node import Node
 from ontrain.ops.op import Op
 from ontrain.ops.registry import register

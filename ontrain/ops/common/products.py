@@ -6,7 +6,11 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls import dense
-from ontrain.kernels.calls.views import View
+from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.loops import Axis
+from ontrain.kernels.calls.products import multiply
+from ontrain.kernels.calls.views import Destination, View
+from ontrain.kernels.calls.walks import axis, sample_axis
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Op
@@ -55,3 +59,29 @@ def check_bias(node: Node, slot: int, units: int) -> None:
 def bias_gradient(layer: Layer, slot: int, dy: View) -> None:
     if layer.wants(slot):
         dense.bias_gradient(layer, dy, layer.gradient(slot))
+
+
+def flipped(view: View) -> View:
+    rank = len(view.shape)
+    return view.transpose(*range(rank - 2), rank - 1, rank - 2)
+
+
+def matmul(layer: Emitter, a: View, b: View, target: Destination) -> None:
+    """target = a @ b for any views. Products are summed over the batch axes, and samples, that the target lacks."""
+    c = target.view
+    if c.shape[-1] > 1 and c.strides[-1] != 1:
+        a, b, c = flipped(b), flipped(a), flipped(c)
+    leading = [sample_axis(a, b, c)]
+    for back in range(max(len(view.shape) for view in (a, b, c)), 2, -1):
+        sizes = [view.shape[-back] if back <= len(view.shape) else 1 for view in (a, b, c)]
+        strides = [view.strides[-back] if size > 1 else 0 for view, size in zip((a, b, c), sizes, strict=True)]
+        leading.append(axis(max(sizes), *strides))
+    batch: list[Axis] = []
+    rows: list[Axis] = []
+    depth: list[Axis] = []
+    for each in leading:  # matrices that meet the same b are stacked into one
+        _, b_stride, c_stride = each.strides
+        (depth if not c_stride else batch if b_stride else rows).append(each)
+    rows.append(axis(a.shape[-2], a=a.strides[-2], c=c.strides[-2]))
+    depth.append(axis(a.shape[-1], a=a.strides[-1], b=b.strides[-2]))
+    multiply(layer, a, b, target, batch=batch, rows=rows, depth=depth, columns=axis(b.shape[-1], b=b.strides[-1], c=1))
