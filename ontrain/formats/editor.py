@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from ontrain.errors import ModelError
-from ontrain.formats import archive, dependencies, metadata, portability, schema, sharing, traininfo, versions
+from ontrain.formats import archive, control_dependencies, metadata, portability, schema, sharing, traininfo, versions
 from ontrain.formats.buffers import Buffers
 from ontrain.formats.subgraph_editor import SubgraphEditor
 
@@ -123,8 +123,8 @@ class Editor(SubgraphEditor):
             for editor in editors
             if tuple(editor.subgraph.operators) != editor.operators
         }
-        if positions and (stored := self.entry(dependencies.ENTRY_NAME)) is not None:
-            self.set_entry(dependencies.ENTRY_NAME, dependencies.renumbered(stored, positions))
+        if positions and (stored := self.entry(control_dependencies.ENTRY_NAME)) is not None:
+            self.set_entry(control_dependencies.ENTRY_NAME, control_dependencies.renumbered(stored, positions))
         if 0 in positions and (stored := self.entry(traininfo.METADATA_NAME)) is not None:
             info = traininfo.read_training_info(stored, len(self.operators))
             trainable = set(info.trainable_ops)

@@ -8,7 +8,7 @@ from ontrain.model.model import Model
 from ontrain.model.network import Network
 from ontrain.model.rewrite import Draft, Rewrite, Values
 from ontrain.model.source import Source
-from ontrain.passes.weights import LAYER_ROLES
+from ontrain.ops import op_of
 
 
 def untied(model: Model) -> Model:
@@ -31,7 +31,7 @@ class Untying(Rewrite):
 def _copies(source: Source) -> Iterator[Weight]:
     kinds = {operator.index: operator.kind for operator in source.graph.operators}
     for weight in source.weights:
-        roles = {index: LAYER_ROLES.get(kinds[index], {}).get(slot) for index, slot in weight.uses}
+        roles = {index: op_of(kinds[index]).weights.roles.get(slot) for index, slot in weight.uses}
         if len(weight.uses) == len(roles) > 1 and all(role in ("kernel", "bias") for role in roles.values()):
             for index, slot in weight.uses:
                 name, is_bias = f"{index}/{roles[index]}", roles[index] == "bias"

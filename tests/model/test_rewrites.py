@@ -227,6 +227,14 @@ def test_a_run_resumes_with_the_same_bits_and_only_on_its_own_model(tmp_path):
             trainer_for(other).load_checkpoint(tmp_path / "run", weights_only=True)
 
 
+def test_fit_with_its_defaults_trains_added_weights(tmp_path):
+    model = rewritten(schemes.build(schemes.classifier, "float32"), LowRank())
+    trainer = ontrain.Trainer(model, batch_size=8, threads=1)
+    losses = trainer.fit(IMAGES, DIGITS, epochs=4, verbose=False)["loss"]
+    assert losses[-1] < losses[0]
+    assert np.allclose(litert.run(exported(trainer, tmp_path), IMAGES), trainer.predict(IMAGES), atol=1e-5)
+
+
 def test_added_weights_can_be_set(tmp_path):
     trainer = trainer_for(rewritten(mlp(), Affine()))
     kernel = trainer.get_weights()["1/kernel"]

@@ -114,9 +114,12 @@ def test_a_checkpoint_holds_no_sample(count, tmp_path):
 def test_the_samples_of_a_format_1_checkpoint_serve_and_are_not_passed_on(tmp_path):
     source, trainer = trainer_for(int8_mlp(), learning_rate=0.1), trainer_for(int8_mlp())
     source.train_step(X, Y)
-    trainer.set_weights(source.get_weights())
-    codes = np.int8(np.rint(X * 16))
-    trainer._calibration = trainer._calibration.taken_up({"seen": 120, "wanted": 120, "chance": 1}, {"0": codes})
+    source.save_checkpoint(tmp_path / "run")
+    (header, arrays), codes = checkpoint_file.read(tmp_path / "run"), np.int8(np.rint(X * 16))
+    header["calibration"] = {"seen": 120, "wanted": 120, "chance": 1}
+    arrays = {name: array for name, array in arrays.items() if not name.startswith("calibration/")}
+    checkpoint_file.write(tmp_path / "old", header, {**arrays, "calibration/0": codes})
+    trainer.load_checkpoint(tmp_path / "old", weights_only=True)
     assert exported(trainer, tmp_path) == exported(source, tmp_path)
     trainer.save_checkpoint(tmp_path / "run")
     assert codes[:4].tobytes() not in (tmp_path / "run").read_bytes()
