@@ -32,7 +32,7 @@ class Export:
     """A file to be written: the whole of it, also for a model that was cut, with any part of its weights replaced.
 
     `dtype` is None for the file's own types, or "float32". `training` is written as circle+ metadata, and the
-    conventions that training `used` are recorded. `model` and `changed` have every rewrite folded back.
+    conventions that training `used` are recorded. Its own `model` and `changed` weights have all rewrites folded back.
     """
 
     def __init__(

@@ -1,5 +1,6 @@
 """What a model computes."""
 
+import copy
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -52,7 +53,7 @@ class Network:
         weights = _weights_within(stored, source.weights)
         graph = infer_shapes(to_real(stored, weights, source.graph))
         cut_at, head = None if outputs is None else stored.outputs, _names_among(weights, source.new_head)
-        return Network(source, input_shapes, cut_at, stored, graph, weights, default_trainable=head)
+        return Network(source, copy.deepcopy(input_shapes), cut_at, stored, graph, weights, default_trainable=head)
 
     def with_graph(
         self, graph: Graph, values: Mapping[str, np.ndarray] | None = None, biases: Collection[str] = ()

@@ -21,7 +21,7 @@ class Draft:
 
     source: Source
     values: Values  # a weight that is left out keeps the file's
-    origins: tuple[int, ...] | None = None  # once operators have been added, the index that each had or follows
+    origins: tuple[int, ...] | None = None  # each operator's index in the first file; a new one has its forerunner's
 
     def weight(self, name: str) -> Weight:
         """One of the file's, with its uses as they now are."""
@@ -46,12 +46,11 @@ class Draft:
         new = Source.parse(editor.to_bytes(old.format))
         if len(new.graph.tensors) != len(editor.tensors):
             raise ValueError("a fold has left a tensor unused, which gives the others new numbers")
-        moved: dict[int, int] = {}
-        origins = [0]
-        for position, operator in enumerate(editor.subgraph.operators):
-            if (index := editor.origins.get(operator)) is not None:
-                moved[index] = position
-            origins.append(origins[-1] if index is None else self.origins[index] if self.origins else index)
+        indices = [editor.origins.get(operator) for operator in editor.subgraph.operators]  # None for a new one
+        moved = {index: position for position, index in enumerate(indices) if index is not None}
+        earlier, origins = self.origins or range(len(old.graph.operators)), [0]
+        for index in indices:
+            origins.append(origins[-1] if index is None else earlier[index])
         weights = tuple(_following(weight, moved) for weight in old.weights)
         source = replace(new, weights=weights, new_head=old.new_head, head_keeps_rows=old.head_keeps_rows)
         return Draft(source, self.values, tuple(origins[1:]))
