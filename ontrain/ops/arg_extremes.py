@@ -6,13 +6,7 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.transfer import LARGEST_WHOLE
-from ontrain.ops.facts import (
-    BYTES,
-    INDICES,
-    Result,
-    Trait,
-    Types,
-)
+from ontrain.ops.facts import BYTES, INDICES, Result, Trait, Types
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, known
 from ontrain.ops.registry import register

@@ -7,14 +7,7 @@ from dataclasses import replace
 from ontrain.graph import Shape
 from ontrain.kernels.calls.views import View
 from ontrain.ops.common.movement import Movement, Route, along, cells
-from ontrain.ops.facts import (
-    ALL_TYPES,
-    BYTES,
-    FLOATS,
-    INDICES,
-    Trait,
-    Types,
-)
+from ontrain.ops.facts import ALL_TYPES, BYTES, FLOATS, INDICES, Trait, Types
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register
 

@@ -9,15 +9,7 @@ from ontrain.kernels.calls import convolution
 from ontrain.kernels.window import Window
 from ontrain.ops.common.products import BIAS, Choose, ProductLayer, W, X, bias_gradient, check_bias
 from ontrain.ops.common.windows import output_shape, patch_rows, window_of
-from ontrain.ops.facts import (
-    FLOATS,
-    Fused,
-    Implied,
-    Scales,
-    Types,
-    Versions,
-    Weights,
-)
+from ontrain.ops.facts import FLOATS, Fused, Implied, Scales, Types, Versions, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register

@@ -7,16 +7,7 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.calls import dense
 from ontrain.ops.common.products import BIAS, ProductLayer, W, X, bias_gradient, check_bias
-from ontrain.ops.facts import (
-    CODES,
-    FLOATS,
-    Fused,
-    Implied,
-    Scales,
-    Types,
-    Versions,
-    Weights,
-)
+from ontrain.ops.facts import CODES, FLOATS, Fused, Implied, Scales, Types, Versions, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register

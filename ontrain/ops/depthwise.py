@@ -7,12 +7,7 @@ from ontrain.kernels.calls import depthwise
 from ontrain.ops.common.products import BIAS, W, X, check_bias
 from ontrain.ops.common.windows import output_shape
 from ontrain.ops.convolution import KERNEL_TYPES, Filtering
-from ontrain.ops.facts import (
-    Implied,
-    Scales,
-    Types,
-    Weights,
-)
+from ontrain.ops.facts import Implied, Scales, Types, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register

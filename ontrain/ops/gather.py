@@ -10,17 +10,7 @@ from ontrain.graph import Shape
 from ontrain.kernels.calls.views import dense_strides
 from ontrain.kernels.lookup import Gather, Lookup, Scatter, gather, scatter
 from ontrain.kernels.transfer import LARGEST_WHOLE
-from ontrain.ops.facts import (
-    CODES,
-    FLOATS,
-    INDICES,
-    RangeRule,
-    Result,
-    Scales,
-    Trait,
-    Types,
-    Weights,
-)
+from ontrain.ops.facts import CODES, FLOATS, INDICES, RangeRule, Result, Scales, Trait, Types, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, known, reshaped

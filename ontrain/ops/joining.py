@@ -5,15 +5,7 @@ from collections.abc import Sequence
 
 from ontrain.graph import Shape
 from ontrain.ops.common.movement import Movement, Route, along, cells
-from ontrain.ops.facts import (
-    CODES,
-    FLOATS,
-    INDICES,
-    Fused,
-    Result,
-    Trait,
-    Types,
-)
+from ontrain.ops.facts import CODES, FLOATS, INDICES, Fused, Result, Trait, Types
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add
 from ontrain.ops.registry import register

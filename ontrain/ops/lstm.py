@@ -7,13 +7,7 @@ import numpy as np
 
 from ontrain.graph import ABSENT, Shape
 from ontrain.ops.common.products import ProductLayer
-from ontrain.ops.facts import (
-    Fused,
-    RangeRule,
-    Scales,
-    Types,
-    Weights,
-)
+from ontrain.ops.facts import Fused, RangeRule, Scales, Types, Weights
 from ontrain.ops.facts.activations import FUSED_ACTIVATIONS
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, reshaped

@@ -7,10 +7,7 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.calls.views import View
 from ontrain.ops.common.products import Choose, ProductLayer, flipped, matmul
-from ontrain.ops.facts import (
-    Types,
-    Weights,
-)
+from ontrain.ops.facts import Types, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register

@@ -6,14 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.ops.facts import (
-    BYTES,
-    Fused,
-    RangeRule,
-    Scales,
-    Types,
-    Weights,
-)
+from ontrain.ops.facts import BYTES, Fused, RangeRule, Scales, Types, Weights
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, reshaped
 from ontrain.ops.registry import register

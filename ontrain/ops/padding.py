@@ -7,15 +7,7 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import copy, pad
-from ontrain.ops.facts import (
-    CODES,
-    FLOATS,
-    INDICES,
-    RangeRule,
-    Scales,
-    Trait,
-    Types,
-)
+from ontrain.ops.facts import CODES, FLOATS, INDICES, RangeRule, Scales, Trait, Types
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Op, known

@@ -8,16 +8,7 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import compute, copy
 from ontrain.ops.common import integers
-from ontrain.ops.facts import (
-    CODES,
-    FLOATS,
-    INDICES,
-    RangeRule,
-    Scales,
-    Trait,
-    Types,
-    Versions,
-)
+from ontrain.ops.facts import CODES, FLOATS, INDICES, RangeRule, Scales, Trait, Types, Versions
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, known

@@ -7,13 +7,7 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.ops.common.movement import Movement, Route, cells
-from ontrain.ops.facts import (
-    ALL_TYPES,
-    INDICES,
-    Result,
-    Trait,
-    Types,
-)
+from ontrain.ops.facts import ALL_TYPES, INDICES, Result, Trait, Types
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add
 from ontrain.ops.registry import register

@@ -5,16 +5,7 @@ import math
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.ops.facts import (
-    ALL_TYPES,
-    INDICES,
-    RangeRule,
-    Result,
-    Scales,
-    Trait,
-    Types,
-    Versions,
-)
+from ontrain.ops.facts import ALL_TYPES, INDICES, RangeRule, Result, Scales, Trait, Types, Versions
 from ontrain.ops.node import Node
 from ontrain.ops.op import Op
 from ontrain.ops.registry import register

@@ -9,15 +9,7 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.resampling import Resample, resample
-from ontrain.ops.facts import (
-    ALL_TYPES,
-    CODES,
-    RangeRule,
-    Result,
-    Scales,
-    Trait,
-    Types,
-)
+from ontrain.ops.facts import ALL_TYPES, CODES, RangeRule, Result, Scales, Trait, Types
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op

@@ -3,14 +3,7 @@
 from ontrain.graph import Shape
 from ontrain.kernels.calls.views import View
 from ontrain.ops.common.movement import Movement, Route, cells
-from ontrain.ops.facts import (
-    ALL_TYPES,
-    CODES,
-    FLOATS,
-    INDICES,
-    Trait,
-    Types,
-)
+from ontrain.ops.facts import ALL_TYPES, CODES, FLOATS, INDICES, Trait, Types
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register
 

@@ -15,15 +15,7 @@ from ontrain.kernels.calls.views import View
 from ontrain.kernels.window import Window
 from ontrain.ops.common.products import Choose, ProductLayer, bias_gradient, check_bias
 from ontrain.ops.common.windows import SAME, VALID, output_shape, patch_rows, window_of
-from ontrain.ops.facts import (
-    FLOATS,
-    Fused,
-    Implied,
-    Scales,
-    Types,
-    Versions,
-    Weights,
-)
+from ontrain.ops.facts import FLOATS, Fused, Implied, Scales, Types, Versions, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op

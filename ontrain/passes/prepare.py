@@ -12,8 +12,6 @@ from ontrain.passes.fuse import fuse_clamps, fuse_padding
 from ontrain.passes.shapes import TYPES, examine
 from ontrain.passes.types import value_operands
 
-varying_tensors = computed_from
-
 
 def refusals(graph: Graph) -> dict[Operator, str]:
     """Why each operator that cannot run is so. The cause is empty where the fault lies with an earlier one."""

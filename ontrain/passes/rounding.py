@@ -96,7 +96,7 @@ def _round_weight(rewriter: Rewriter, number: int, stored: Tensor) -> int:
     axes = _all_axes(stored, grid.axis if len(grid.scale) > 1 else None)
     add, (lowest, highest) = rewriter.add, kernel_codes(stored.dtype)
     shape = [1 if axis in axes else size for axis, size in enumerate(stored.shape)]
-    step, zero_point = grid.scale.reshape(shape), grid.zero_point.reshape(shape)
+    scale, zero_point = grid.scale.reshape(shape), grid.zero_point.reshape(shape)
 
     def largest(values: np.ndarray) -> np.ndarray:
         return values.max(tuple(axes), keepdims=True)
@@ -106,15 +106,15 @@ def _round_weight(rewriter: Rewriter, number: int, stored: Tensor) -> int:
 
     if lowest < 0 and not zero_point.any():
         width = add("REDUCE_MAX", add("ABS", number), axes, keep_dims=True)
-        ends, old_ends, source_width, lowest = [width], [highest * step], largest(np.abs(source)), -highest
+        ends, old_ends, source_width, lowest = [width], [highest * scale], largest(np.abs(source)), -highest
     else:
         ends = [add("REDUCE_MAX", each, axes, keep_dims=True) for each in (number, add("NEG", number))]
-        old_ends = [(highest - zero_point) * step, (zero_point - lowest) * step]
+        old_ends = [(highest - zero_point) * scale, (zero_point - lowest) * scale]
         width, source_width = add("ADD", *ends), largest(source) + largest(-source)
     enough = LEAST_USE * sum(old_ends)
     keep = holds("GREATER_EQUAL", width, np.where(source_width > 0, np.minimum(enough, source_width), enough))
     for end, old in zip(ends, old_ends, strict=True):
-        keep = add("LOGICAL_AND", keep, holds("LESS_EQUAL", end, old + step / 2), dtype="bool")
+        keep = add("LOGICAL_AND", keep, holds("LESS_EQUAL", end, old + scale / 2), dtype="bool")
     ends = [add("SELECT_V2", keep, np.array(old, np.float32), end) for end, old in zip(ends, old_ends, strict=True)]
     return add("ROUND_TO_GRID", number, ends[0], ends[-1], alpha=highest - lowest)
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from ontrain.graph import ABSENT, Graph, Operator, Shape, Weight, chain_to, computed_from
 from ontrain.graph.quantization import is_quantized, real_values
-from ontrain.ops import OPS, Node, Trait, has, having, op_of
+from ontrain.ops import Node, Trait, has, having, op_of
 from ontrain.passes.dependence import reads_values
 
-LAYER_ROLES = {kind: op.weights.roles for kind, op in OPS.items() if op.weights.roles}
 _LONGEST_ROUTE = 16  # converters write three operators at most; the bound keeps the search linear
 
 

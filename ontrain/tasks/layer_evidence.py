@@ -12,7 +12,6 @@ from ontrain.data.pixel_range import Range
 from ontrain.graph import Operator, Tensor
 from ontrain.model.model import Model, load
 from ontrain.ops import Node, ProductLayer, op_of
-from ontrain.passes.weights import weight_values
 from ontrain.training.trainer import Trainer
 
 _MOST_LAYERS, _MOST_CELLS = 40, 1 << 25
@@ -46,7 +45,7 @@ def layers_of(model: Model) -> list[Layer]:
     real, weights, layers = model.network.graph, {weight.name: weight for weight in model.network.weights}, []
 
     def values(tensor: Tensor | None) -> np.ndarray | None:
-        return weight_values(model.network.stored, weights[tensor.weight]) if tensor and tensor.weight else None
+        return model.network.initial_values(weights[tensor.weight]) if tensor and tensor.weight else None
 
     for operator in real.operators:
         op, node = op_of(operator.kind), Node(operator, real.tensors)

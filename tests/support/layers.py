@@ -41,10 +41,12 @@ def check_layer(kind, operands, *, reference=None, format="tflite", **options):
     types, run = op_of(kind).types, _predict if reference else _run_in_litert
     x = random.uniform(-1, 1, (SAMPLES, *_input_shape(operands)[1:])).astype(np.float32)
     answers = run(_file(kind, operands, options, "float32", format), x)
+    larger = [1.5 * each if slot in _weight_slots(operands) else each for slot, each in enumerate(operands)]
+    targets = run(_file(kind, larger, options, "float32", format), x)  # so that some weights do reach them
     schemes = [scheme for scheme in TOLERANCES if scheme != "int8" or (types.are_stated and types.takes("int8"))]
     for scheme in schemes:
         source = _file(kind, operands, options, scheme, format, answers)
-        trainer = _trained(source, kind, operands, x, 1.5 * answers)
+        trainer = _trained(source, kind, operands, x, targets)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"model.{format}")
             for dtype, tolerance in ((None, TOLERANCES[scheme]), ("float32", TOLERANCES["float32"])):
@@ -102,6 +104,8 @@ def _file(kind, operands, options, scheme, format, answers=None):
             inputs[slot] = b.op("DEQUANTIZE", [inputs[slot]], values.shape)
     if is_coded:
         taken["quantization"] = covering(np.array([answers.min(initial=0)]), np.array([answers.max(initial=0)]), "int8")
+        if fixed := op.scales.results.get("int8"):
+            taken["quantization"] = fixed[0], -128 if fixed[1] is None else fixed[1]
     return b.build(b.op(kind, inputs, **taken, **options), format)
 
 

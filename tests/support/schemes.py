@@ -8,7 +8,6 @@ from ontrain.formats.builder import ModelBuilder
 from ontrain.model.export import changed_weights, export_bytes
 from ontrain.model.storing.ranges import Span
 from ontrain.passes.dependence import downstream
-from ontrain.passes.weights import weight_values
 from tests.support import litert
 
 INTEGER = ("int8", "int8_per_tensor", "uint8", "int16")
@@ -122,7 +121,7 @@ def classifier(net):
 
 
 def weights_of(model):
-    return {weight.name: weight_values(model.network.stored, weight) for weight in model.network.weights}
+    return {weight.name: model.network.initial_values(weight) for weight in model.network.weights}
 
 
 def observed_ranges(model, weights, x):

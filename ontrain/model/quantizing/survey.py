@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ontrain.graph import Tensor
-from ontrain.graph.quantization import real_range
+from ontrain.graph.quantization import range_of
 from ontrain.model.model import Model
 from ontrain.model.probe import Invocations, Probe, computable, source_weights
 from ontrain.model.quantizing.headroom import with_room
@@ -24,12 +24,12 @@ _WELL_FILLED = 0.75  # of a range, by samples that stand for all that the source
 _MOST_ROOM = 8  # a range grows with its tensor up to this many times the measured width
 
 
-class _Watch:
+class _Statistics:
     """One tensor's values under the trained weights, beside those under the source's."""
 
     def __init__(self, tensor: Tensor) -> None:
         assert tensor.quantization is not None
-        self._old, self._step = real_range(tensor.quantization, tensor.dtype), float(tensor.quantization.scale[0])
+        self._old, self._scale = range_of(tensor), float(tensor.quantization.scale[0])
         self._ends = np.zeros((2, 2))  # trained and source; lowest and highest
         self._cells = self._rows = 0
         self._clipped = 0.0  # the squared error that the old range would cause
@@ -85,7 +85,8 @@ class _Watch:
         """A wider range makes every step coarser, which a few outliers are not worth."""
         (low, high), (old_low, old_high) = self._ends[0].tolist(), self._old
         widening = (max(high, old_high) - min(low, old_low)) / (old_high - old_low)
-        return 0 < self._clipped <= self._cells * (widening * widening - 1) * self._step**2 / 12 < math.inf
+        coarsening = self._cells * (widening * widening - 1) * self._scale**2 / 12  # a uniform error's variance
+        return 0 < self._clipped <= coarsening < math.inf
 
 
 class Survey(NamedTuple):
@@ -107,9 +108,9 @@ def survey(
     moved = [weight for weight in model.network.weights if weight.name in changed]
     coded = [weight for weight in moved if file.tensors[weight.tensor].dtype != "float32"]
     layers = LayerInputs(real, coded, at_hand, len(samples))
-    watches = {number: _Watch(file.tensors[number]) for number in movable_tensors(file) if number in at_hand}
-    compared = sorted((downstream(file, moved) - fresh).intersection(watches))
-    if not (wanted := [*watches, *layers.tensors]):
+    statistics = {number: _Statistics(file.tensors[number]) for number in movable_tensors(file) if number in at_hand}
+    compared = sorted((downstream(file, moved) - fresh).intersection(statistics))
+    if not (wanted := [*statistics, *layers.tensors]):
         return Survey({}, set(), {}, {})
     trained = Probe(real, wanted, weights)
     source = Probe(real, compared, source_weights(model)) if compared else None
@@ -119,11 +120,13 @@ def survey(
         for inputs in samples.in_groups(trained.invocations_at_once):
             new, old = trained(inputs), source(inputs) if source else {}
             layers.add(new)
-            for number, watch in watches.items():
-                watch.add(new[number], old.get(number))
-        spans = {number: watch.span() for number, watch in watches.items()}
-        outliers = {n for n in inner.intersection(watches) if spans[n].gain == 1 and watches[n].is_worth_clipping()}
-        unsure = {number: spans[number] for number in compared if watches[number].shows_little()}
+            for number, each in statistics.items():
+                each.add(new[number], old.get(number))
+        spans = {number: each.span() for number, each in statistics.items()}
+        outliers = {
+            n for n in inner.intersection(statistics) if spans[n].gain == 1 and statistics[n].is_worth_clipping()
+        }
+        unsure = {number: spans[number] for number in compared if statistics[number].shows_little()}
         roomy = with_room(file, unsure, trained, source, samples) if source else {}
     room = 1 + _UNSEEN / samples.count
     spans.update({n: Span(room * spans[n].low, room * spans[n].high, gain=0) for n in fresh.intersection(spans)})

@@ -36,6 +36,10 @@ Ranges = Callable[[Sequence[int]], Mapping[int, Span | tuple[float, float]]]
 
 _HEADROOM = 1.05  # calibration sees only a sample of the data
 _LEAST_USE = 2 / 3  # an old range stays while what it must hold fills this much of it
+_ONE_CODE = 1.01  # in scales, with room for rounding
+_LARGEST_END = 1e30
+_CLAMP_TOPS, _OFF_A_TOP = (1, 6), 1.03  # a range that ends at a top implies that clamp, so it is moved by this factor
+_CODES_ABOVE_ZERO = 254  # in a range that has just one below
 _MOST_SHRINKING = 256  # runtimes bound the ratios between an operator's scales
 
 
@@ -129,7 +133,7 @@ def _span(tensor: Tensor, seen: Span | None) -> tuple[Span, Span]:
     if seen is None:
         return Span(0, 0), old
     low, high, gain = map(float, seen)
-    if not -1e30 < low <= high < 1e30:
+    if not -_LARGEST_END < low <= high < _LARGEST_END:
         raise DataError(f"calibration gave {tensor.name!r} the range {low} to {high}, which cannot be quantized")
     return Span(min(low, 0), max(high, 0)), Span(old.low * gain, old.high * gain)
 
@@ -140,7 +144,7 @@ def _new_span(
     """The group's new range, or None if the old one still serves."""
     tensor = graph.tensors[group[0]]
     assert tensor.quantization is not None
-    (old_low, old_high), step = range_of(tensor), float(tensor.quantization.scale[0])
+    (old_low, old_high), scale = range_of(tensor), float(tensor.quantization.scale[0])
     producers = [graph.producers[number] for number in group if number in graph.producers]
     clamping = any(operator.index in implied for operator in producers)
 
@@ -152,17 +156,17 @@ def _new_span(
         return (min(low, -high), max(-low, high)) if tensor.dtype == "int16" else (low, high)
 
     low, high = ends(1)
-    covered = old_low - 1.01 * step <= low and high <= old_high + 1.01 * step
+    covered = old_low - _ONE_CODE * scale <= low and high <= old_high + _ONE_CODE * scale
     if low == high or (covered and high - low >= _LEAST_USE * (old_high - old_low)):
         return None
     low, high = ends(_HEADROOM)
     widening = max((old_high - old_low) / _MOST_SHRINKING / (high - low), 1)
     low, high = low * widening, high * widening
     # The range must go on meaning what it did: a ReLU with no top, or no activation at all.
-    if clamping and any(abs(high - top) < top / 100 for top in (1, 6)):
-        high *= 1.03
+    if clamping and any(abs(high - top) < top / 100 for top in _CLAMP_TOPS):
+        high *= _OFF_A_TOP
     if not clamping and any(map(could_imply_activation, producers)):
-        low = min(low, -high / 254)
+        low = min(low, -high / _CODES_ABOVE_ZERO)
     return low, high
 
 

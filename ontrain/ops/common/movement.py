@@ -9,10 +9,7 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.calls.loops import copy, fill
 from ontrain.kernels.calls.views import Buffer, Destination, Kind, View
-from ontrain.ops.facts import (
-    RangeRule,
-    Scales,
-)
+from ontrain.ops.facts import RangeRule, Scales
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, reshaped
