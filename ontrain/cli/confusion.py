@@ -18,7 +18,6 @@ from ontrain.cli.data_options import has_class_numbers
 from ontrain.data.classes import class_count
 from ontrain.data.readers.sources import as_list
 from ontrain.graph import Port
-from ontrain.training.step import voids
 
 _MOST_WITH_COUNTS = 25
 _MOST_WITH_NAMES = 100
@@ -78,10 +77,9 @@ def check_picture(path: str) -> None:
 
 def applies(trainer: ontrain.Trainer, data: ontrain.Dataset, output: Port) -> bool:
     """Whether each sample, or each pixel, belongs to one class."""
-    (loss,) = trainer.loss.values()
-    if isinstance(loss, ontrain.BinaryCrossentropy | ontrain.BinaryFocalCrossentropy) and _is_binary(output):
-        return True
-    if isinstance(loss, ontrain.CategoricalCrossentropy | ontrain.CategoricalFocalCrossentropy):
+    (trained,) = trainer.parts.engine.session.trained_outputs
+    family = trained.targets.family
+    if family == "classes" or (family == "binary" and _is_binary(output)):
         return True
     return bool(data.classes) or has_class_numbers(data.y, output)
 
@@ -93,16 +91,16 @@ def _is_binary(output: Port) -> bool:
 def count(trainer: ontrain.Trainer, data: ontrain.Dataset, output: Port) -> Confusion:
     width = class_count(output)
     pairs: Counter[int] = Counter()
-    (head,) = trainer._session.objective.heads
+    (trained,) = trainer.parts.engine.session.trained_outputs
     for start in range(0, len(data), trainer.batch_size):
         rows = np.arange(start, min(start + trainer.batch_size, len(data)))
         scores, targets = trainer.predict([x[rows] for x in as_list(data.x)]), np.asarray(data.y[rows])
         if _is_binary(output):
-            labels, actual, predicted = targets, targets > 0.5, scores > head.threshold
+            labels, actual, predicted = targets, targets > 0.5, scores > trained.threshold
         else:
             labels = targets if has_class_numbers(targets, output) else targets.reshape(scores.shape).argmax(-1)
             actual, predicted = labels, scores.argmax(-1)
-        known = np.isin(labels.ravel(), voids.labels_of(head.loss), invert=True)
+        known = np.isin(labels.ravel(), trained.targets.void, invert=True)
         codes = actual.ravel()[known].astype(np.int64) * width + predicted.ravel()[known]
         codes, sizes = np.unique(codes, return_counts=True)
         pairs.update(dict(zip(codes.tolist(), sizes.tolist(), strict=True)))

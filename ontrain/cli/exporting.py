@@ -28,7 +28,8 @@ def rehearse(args: argparse.Namespace, trainer: ontrain.Trainer) -> None:
     model, target = trainer.model, format_for(trainer.model, args.output)
     if args.circle_plus and target != "circle":
         raise ontrain.OptionError("--circle-plus needs an --output that ends in .circle")
-    training = trainer._settings.as_metadata(trainer.optimizer, trainer.learning_rate) if args.circle_plus else None
+    settings = trainer.parts.engine.settings
+    training = settings.as_metadata(trainer.optimizer, trainer.learning_rate) if args.circle_plus else None
     export_bytes(model, {}, format=target, dtype=args.dtype, training=training)
 
 
@@ -44,23 +45,22 @@ class Trial:
     ) -> None:
         self._args, self._data, self._is_held_out = args, data if held_out is None else held_out, held_out is not None
         self._part = "validation" if self._is_held_out or args.validation_split else "training"
-        self._class_weight, self._seed = fit_options.class_weight(args, data), trainer._seed
+        self._class_weight, self._seed = fit_options.class_weight(args, data), trainer.parts.engine.seed
         options = trainer_options.trainer_arguments(args, trainer.model, data)
         self._options: dict[str, Any] = trainer_options.with_accuracy(options, trainer.model, data)
-        self._options |= {"loss": trainer._settings.losses, "trainable": "none", "quantization_aware": True}
+        self._options |= {"loss": trainer.parts.engine.settings.losses, "trainable": "none", "quantization_aware": True}
         self._count, self._trained = self._measure(trainer)
 
     def _measure(self, trainer: ontrain.Trainer) -> tuple[int, dict[str, float]]:
         """As validation measures: with the samples' weights and without void labels, but with no class weights."""
-        from ontrain.data.batches import Samples
         from ontrain.data.lazy import spread
+        from ontrain.data.samples import Samples
         from ontrain.data.split import split
         from ontrain.training.evaluation import evaluate
-        from ontrain.training.first_look import open_settled
 
         data, multiple = self._data, trainer.model.network.samples_per_invocation
-        samples = open_settled(
-            trainer, data.x, data.y, data.sample_weight, is_for_training=False, class_weight=self._class_weight
+        samples = trainer.parts.intake.samples(
+            data.x, data.y, data.sample_weight, self._class_weight, for_training=False
         )
         assert isinstance(samples, Samples)
         if self._part == "training":
@@ -68,7 +68,7 @@ class Trial:
             samples = samples.subset(spread(len(data), count))
         elif not self._is_held_out:
             samples = split(samples, self._args.validation_split, self._seed, multiple)[1]
-        return len(samples), evaluate(trainer, samples, trainer.batch_size)
+        return len(samples), evaluate(trainer.parts.engine, samples, trainer.batch_size)
 
     def compare(self, terminal: Terminal) -> dict[str, Any]:
         """Run the written file on the same samples, rounding wherever it is quantized."""

@@ -88,7 +88,7 @@ def stated(args: argparse.Namespace) -> list[str]:
     return ["--" + name.replace("_", "-") for name in given]
 
 
-def schedule(args: argparse.Namespace, rate: float, samples: int, batch_size: int) -> Any:
+def rate_schedule(args: argparse.Namespace, rate: float, samples: int, batch_size: int) -> Any:
     """The learning rate for a run over this many samples: a number, or a function of the step."""
     warmup = args.warmup_steps or 0
     steps_per_epoch = args.steps_per_epoch or math.ceil((samples - round(samples * args.validation_split)) / batch_size)

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     if not args.mpi:
         check_call(args)
         return train(args, terminal)
-    from ontrain.distributed._command import as_one_command
+    from ontrain.distributed.command import as_one_command
 
     with as_one_command(args) as is_first:
         if is_first:
@@ -135,25 +135,25 @@ def read_job(args: argparse.Namespace) -> Job:
 
 
 def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
-    from ontrain.training.first_look import open_settled
-
     options = trainer_options.trainer_arguments(args, job.model, job.data)
     kind = ontrain.Trainer
     if args.mpi:
-        from ontrain.distributed._command import CommandTrainer
+        from ontrain.distributed.command import CommandTrainer
 
         kind = CommandTrainer
     trainer = kind(job.model, **trainer_options.with_accuracy(options, job.model, job.data))
-    trainer._stated_options = fit_options.stated(args)
-    trainer._note_conventions(job.data.x, job.data.y)
-    if args.calibration and trainer._calibration is None:
+    engine, intake, rate, runs = trainer.parts
+    runs.required_options = fit_options.stated(args)
+    intake.conventions.note(job.data.x, job.data.y)
+    if args.calibration and engine.calibration is None:
         raise ontrain.OptionError(f"--calibration is for a quantized file, and {args.model} is float32")
-    course = functools.partial(fit_options.schedule, args, samples=len(job.data), batch_size=trainer.batch_size)
-    trainer._rate.follow(trainer._session, course)
+    rate.follow(
+        functools.partial(fit_options.rate_schedule, args, samples=len(job.data), batch_size=trainer.batch_size)
+    )
     if args.initial_weights:
         trainer.load_checkpoint(args.initial_weights, weights_only=True)
     weights = fit_options.class_weight(args, job.data)
-    open_settled(trainer, job.data.x, job.data.y, job.data.sample_weight, is_for_training=True, class_weight=weights)
+    intake.samples(job.data.x, job.data.y, job.data.sample_weight, weights, for_training=True)  # settles the loss
     return trainer
 
 

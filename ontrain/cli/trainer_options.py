@@ -169,15 +169,13 @@ def _losses(
     args: argparse.Namespace, model: ontrain.Model, data: ontrain.Dataset | None, usual: list[Any]
 ) -> list[Any]:
     """The losses that options such as --label-smoothing apply to: with no --loss, those that the targets settle."""
-    from ontrain.training.first_look import open_settled
-
     if args.loss or not _given(args, _LOSS_FIELDS):
         return usual
     if data is not None:
         looking = ontrain.Trainer(model, trainable="none", threads=1)
         voids = {args.ignore_class: 0} if args.ignore_class is not None else None
         with contextlib.suppress(ontrain.DataError):  # the trainer proper says what is wrong with the data
-            open_settled(looking, data.x, data.y, data.sample_weight, is_for_training=False, class_weight=voids)
+            looking.parts.intake.samples(data.x, data.y, data.sample_weight, voids, for_training=False)
         usual = list(looking.loss.values())
     are_values = all(type(each) is ontrain.MeanSquaredError for each in usual)
     if are_values and len(usual) == 1 and _given(args, ("from_logits", "label_smoothing", "ignore_class")):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape
+from ontrain.graph.quantization import dequantize
 
 
 class LazyArray:
@@ -56,8 +57,8 @@ def dequantized(codes: np.ndarray, port: Port) -> Any:
     """The real values that a quantized port's codes stand for; the array itself for any other port."""
     if port.quantization is None or port.dtype.startswith("float"):
         return codes
-    scale, zero_point = np.float32(port.quantization.scale[0]), np.float32(port.quantization.zero_point[0])
-    return LazyArray(codes.shape, lambda indices: (codes[indices].astype(np.float32) - zero_point) * scale)
+    quantization = port.quantization
+    return LazyArray(codes.shape, lambda indices: dequantize(codes[indices], quantization))
 
 
 def reshaped(array: Any, shape: Shape) -> Any:

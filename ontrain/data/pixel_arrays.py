@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ontrain.data.arrays import Converted, Quantized, position_of, read
+from ontrain.data.arrays import Converted, Quantized, read
 from ontrain.data.geometry import Geometry, geometry_of
 from ontrain.data.lazy import spread
 from ontrain.data.pictures import scaled
 from ontrain.data.pixel_range import BYTES, USUAL, Range, only_range, recorded_range, stated_range
+from ontrain.data.ports import position_of
 from ontrain.formats.conventions import Conventions, picture_inputs
 from ontrain.formats.metadata import METADATA_NAME, same_range
 from ontrain.graph import Port, Shape
@@ -55,7 +56,7 @@ def holds_pixels(array: Any, port: Port, stated: Range | None, is_picture: bool)
 
 
 class PixelInputs:
-    """A `Layout.adapt` that gives pictures the range of those that were trained on, or else the file's."""
+    """Gives pictures the range of those that were trained on, or else the file's."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -65,7 +66,8 @@ class PixelInputs:
         self._last_shape: Shape = ()
         self._repeats = 0
 
-    def __call__(self, port: Port, given: Any) -> Any:
+    def in_range(self, given: Any, port: Port) -> Any:
+        """The array for this input, rescaled if it holds pictures in another range."""
         if port not in self._stated:
             return given
         if not isinstance(given, Quantized) and not isinstance(getattr(given, "dtype", None), np.dtype):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ontrain.errors import DataError
 from ontrain.graph import Port
+from ontrain.graph.quantization import real_range
 
 _LARGEST = float(np.finfo(np.float32).max)
 _LARGEST_INTEGER = 2**24 - 1  # integers travel as float32
@@ -48,8 +49,7 @@ def for_input(port: Port) -> Bounds:
         return Bounds(what, expected, max(codes.min, -_LARGEST_INTEGER), _LARGEST_INTEGER, whole=True)
     if port.quantization is None:
         return Bounds(what, f"it takes whole numbers that fit {port.dtype}", codes.min, codes.max, whole=True)
-    scale, zero_point = float(port.quantization.scale[0]), int(port.quantization.zero_point[0])
-    low, high = (codes.min - zero_point) * scale, (codes.max - zero_point) * scale
+    low, high = real_range(port.quantization, port.dtype)
     expected = (
         f"that is far outside its quantized range, {low:.4g} to {high:.4g}. Pass real values in that range, "
         f"or raw {port.dtype} codes as ontrain.Quantized(x)"

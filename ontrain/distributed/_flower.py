@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -10,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ontrain._extras import require
-from ontrain.data.batches import Samples
+from ontrain.data.samples import Samples
 from ontrain.distributed._parameters import get_parameters, set_parameters
 from ontrain.errors import DataError, OptionError
-from ontrain.training.first_look import open_settled
 from ontrain.training.options import number
 from ontrain.training.trainer import Trainer
 
@@ -54,7 +52,7 @@ class FlowerClient(NumPyClient):
         ):
             raise OptionError("validation_data is a pair, (x, y)")
         if fit_options.get("checkpoint") is not None:  # each round may have a new client, and writes it again
-            trainer._own_checkpoints.add(os.path.realpath(fit_options["checkpoint"]))
+            trainer.parts.runs.claim_checkpoint(fit_options["checkpoint"])
         self._trainer, self._options = trainer, {"verbose": False, **fit_options}
         self._training, self._validation = (x, y), validation_data or (x, y)
         self._training_count = _count(trainer, x, y, fit_options.get("sample_weight"), fit_options.get("class_weight"))
@@ -74,7 +72,7 @@ class FlowerClient(NumPyClient):
         if "learning_rate" in options:
             trainer.learning_rate = options.pop("learning_rate")
         start = get_parameters(trainer) if longest else []
-        with trainer._session.anchored(pull) if pull else nullcontext():
+        with trainer.parts.engine.session.anchored(pull) if pull else nullcontext():
             history = trainer.fit(*self._training, **options)
         figures = {name: values[-1] for name, values in history.items() if values}
         trained = get_parameters(trainer)
@@ -122,7 +120,7 @@ def _clip_update(trained: list[np.ndarray], start: list[np.ndarray], longest: fl
 
 def _count(trainer: Trainer, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None) -> int:
     """Bad data shows now, and a default loss is settled now, and not in the middle of a round."""
-    data = open_settled(trainer, x, y, sample_weight, is_for_training=True, class_weight=class_weight)
-    if not isinstance(data, Samples):
+    samples = trainer.parts.intake.samples(x, y, sample_weight, class_weight, for_training=True)
+    if not isinstance(samples, Samples):
         raise DataError("a Flower client takes arrays, not a stream: the server weighs it by its number of samples")
-    return len(data)
+    return len(samples)

@@ -1,34 +1,54 @@
 """Data-parallel training over MPI."""
 
 import contextlib
-import dataclasses
 import os
 import secrets
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from ontrain._arithmetic import ceil_div
 from ontrain._files import PathLike, temporary_copy
 from ontrain.distributed._ranks import Purpose, Ranks, ranks_of
 from ontrain.distributed._replica import Replica
 from ontrain.distributed._shards import ShardedSteps
 from ontrain.errors import CheckpointError, OptionError
 from ontrain.kernels.jit.runtime import default_threads
-from ontrain.training.fit.callbacks import HistoryLogger, as_callbacks
-from ontrain.training.fit.checkpoints import describe
+from ontrain.training.fit.callbacks.dispatch import as_callbacks
+from ontrain.training.fit.callbacks.history_logger import HistoryLogger
+from ontrain.training.fit.callbacks.progress import Progress
+from ontrain.training.fit.checkpoints.saving import describe
 from ontrain.training.fit.history import History
-from ontrain.training.fit.progress import Progress
-from ontrain.training.fit.rate.wreck_alarm import TrainingWarning
-from ontrain.training.function_loss import FunctionSteps
+from ontrain.training.fit.warning import TrainingWarning
 from ontrain.training.losses import Loss
-from ontrain.training.settings import resolve
+from ontrain.training.settings import Settings, resolve
+from ontrain.training.step.session import Session
 from ontrain.training.trainer import Trainer
 
 _SHARED_SETTINGS = ("trainable", "batch_size", "seed", "metrics", "loss_weights", "quantization_aware", "keep_zeros")
+
+
+class _Sharing:
+    """Makes the shared steps for each session that a trainer has in turn. It must not hold the trainer."""
+
+    def __init__(self, replica: Replica, on_stop: Callable[[], None]) -> None:
+        self._replica, self._on_stop = replica, on_stop
+        self._shards: ShardedSteps | None = None
+
+    def __call__(self, session: Session, settings: Settings) -> ShardedSteps:
+        are_means = all(loss.is_mean for loss in settings.losses.values() if isinstance(loss, Loss))
+        self._replica.session, earlier = session, self._shards
+        self._shards = ShardedSteps(session, cast(Ranks, self._replica), are_means, self._on_stop)
+        self._shards.wants_stop = earlier is not None and earlier.wants_stop
+        return self._shards
+
+    def want_stop(self, is_wanted: bool) -> None:
+        assert self._shards is not None
+        self._shards.wants_stop = is_wanted
 
 
 class MPITrainer(Trainer):
@@ -42,26 +62,17 @@ class MPITrainer(Trainer):
     def __init__(self, model: Any, *, comm: Any = None, **options: Any) -> None:
         self._ranks = ranks = ranks_of(comm)
         self._replica, self._checkpoint_copy = Replica(ranks), contextlib.ExitStack()
-        self._shards: Any = None
         with ranks.together():
             whole = resolve(model, **options)
             unit, threads = whole.model.network.samples_per_invocation, options.get("threads")
             own: dict[str, Any] = {
-                "batch_size": min(unit * -(-whole.batch_size // (unit * ranks.size)), whole.batch_size),
+                "batch_size": min(unit * ceil_div(whole.batch_size, unit * ranks.size), whole.batch_size),
                 "threads": max(default_threads() // ranks.sharing_cores, 1) if threads is None else threads,
             }
             super().__init__(whole.model, **options | own)  # memory and threads are planned for a shard
-            self._settings = dataclasses.replace(self._settings, batch_size=whole.batch_size, left_out=whole.left_out)
+            self._sharing = _Sharing(self._replica, self.parts.runs.request_stop)
+            self.parts.engine.share_batches(whole, self._sharing)
             self._start_alike()
-
-    def _connect(self) -> None:
-        super()._connect()
-        settings, earlier = self._settings, self._shards
-        are_means = all(getattr(loss, "reduction", None) != "sum" for loss in settings.losses.values())
-        self._replica.session, self._steps_alone = self._session, self._steps
-        self._shards = ShardedSteps(self._session, cast(Ranks, self._replica), are_means, super().stop)
-        self._shards.wants_stop = earlier is not None and earlier.wants_stop
-        self._steps = FunctionSteps(self._shards, settings) if settings.functions else self._shards
 
     @property
     def rank(self) -> int:
@@ -88,11 +99,11 @@ class MPITrainer(Trainer):
             try:
                 return super().fit(x, y, **options)
             finally:
-                self._shards.wants_stop = False
+                self._sharing.want_stop(False)
 
     def stop(self) -> None:
         """As `Trainer.stop`; a call on any rank stops all of them, after the same step."""
-        self._shards.wants_stop = True
+        self._sharing.want_stop(True)
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """As `Trainer.set_weights`. The next step is an error unless every rank has set the same values."""
@@ -121,7 +132,7 @@ class MPITrainer(Trainer):
 
     def load_checkpoint(self, path: PathLike, *, weights_only: bool = False) -> None:
         """Every rank takes up the checkpoint that rank 0 finds at `path`."""
-        if self._guard.fitting is not None:  # `fit` has already handed it round
+        if self.parts.engine.guard.fitting is not None:  # `fit` has already handed it round
             with self._checkpoint_copy:  # not kept through the run, which a scheduler may well end with a kill
                 super().load_checkpoint(path, weights_only=weights_only)
             self._replica.forget_edits()
@@ -134,12 +145,13 @@ class MPITrainer(Trainer):
         self._replica.forget_edits()
 
     def _start_alike(self) -> None:
-        settings = self._settings
+        engine, intake, rate, _ = self.parts
+        settings = engine.settings
         losses = [repr(loss) for loss in settings.losses.values() if isinstance(loss, Loss)]
         own = {
             "model": self.model.network.fingerprint,
-            "loss": (losses, self._are_losses_settled),
-            "optimizer": (describe(self.optimizer), self._rate.is_given),
+            "loss": (losses, intake.are_losses_settled),
+            "optimizer": (describe(self.optimizer), rate.is_given),
             **{name: getattr(settings, name) for name in _SHARED_SETTINGS},
         }
         with self._ranks.meeting(Purpose.START):
@@ -149,7 +161,7 @@ class MPITrainer(Trainer):
             if differing := [name for name in own if other[name] != everyones[0][name]]:
                 raise OptionError(f"rank {rank} was given another {differing[0]} than rank 0")
         for name, array in weights.items():
-            self._session.weight_views[name][...] = array
+            engine.session.weight_views[name][...] = array
 
     def _seen_by_all(self, path: PathLike, is_read: bool) -> PathLike:
         """`path` on rank 0. Elsewhere a temporary one, which holds a copy if the file exists and is to be read."""

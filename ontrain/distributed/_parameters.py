@@ -17,8 +17,9 @@ _ADVICE = "the server and every client need the same model and the same trainabl
 
 def get_parameters(trainer: Trainer) -> list[np.ndarray]:
     """A copy of each weight that trains, in the order of `trainer.trainable`."""
-    with trainer._guard.soon():
-        return [trainer._session.weight_views[name].copy() for name in trainer.trainable]
+    engine = trainer.parts.engine
+    with engine.guard.soon():
+        return [engine.session.weight_views[name].copy() for name in trainer.trainable]
 
 
 def set_parameters(trainer: Trainer, parameters: Any) -> None:
@@ -34,6 +35,7 @@ def set_parameters(trainer: Trainer, parameters: Any) -> None:
         raise OptionError(f"parameters are a list of arrays, Parameters or an ArrayRecord, not {type(parameters)}")
     if len(parameters) != len(trainer.trainable):
         raise OptionError(f"there are {len(parameters)} arrays, but {len(trainer.trainable)} weights train; {_ADVICE}")
-    with trainer._guard.soon():
+    engine = trainer.parts.engine
+    with engine.guard.soon():
         trainer.set_weights(dict(zip(trainer.trainable, parameters, strict=True)))
-        trainer._session.restart_average()  # that of an earlier round would draw this one's result back
+        engine.session.restart_average()  # that of an earlier round would draw this one's result back

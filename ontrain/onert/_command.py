@@ -58,7 +58,8 @@ def _run(args: argparse.Namespace) -> None:
     _configure(runtime, args)
     job = _Job(runtime, args)
     with measure.phase("PREPARE"):
-        runtime._prepare(metrics=["categorical_accuracy"] if job.scores_in_step else [])
+        metrics = ["categorical_accuracy"] if job.scores_in_step else []
+        runtime.training.prepare(runtime.train_get_traininfo(), metrics=metrics)
         if args.checkpoint:
             runtime.train_import_checkpoint(args.checkpoint)
     with measure.phase("EXECUTE"):
@@ -97,7 +98,9 @@ def _configure(runtime: Runtime, args: argparse.Namespace) -> None:
         "batch_size": batch_size,
         "loss_info": f"{{loss = {spelled(info.loss_info.loss)}, reduction = {spelled(info.loss_info.reduction_type)}}}",
         "optimizer": spelled(info.opt),
-        "num_of_trainable_ops": list(runtime._operators) if count == TrainableOps.INCORRECT_STATE else int(count),
+        "num_of_trainable_ops": list(runtime.training.operators)
+        if count == TrainableOps.INCORRECT_STATE
+        else int(count),
     }
     _say("\n".join(["== training parameter ==", *(f"- {name:<20} = {each}" for name, each in shown.items()), "=" * 24]))
 
@@ -108,7 +111,7 @@ class _Job:
     def __init__(self, runtime: Runtime, args: argparse.Namespace) -> None:
         if not (args.input and args.expected):
             raise DataError("give the data with --load_input:raw FILE and --load_expected:raw FILE")
-        self._runtime, self._args, self._model = runtime, args, runtime._model
+        self._runtime, self._args, self._model = runtime, args, runtime.training.model
         self._inputs = ontrain.read_raw(args.input, self._model.inputs)
         self._expecteds = ontrain.read_raw(args.expected, self._model.outputs)
         count, size = len(self._inputs[0]), runtime.train_get_traininfo().batch_size
@@ -137,15 +140,15 @@ class _Job:
             inputs, expecteds = _batch(self._inputs, self._model.inputs, rows), _batch(self._expecteds, outputs, rows)
             try:
                 if args.metric == 0 and not self.scores_in_step:
-                    pairs = zip(runtime._predict(inputs), self._expecteds, strict=True)
+                    pairs = zip(runtime.training.predict(inputs), self._expecteds, strict=True)
                     scores += [_accuracy(output, expected[rows]) for output, expected in pairs]
                 began = time.perf_counter()
-                runtime._step(inputs, expecteds, update)
+                runtime.training.step(inputs, expecteds, update)
                 elapsed += 1000 * (time.perf_counter() - began)
             except DataError as problem:
                 raise DataError(f"in the batch that starts at sample {start}: {problem}") from None
-            losses += runtime._losses
-            scores += runtime._scores or 0
+            losses += runtime.training.losses
+            scores += runtime.training.scores or 0
             if update and args.export_checkpoint:
                 runtime.train_export_checkpoint(args.export_checkpoint)
         figures = {"loss": losses}

@@ -3,47 +3,34 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import math
-import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import ontrain
 from ontrain._files import PathLike
-from ontrain.errors import DataError, Error, OptionError
+from ontrain.errors import DataError, OptionError
 from ontrain.onert._checkpoint import load_checkpoint, save_checkpoint
 from ontrain.onert._info import LossInfo, LossKind, OptimizerKind, Reduction, TensorInfo, TrainableOps, TrainInfo
+from ontrain.onert._training import OutOfTurnError, Training
 from ontrain.training.options import integer, number
 
 if TYPE_CHECKING:
     from ontrain.graph import Port
 
 
-class OutOfTurnError(Error, RuntimeError):
-    """A call came before one that it depends on."""
-
-
 class Runtime:
     """Bound buffers are not copied: `train` reads and fills whatever is bound when it is called."""
 
     def __init__(self, path: PathLike) -> None:
-        from ontrain.onert._untying import untied
-
-        self._model = untied(ontrain.load(path))
+        self.training = Training(path)
+        self._model = self.training.model
         self._operator_count = len(self._model.source.graph.operators)
-        recorded = self._model.source.training_defaults
-        self._operators: Sequence[int] = recorded.trainable_ops if recorded else ()
         self._info = self._recorded_info()
-        self._prepared: ontrain.Trainer | None = None
         self._inputs: dict[int, np.ndarray] = {}
         self._expecteds: dict[int, np.ndarray] = {}
         self._outputs: dict[int, np.ndarray] = {}
-        self._scales: list[float] = []
-        self._losses: list[float] = []
-        self._scores: list[float] = []  # of the metrics given to `_prepare`
 
     def input_size(self) -> int:
         return len(self._model.inputs)
@@ -61,7 +48,7 @@ class Runtime:
         return copy.deepcopy(self._info)
 
     def train_set_traininfo(self, info: TrainInfo) -> None:
-        if self._prepared is not None:
+        if self.training.is_prepared:
             raise OutOfTurnError("the session is already prepared for training; make a new one for other settings")
         count, total = int(info.num_of_trainable_ops), self._operator_count
         keeps_list = count == self._info.num_of_trainable_ops == TrainableOps.INCORRECT_STATE
@@ -76,10 +63,11 @@ class Runtime:
             count,
         )
         if not keeps_list:
-            self._operators = range(0 if count == TrainableOps.ALL else total - count, total)
+            self.training.operators = range(0 if count == TrainableOps.ALL else total - count, total)
 
     def train_prepare(self) -> None:
-        self._prepare()
+        self.train_set_traininfo(self._info)  # what came from the file may be incomplete
+        self.training.prepare(self._info)
 
     def train_set_input(self, index: int, buffer: np.ndarray) -> None:
         self._inputs[index] = _checked(buffer, _at(self._model.inputs, index, "input"))
@@ -97,38 +85,32 @@ class Runtime:
         """Compute the loss on the bound buffers, and unless told not to, update the weights."""
         inputs = _bound(self._inputs, self._model.inputs, "train_set_input")
         expecteds = _bound(self._expecteds, self._model.outputs, "train_set_expected")
-        results = self._predict(inputs) if self._outputs else []  # a step keeps no outputs, so they cost a pass
+        results = self.training.predict(inputs) if self._outputs else []  # a step keeps no outputs, so they cost a pass
         for index, buffer in self._outputs.items():
             if buffer.size != results[index].size:
                 raise DataError(f"output {index} has {results[index].size} values, and its buffer {buffer.size}")
             buffer[...] = results[index].reshape(buffer.shape)
-        self._step(inputs, expecteds, update_weights)
+        self.training.step(inputs, expecteds, update_weights)
 
     def train_get_loss(self, index: int) -> float:
-        if not self._losses:
+        if not self.training.losses:
             raise OutOfTurnError("there is no loss before the first step")
-        return _at(self._losses, index, "output")
+        return _at(self.training.losses, index, "output")
 
     def train_export_circle(self, path: PathLike) -> None:
-        self._export(path, with_settings=False)
+        self.training.export(path, with_settings=False)
 
     def train_export_circleplus(self, path: PathLike) -> None:
-        self._export(path, with_settings=True)
+        self.training.export(path, with_settings=True)
 
     def train_export_checkpoint(self, path: PathLike) -> None:
-        save_checkpoint(self._trainer, path)
+        save_checkpoint(self.training.trainer, path)
 
     def train_import_checkpoint(self, path: PathLike) -> None:
-        load_checkpoint(self._trainer, path)
-
-    @property
-    def _trainer(self) -> ontrain.Trainer:
-        if self._prepared is None:
-            raise OutOfTurnError("call compile, or train_prepare, first")
-        return self._prepared
+        load_checkpoint(self.training.trainer, path)
 
     def _recorded_info(self) -> TrainInfo:
-        recorded, listed, total = self._model.source.training_defaults, self._operators, self._operator_count
+        recorded, listed, total = self._model.source.training_defaults, self.training.operators, self._operator_count
         if recorded is None:
             return TrainInfo(0.0, 0, LossInfo(), OptimizerKind.UNDEFINED, 0)
         count = len(listed)
@@ -143,77 +125,8 @@ class Runtime:
         )
 
     def _tensorinfo(self, port: Port) -> TensorInfo:
-        samples = self._info.batch_size if self._prepared else self._model.network.samples_per_invocation
+        samples = self._info.batch_size if self.training.is_prepared else self._model.network.samples_per_invocation
         return TensorInfo(port.dtype, 1 + len(port.shape), [samples, *port.shape])
-
-    def _prepare(self, optimizer_settings: Mapping[str, Any] | None = None, metrics: Sequence[str] = ()) -> None:
-        from ontrain.training.selection import reachable_weights
-
-        self.train_set_traininfo(self._info)  # what came from the file may be incomplete
-        model, info = self._model, self._info
-        reduction, is_squared = info.loss_info.reduction_type, info.loss_info.loss == LossKind.MEAN_SQUARED_ERROR
-        loss = ontrain.MeanSquaredError if is_squared else ontrain.CategoricalCrossentropy
-        # onert's sum is over samples alone, and Keras' over all but the last axis.
-        averages_rows = is_squared and reduction == Reduction.SUM
-        self._scales = [1 / math.prod(port.shape[:-1]) if averages_rows else 1.0 for port in model.outputs]
-        operators, weights = set(self._operators), reachable_weights(model, range(len(model.outputs)))
-        in_layers = [weight for weight in weights if weight.layer is not None]
-        names = [weight.name for weight in in_layers if any(index in operators for index, _ in weight.uses)]
-        trainer = ontrain.Trainer(
-            model,
-            loss=loss(reduction=reduction.name.lower()),
-            loss_weights=self._scales,
-            optimizer=ontrain.Adam(**optimizer_settings) if optimizer_settings else info.opt.name.lower(),
-            learning_rate=info.learning_rate,
-            batch_size=info.batch_size,
-            metrics=metrics,
-            trainable=names or "none",
-            threads=_threads(),
-            keep_zeros=False,
-        )
-        trainer.warmup()  # so that no step's time includes compiling
-        self._prepared = trainer
-
-    def _step(self, inputs: Any, expecteds: Any, update: bool) -> None:
-        trainer = self._trainer
-        with trainer._guard.lock:
-            sums = trainer._steps.sums
-            sums[...] = 0
-            if update:
-                trainer.train_step(inputs, expecteds)
-            else:
-                trainer._evaluate_batch(*trainer._layout.batch(inputs, expecteds), False)
-            count, _, *totals = sums.tolist()
-        self._losses = [scale * total / count for scale, total in zip(self._scales, totals, strict=False)]
-        self._scores = [total / count for total in totals[len(self._scales) : len(trainer._session.objective.names)]]
-
-    def _predict(self, inputs: Any) -> list[np.ndarray]:
-        results = self._trainer.predict(inputs)
-        return results if isinstance(results, list) else [results]
-
-    def _export(self, path: PathLike, with_settings: bool) -> None:
-        from ontrain.training.exporting import export_trained
-
-        trainer, training = self._trainer, None
-        if with_settings:
-            training = trainer._settings.as_metadata(trainer.optimizer, trainer.learning_rate)
-            training = dataclasses.replace(training, trainable_ops=tuple(self._operators))
-        export_trained(
-            self._model,
-            path,
-            trainer.get_weights(),
-            trainer._calibration,
-            training=training,
-            format="circle",  # as onert does, whatever the file is called
-        )
-
-
-def _threads() -> int | None:
-    given = os.environ.get("NUM_THREADS", "").strip()
-    try:
-        return max(int(given or 0), 0) or None  # onert's own default is -1
-    except ValueError:
-        raise OptionError(f"NUM_THREADS must be a whole number, not {given!r}") from None
 
 
 def _choice(kind: Any, value: Any, what: str) -> Any:

@@ -10,10 +10,11 @@ from ontrain._files import PathLike, check_writable
 from ontrain.errors import OptionError
 from ontrain.onert._info import LossInfo, TensorInfo, TrainInfo, spelled
 from ontrain.onert._loader import Batch, DataLoader
-from ontrain.onert._runtime import OutOfTurnError, Runtime, as_samples
-from ontrain.onert.losses import CategoricalCrossentropy, MeanSquaredError, _Loss
+from ontrain.onert._runtime import Runtime, as_samples
+from ontrain.onert._training import OutOfTurnError
+from ontrain.onert.losses import BaseLoss, CategoricalCrossentropy, MeanSquaredError
 from ontrain.onert.metrics import CategoricalAccuracy, Metric
-from ontrain.onert.optimizer import SGD, Adam, _Optimizer
+from ontrain.onert.optimizer import SGD, Adam, BaseOptimizer
 from ontrain.training.fit.reporting import Outlet
 
 _OPTIMIZERS: dict[str, Callable[[], Any]] = {"sgd": SGD, "adam": Adam}
@@ -55,13 +56,16 @@ class TrainSession:
 
     def compile(self, optimizer: Any, loss: Any, metrics: Sequence[Any] = (), batch_size: int = 16) -> None:
         """Choose the settings, as objects or by name, in place of any in the file. No metric, or one per output."""
-        optimizer, loss = _made(optimizer, _OPTIMIZERS, _Optimizer, "optimizer"), _made(loss, _LOSSES, _Loss, "loss")
+        optimizer, loss = (
+            _made(optimizer, _OPTIMIZERS, BaseOptimizer, "optimizer"),
+            _made(loss, _LOSSES, BaseLoss, "loss"),
+        )
         metrics = [_made(metric, _METRICS, Metric, "metric") for metric in metrics]
         if len(metrics) not in (0, outputs := self.session.output_size()):
             raise OptionError(f"give no metrics, or one for each of the {outputs} outputs, not {len(metrics)}")
-        loss_info, count = LossInfo(loss._kind, loss.reduction), optimizer.nums_trainable_ops
+        loss_info, count = LossInfo(loss.kind, loss.reduction), optimizer.nums_trainable_ops
         self.session.train_set_traininfo(
-            TrainInfo(optimizer.learning_rate, batch_size, loss_info, optimizer._kind, count)
+            TrainInfo(optimizer.learning_rate, batch_size, loss_info, optimizer.kind, count)
         )
         info = self.train_info = self.session.train_get_traininfo()
         rate = np.format_float_positional(np.float32(info.learning_rate), trim="-")
@@ -76,7 +80,7 @@ class TrainSession:
         ]
         _say("\n".join(lines))
         began = time.perf_counter()
-        self.session._prepare(optimizer._settings())
+        self.session.training.prepare(info, optimizer.other_settings())
         self.total_time["COMPILE"] = _milliseconds_since(began)
         self.optimizer, self.loss, self.metrics = optimizer, loss, metrics
 
@@ -135,17 +139,17 @@ class TrainSession:
 
     def _batch(self, batch: Batch, update: bool, measure: bool) -> tuple[list[float], float]:
         self._check_compiled()
-        runtime, model = self.session, self.session._model
+        training, model = self.session.training, self.session.training.model
         inputs, expecteds = as_samples(batch[0], model.inputs), as_samples(batch[1], model.outputs)
         if (count := len(inputs[0])) > self.train_info.batch_size:
             raise OptionError(f"the batch has {count} samples, but batch_size is {self.train_info.batch_size}")
         began = time.perf_counter()
-        outputs = runtime._predict(inputs) if measure and self.metrics else []
-        runtime._step(inputs, expecteds, update)
+        outputs = training.predict(inputs) if measure and self.metrics else []
+        training.step(inputs, expecteds, update)
         elapsed = _milliseconds_since(began)
         for metric in self.metrics if measure else ():
             metric.update_state(outputs, expecteds)
-        return list(runtime._losses), elapsed
+        return list(training.losses), elapsed
 
     def _take_metrics(self) -> list[tuple[str, float]]:
         results = [(type(metric).__name__, metric.result()) for metric in self.metrics]

@@ -7,8 +7,8 @@ from ontrain.onert._info import LossInfo as lossinfo
 __all__ = ["CategoricalCrossentropy", "MeanSquaredError", "lossinfo"]
 
 
-class _Loss:
-    _kind: _info.LossKind
+class BaseLoss:
+    kind: _info.LossKind
 
     def __init__(self, reduction: str = "mean") -> None:
         if reduction not in ("mean", "sum"):
@@ -16,13 +16,13 @@ class _Loss:
         self.reduction = _info.Reduction.SUM if reduction == "sum" else _info.Reduction.SUM_OVER_BATCH_SIZE
 
 
-class MeanSquaredError(_Loss):
+class MeanSquaredError(BaseLoss):
     """The mean over each sample's values, then the mean or the sum over the batch."""
 
-    _kind = _info.LossKind.MEAN_SQUARED_ERROR
+    kind = _info.LossKind.MEAN_SQUARED_ERROR
 
 
-class CategoricalCrossentropy(_Loss):
+class CategoricalCrossentropy(BaseLoss):
     """Cross-entropy of a final softmax; any other output is taken as logits."""
 
-    _kind = _info.LossKind.CATEGORICAL_CROSSENTROPY
+    kind = _info.LossKind.CATEGORICAL_CROSSENTROPY

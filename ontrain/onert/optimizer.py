@@ -6,22 +6,22 @@ from ontrain.onert._info import TrainableOps as trainable_ops
 __all__ = ["SGD", "Adam", "trainable_ops"]
 
 
-class _Optimizer:
-    _kind: _info.OptimizerKind
+class BaseOptimizer:
+    kind: _info.OptimizerKind
 
     def __init__(self, learning_rate: float) -> None:
         self.learning_rate = learning_rate
         self.nums_trainable_ops: int = trainable_ops.ALL
 
-    def _settings(self) -> dict[str, float]:
+    def other_settings(self) -> dict[str, float]:
         """What `traininfo` has no place for, by the names of ontrain's own optimizer."""
         return {}
 
 
-class SGD(_Optimizer):
+class SGD(BaseOptimizer):
     """Plain gradient descent."""
 
-    _kind = _info.OptimizerKind.SGD
+    kind = _info.OptimizerKind.SGD
 
     def __init__(self, learning_rate: float = 0.001, momentum: float = 0.0) -> None:
         if momentum:
@@ -30,10 +30,10 @@ class SGD(_Optimizer):
         self.momentum = momentum
 
 
-class Adam(_Optimizer):
+class Adam(BaseOptimizer):
     """Adam; `epsilon` is added to the root before bias correction."""
 
-    _kind = _info.OptimizerKind.ADAM
+    kind = _info.OptimizerKind.ADAM
 
     def __init__(
         self, learning_rate: float = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-7
@@ -41,5 +41,5 @@ class Adam(_Optimizer):
         super().__init__(learning_rate)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
 
-    def _settings(self) -> dict[str, float]:
+    def other_settings(self) -> dict[str, float]:
         return {"beta_1": self.beta1, "beta_2": self.beta2, "epsilon": self.epsilon}

@@ -129,32 +129,3 @@ class CalibrationSet:
 
 def _checksum(weights: Values) -> int:
     return functools.reduce(lambda total, view: zlib.crc32(view.data, total), weights.values(), 0)
-
-
-class Calibration(CalibrationSet):
-    def __init__(self, model: Model, session: Any, batch_size: int) -> None:
-        super().__init__(model, batch_size)
-        self.session = session
-
-    def learned(self) -> Any:
-        from ontrain.training.exporting import Learned
-
-        session = self.session
-        losses = {head.tensor: head.loss for head in session.steps.task.objective.heads if head.gives_logits}
-        return Learned(session.weight_views, losses, bool(session.extra_state))
-
-    def inherit(self, other: Calibration) -> None:
-        vars(self).update(vars(other), session=self.session)
-
-    def saved(self, measure: bool = True) -> Any:  # type: ignore[override]
-        return super().saved(self.session.weight_views, measure)
-
-    def taken_up(self, values: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Calibration:
-        other = Calibration(self._model, self.session, self._batch_size)
-        vars(other).update(vars(super().taken_up(values, arrays)))
-        return other
-
-    def warmup(self) -> None:
-        from ontrain.training.exporting import warm_up_export
-
-        warm_up_export(self._model, self.learned())

@@ -53,10 +53,3 @@ def warm_up_export(model: Model, learned: Learned) -> None:
 def _squashes(model: Model, learned: Learned) -> Outputs:
     losses = {number: learned.logit_losses.get(number) for number in model.network.stored.outputs}
     return {number: loss.absorbs if loss else None for number, loss in losses.items()}
-
-
-def export_trained(
-    model: Model, path: PathLike, weights: Values, calibration: Any, samples: Samples | None = None, **options: Any
-) -> None:
-    learned = Learned(weights, {}, False) if calibration is None else calibration.learned()
-    write_trained(model, path, learned, calibration, samples, **options)

@@ -1,108 +1,16 @@
 """Losses that the user writes in Python, and a check of their gradients."""
 
-from __future__ import annotations
-
 import math
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ontrain.data.arrays import Arrays, NamedArrays, Weights
-from ontrain.errors import DivergenceError, OptionError
+from ontrain.data.arrays import Arrays
+from ontrain.errors import OptionError
 from ontrain.training.options import integer, number
-from ontrain.training.step.function_metrics import FunctionMetrics
 
-if TYPE_CHECKING:
-    from ontrain.training.settings import LossFunction, Settings
-    from ontrain.training.step.session import Session
-
-
-class FunctionSteps:
-    """A session's steps with Python in the middle: predict, call the functions, then train on their gradients.
-
-    Sample weights and a cached front are never used with these, so those arguments only mirror the session's.
-    """
-
-    def __init__(self, session: Session, settings: Settings) -> None:
-        self._session, self._settings = session, settings
-        self._alone = session.diagnosis.session  # without the other ranks, if there are any
-        self._own = [slot for slot, position in enumerate(settings.losses) if position in settings.functions]
-        self._has_built_in = len(self._own) < len(settings.losses)
-        self._metrics = FunctionMetrics(self._alone.objective, settings.metrics, self._own)
-        # Each figure times its samples, their count, and for each metric the samples that it left out.
-        self.sums = np.zeros(2 + 2 * len(self._metrics.names))
-
-    def train(self, inputs: Arrays, targets: Arrays, weights: Weights = None, from_front: bool = False) -> float:
-        return self._run(self._session.train, inputs, targets, needs_gradients=True)
-
-    def accumulate(self, inputs: Arrays, targets: Arrays, weights: Weights = None) -> float:
-        return self._run(self._session.accumulate, inputs, targets, needs_gradients=True)
-
-    def evaluate(self, inputs: Arrays, targets: Arrays, weights: Weights = None, from_front: bool = False) -> float:
-        return self._run(self._session.evaluate, inputs, targets, needs_gradients=False)
-
-    def take_means(self) -> dict[str, float]:
-        names, (loss, *rest) = self._metrics.names, self.sums.tolist()
-        self.sums[...] = 0
-        count, *left_out = rest[len(names) :]
-        figures = zip(["loss", *names], [loss, *rest], [count, *(count - each for each in left_out)], strict=False)
-        return {name: total / count if count > 1e-9 else math.nan for name, total, count in figures}
-
-    def _run(self, step: Any, inputs: Arrays, targets: Arrays, needs_gradients: bool) -> float:
-        outputs = self._session.predict(inputs)
-        truths = self._metrics.true_targets(targets, len(inputs[0]))  # first, since the function may write into them
-        self._metrics.learn(lambda made, aims: self._call(made, aims)[0], outputs, targets)
-        value, stand_ins = self._call(outputs, targets)
-        if not needs_gradients:
-            stand_ins = [np.zeros_like(array) if slot in self._own else array for slot, array in enumerate(stand_ins)]
-        elif not self._is_finite(value, stand_ins):
-            raise self._divergence(inputs, targets, truths, value)
-        self._session.sums[...] = 0
-        if needs_gradients or self._has_built_in or truths:
-            try:
-                built_in = step(inputs, [*stand_ins, *truths])
-            except DivergenceError as problem:
-                if problem.rate_can_help or not problem.step:
-                    raise
-                # The session tried the file's weights with the gradient of the trained ones.
-                fails = partial(self._fails, inputs, targets, truths)
-                raise self._alone.diagnosis.of_batch(inputs, [*stand_ins, *truths], fails=fails) from None
-            value += built_in if self._has_built_in else 0.0
-        totals, left_out = self._metrics.figures(self._session.sums)
-        self.sums += [len(inputs[0]) * value, *totals, len(inputs[0]), *left_out]
-        return value
-
-    def _is_finite(self, value: float, stand_ins: Arrays) -> bool:
-        return math.isfinite(value) and all(np.isfinite(stand_ins[slot]).all() for slot in self._own)
-
-    def _fails(self, inputs: Arrays, targets: Arrays, truths: Arrays) -> bool:
-        value, stand_ins = self._call(self._alone.predict(inputs), targets)
-        return not self._is_finite(value, stand_ins) or self._alone.diagnosis.step_fails(inputs, [*stand_ins, *truths])
-
-    def _divergence(self, inputs: Arrays, targets: Arrays, truths: Arrays, value: float) -> DivergenceError:
-        diagnosis, fails = self._alone.diagnosis, partial(self._fails, inputs, targets, truths)
-        outputs = self._alone.predict(inputs)
-        if not all(np.isfinite(outputs[slot]).all() for slot in self._own):
-            return diagnosis.of_outputs(inputs, fails)
-        part = "gradient" if math.isfinite(value) else "value"
-        cause = f"the loss function's {part} is not finite at step {self._alone.step}, although the outputs are"
-        return diagnosis.error(cause, fails, "Look for a logarithm of zero or a division by zero in the function")
-
-    def _call(self, outputs: Arrays, targets: Arrays) -> tuple[float, Arrays]:
-        """The functions' value, and the targets with a function's gradient in the place of each of theirs."""
-        settings = self._settings
-        if settings.is_joint:
-            given: Any = dict(zip(targets.names, targets, strict=True)) if isinstance(targets, NamedArrays) else targets
-            given = given if isinstance(given, dict) or len(given) > 1 else given[0] if given else None
-            return call(next(iter(settings.functions.values())), outputs, given, np.float32)
-        total, stand_ins = 0.0, list(targets)
-        for slot, position in enumerate(settings.losses):
-            if position in settings.functions:
-                value, (gradient,) = call(settings.functions[position], [outputs[slot]], targets[slot], np.float32)
-                total += settings.loss_weights[position] * value
-                stand_ins[slot] = np.float32(settings.loss_weights[position]) * gradient
-        return total, stand_ins
+LossFunction = Callable[[Any, Any], tuple[float, Any]]
 
 
 def call(function: LossFunction, outputs: Arrays, targets: Any, dtype: type) -> tuple[float, Arrays]:

@@ -7,7 +7,10 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ontrain.errors import OptionError
+
 _FORK_WAIT_SECONDS = 30.0
+_MOST_PAUSES, _PAUSE_SECONDS = 50, 1e-4
 
 
 class Guard:
@@ -35,12 +38,23 @@ class Guard:
             if waiting:
                 self.waiters.pop()
 
+    @contextmanager
+    def one_fit(self) -> Iterator[None]:
+        with self.soon():
+            if self.fitting is not None:
+                raise OptionError("this trainer is already in fit")
+            self.fitting = threading.get_ident()
+        try:
+            yield
+        finally:
+            self.fitting = None
+
     def give_way(self) -> None:
         """Pause, briefly, until the waiters have the lock."""
-        for _ in range(50):
+        for _ in range(_MOST_PAUSES):
             if not self.waiters:
                 return
-            time.sleep(1e-4)
+            time.sleep(_PAUSE_SECONDS)
 
 
 _guards: weakref.WeakSet[Guard] = weakref.WeakSet()

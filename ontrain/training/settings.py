@@ -1,25 +1,26 @@
 """From a Trainer's arguments to its settings, with everything that was left out filled in."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ontrain.data.arrays import Layout, position_of
+from ontrain.data.layout import Layout
+from ontrain.data.pixel_arrays import PixelInputs
+from ontrain.data.ports import position_of
 from ontrain.errors import OptionError
 from ontrain.formats.traininfo import TrainingInfo
 from ontrain.model.model import Model, load
 from ontrain.training import losses
 from ontrain.training.default_losses import CLASSES, squash_of, usual_loss
+from ontrain.training.function_loss import LossFunction
 from ontrain.training.losses import Loss, get_loss
 from ontrain.training.metrics import Metric, get_metric
 from ontrain.training.optimizers import SGD, Adam, Optimizer, UsualRate, get_optimizer
 from ontrain.training.options import byte_count, flag, integer, number
 from ontrain.training.selection import select
-from ontrain.training.step import voids
 
-LossFunction = Callable[[Any, Any], tuple[float, Any]]
-
+_USUAL_BATCH_SIZE = 32
 _RECORDED_LOSSES = {
     losses.MeanSquaredError: "mean_squared_error",
     losses.CategoricalCrossentropy: "categorical_crossentropy",
@@ -73,10 +74,12 @@ class Settings:
             "keep_zeros": self.keep_zeros,
         }
 
-    def layout(self) -> Layout:
-        rules = {position: _rule(loss) for position, loss in self.losses.items()}
-        ignored = list(map(voids.labels_of, self.losses.values()))
-        return Layout(self.model.inputs, self.model.outputs, rules, self.is_joint, ignored)
+    def layout(self, pixels: PixelInputs | None = None) -> Layout:
+        outputs = self.model.outputs
+        built_in = {at: loss.targets(outputs[at]) for at, loss in self.losses.items() if isinstance(loss, Loss)}
+        rules = {at: built_in[at].family if at in built_in else "free" for at in self.losses}
+        ignored = [built_in[at].void if at in built_in else () for at in self.losses]
+        return Layout(self.model.inputs, self.model.outputs, rules, self.is_joint, ignored, pixels)
 
     def as_metadata(self, optimizer: Optimizer, rate: float) -> TrainingInfo:
         """These settings as circle+ records them."""
@@ -137,7 +140,7 @@ def resolve(
     }
     if batch_size is None:
         per_invocation = model.network.samples_per_invocation
-        batch_size = (recorded and recorded.batch_size) or max(32 // per_invocation, 1) * per_invocation
+        batch_size = (recorded and recorded.batch_size) or max(_USUAL_BATCH_SIZE // per_invocation, 1) * per_invocation
     return Settings(
         model=model,
         losses=chosen,
@@ -160,12 +163,6 @@ def resolve(
 
 def _is_function(loss: Any) -> bool:
     return callable(loss) and not isinstance(loss, type)
-
-
-def _rule(loss: Loss | LossFunction) -> str:
-    if isinstance(loss, losses.Crossentropy):
-        return "binary" if isinstance(loss, losses.BINARY) else "classes"
-    return "values" if isinstance(loss, Loss) else "free"
 
 
 def _by_output(model: Model, option: str, given: Mapping[Any, Any]) -> dict[int, Any]:
@@ -229,7 +226,7 @@ def _loss_weights(model: Model, chosen: list[int], given: Any, is_joint: bool) -
 def _metrics(model: Model, chosen: Mapping[int, Any], given: Any) -> tuple[Metric, ...]:
     if given is None:
         classifies = [
-            isinstance(loss, losses.Crossentropy) or (isinstance(loss, Loss) and squash_of(model, position) == CLASSES)
+            isinstance(loss, Loss) and (loss.absorbs is not None or squash_of(model, position) == CLASSES)
             for position, loss in chosen.items()
         ]
         given = ["accuracy"] if all(classifies) else []

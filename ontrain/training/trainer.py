@@ -1,41 +1,42 @@
-"""The Trainer: the public face of training."""
+"""The Trainer: the public front of training."""
 
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ontrain._files import PathLike
 from ontrain.backend.plan import MemoryPlan
-from ontrain.data.arrays import Arrays, Weights
-from ontrain.data.batches import Samples
-from ontrain.data.described import check_agreement
-from ontrain.data.pixel_arrays import PixelInputs
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.model.model import Model
-from ontrain.training import first_look
-from ontrain.training.calibration import Calibration
+from ontrain.training import evaluation
 from ontrain.training.default_losses import to_record
-from ontrain.training.evaluation import evaluate, name_the_sample
-from ontrain.training.exporting import export_trained
-from ontrain.training.fit import checkpoints
-from ontrain.training.fit.fit_options import FitOptions
+from ontrain.training.engine import Engine
+from ontrain.training.exporting import warm_up_export, write_trained
+from ontrain.training.fit import lifecycle
+from ontrain.training.fit.arguments import FitArguments
+from ontrain.training.fit.checkpoints import loading, saving
+from ontrain.training.fit.checkpoints.resuming import check_conventions
 from ontrain.training.fit.history import History
-from ontrain.training.fit.loop import fit
-from ontrain.training.fit.resuming import check_conventions
-from ontrain.training.fit.run import Run
-from ontrain.training.function_loss import FunctionSteps
-from ontrain.training.guard import Guard
+from ontrain.training.fit.run_state import Runs
+from ontrain.training.intake import Intake
 from ontrain.training.metrics import Metric
-from ontrain.training.optimizers import LearningRate, Optimizer, UsualRate
+from ontrain.training.optimizers import AVERAGE, LearningRate, Optimizer
 from ontrain.training.options import flag, integer
-from ontrain.training.rates import RateChoice, set_rate
-from ontrain.training.settings import Settings, resolve
-from ontrain.training.state import assign, flatten
+from ontrain.training.rate_source import RateSource
+from ontrain.training.settings import resolve
+from ontrain.training.state_arrays import assign, flatten
 from ontrain.training.step import session
-from ontrain.training.step.updates import AVERAGE
+
+
+class Parts(NamedTuple):
+    """`trainer.parts`: where the package's own adapters, commands and tools extend a trainer. It is not public API."""
+
+    engine: Engine  # takes batches through the session
+    intake: Intake  # makes samples of what the caller gave
+    rate: RateSource  # knows where the learning rate comes from
+    runs: Runs  # keeps what outlasts a call of `fit`
 
 
 class Trainer:
@@ -66,7 +67,7 @@ class Trainer:
         quantization_aware: bool = False,
         keep_zeros: bool = True,
     ) -> None:
-        self._settings: Settings = resolve(
+        settings = resolve(
             model,
             loss=loss,
             loss_weights=loss_weights,
@@ -83,78 +84,47 @@ class Trainer:
             quantization_aware=quantization_aware,
             keep_zeros=keep_zeros,
         )
-        settings = self._settings
-        self._session_options = settings.session_options()
-        self._session = session.Session(settings.model, **self._session_options)
-        self._pixels = PixelInputs(settings.model)
-        self._connect()
-        self._are_losses_settled = "loss" not in settings.left_out
-        self._rate = RateChoice(is_given="learning_rate" not in settings.left_out)
-        if not self._rate.is_given and not isinstance(settings.optimizer.learning_rate, UsualRate):
-            self._rate.recorded = self.learning_rate
-        self._own_checkpoints: set[str] = set()  # the real paths of those that it has written or loaded
-        self._stated_options: list[str] = []  # the caller's own, which a resumed run must have too
-        self._guard = Guard()
-        self._seed = settings.seed
-        self._calibration: Calibration | None = None
-        if Calibration.is_needed(settings.model):
-            self._calibration = Calibration(settings.model, self._session, settings.batch_size)
-        self._conventions = Conventions()  # those of the data that has been trained on
-        self._run = Run()
-        self._stop_requested = False
-        self._weight_edits = 0  # counts changes from outside training, which outdate cached outputs
-
-    def _connect(self) -> None:
-        """Make all that depends on the losses, for a new session."""
-        settings = self._settings
-        self._steps: Any = FunctionSteps(self._session, settings) if settings.functions else self._session
-        self._layout = settings.layout()
-        self._layout.adapt = self._pixels
-        self._rising_metrics = tuple(each.name for each in settings.metrics if each.kind in ("accuracy", "top_k"))
-
-    @property
-    def parts(self) -> Any:
-        """For the package's own adapters and tools; not promised to users."""
-        engine = SimpleNamespace(settings=self._settings, session=self._session, calibration=self._calibration)
-        return SimpleNamespace(engine=engine)
+        engine = Engine(settings)
+        self.parts = Parts(engine, Intake(engine), RateSource(engine), Runs())
+        self._engine, self._intake, self._rate, self._runs = self.parts
 
     @property
     def model(self) -> Model:
         """The model as it was loaded; the trained weights live in the trainer."""
-        return self._settings.model
+        return self._engine.settings.model
 
     @property
     def loss(self) -> dict[str, Any]:
         """The loss of each output that is trained, by the output's name."""
-        return {self.model.outputs[position].name: loss for position, loss in self._settings.losses.items()}
+        return {self.model.outputs[position].name: loss for position, loss in self._engine.settings.losses.items()}
 
     @property
     def optimizer(self) -> Optimizer:
-        return self._session.optimizer
+        return self._engine.session.optimizer
 
     @property
     def batch_size(self) -> int:
-        return self._settings.batch_size
+        return self._engine.settings.batch_size
 
     @property
     def trainable(self) -> tuple[str, ...]:
         """The names of the weights that train."""
-        return self._settings.trainable
+        return self._engine.settings.trainable
 
     @property
     def memory_plan(self) -> MemoryPlan:
         """Where every tensor lives; `total_bytes` is all the tensor memory that the trainer holds."""
-        return self._session.memory_plan
+        return self._engine.session.memory_plan
 
     @property
     def step(self) -> int:
         """The number of updates so far."""
-        return self._session.step
+        return self._engine.session.step
 
     @step.setter
     def step(self, step: int) -> None:
-        with self._guard.soon():
-            self._session.step = integer("step", step, at_least=0)
+        with self._engine.guard.soon():
+            self._engine.session.step = integer("step", step, at_least=0)
 
     @property
     def learning_rate(self) -> float:
@@ -163,9 +133,8 @@ class Trainer:
 
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
-        with self._guard.soon():
-            set_rate(self._session, rate)
-            self._rate = RateChoice(is_given=True)
+        with self._engine.guard.soon():
+            self._rate.give(rate)
 
     def fit(
         self,
@@ -196,14 +165,17 @@ class Trainer:
         `checkpoint_every` steps, and on a stop. With `resume`, the run in that file (if it exists; with no
         `checkpoint`, the run that the trainer holds) carries on until it has `epochs` epochs in all.
         """
-        options = FitOptions(
+        arguments = FitArguments(
             epochs=epochs,
             batch_size=self.batch_size if batch_size is None else batch_size,
-            is_batch_size_given=batch_size is not None or "batch_size" not in self._settings.left_out,
+            is_batch_size_given=batch_size is not None or "batch_size" not in self._engine.settings.left_out,
             validation_split=validation_split,
+            validation_data=validation_data,
             shuffle=shuffle,
+            class_weight=class_weight,
             steps_per_epoch=steps_per_epoch,
             validation_steps=validation_steps,
+            callbacks=callbacks,
             verbose=verbose,
             checkpoint=checkpoint,
             checkpoint_every=checkpoint_every,
@@ -211,131 +183,99 @@ class Trainer:
             prefetch=prefetch,
             cache_frozen=cache_frozen,
         )
-        if options.resume:
-            check_conventions(self._conventions, first_look.conventions_of(self, x, y))
-        self._note_conventions(x, y)
-        data = first_look.open_settled(self, x, y, sample_weight, is_for_training=True, class_weight=class_weight)
-        return fit(self, data, validation_data, class_weight, callbacks, options)
-
-    def _note_conventions(self, x: Any, y: Any) -> None:
-        check_agreement(self._conventions, x, y, in_file=self.model.conventions)
-        self._adopt(self._conventions.updated(first_look.conventions_of(self, x, y)))
-
-    def _adopt(self, conventions: Conventions) -> None:
-        self._conventions, self._pixels.trained = conventions, conventions.input_range
+        conventions = self._intake.conventions
+        if arguments.resume:
+            check_conventions(conventions.current, conventions.found_on(x, y))
+        conventions.note(x, y)
+        samples = self._intake.samples(x, y, sample_weight, class_weight, for_training=True)
+        return lifecycle.fit(self, self._engine, self._intake, self._rate, self._runs, samples, arguments)
 
     def stop(self) -> None:
         """Make `fit` write its checkpoint and return after the current step, with `history.interrupted` set.
 
         This only sets a flag, so a signal handler may call it. If no `fit` is running, it stops the next one.
         """
-        self._stop_requested = True
+        self._runs.request_stop()
 
     def evaluate(
         self, x: Any, y: Any = None, *, sample_weight: Any = None, steps: int | None = None
     ) -> dict[str, float]:
         """The loss and the metrics over all the samples, or over `steps` batches."""
-        check_agreement(self._conventions, x, y, in_file=self.model.conventions)
-        data = first_look.open_settled(self, x, y, sample_weight, is_for_training=False)
-        return evaluate(self, data, self.batch_size, None if steps is None else integer("steps", steps))
+        self._intake.conventions.check(x, y)
+        samples = self._intake.samples(x, y, sample_weight, for_training=False)
+        steps = None if steps is None else integer("steps", steps)
+        return evaluation.evaluate(self._engine, samples, self.batch_size, steps)
 
     def predict(self, x: Any) -> Any:
         """The model's output for each sample: an array, or a list of them if several outputs are trained."""
-        check_agreement(self._conventions, x, in_file=self.model.conventions)
-        samples = Samples(self._layout, self._layout.arrange_inputs(x))
-        results: Arrays = []
-        for batch in samples.in_order(self.batch_size):
-            try:
-                with self._guard.soon():
-                    outputs = self._session.predict(batch.inputs)
-            except DataError as problem:
-                raise name_the_sample(self, batch, problem) from None
-            results = results or [np.empty((len(samples), *each.shape[1:]), each.dtype) for each in outputs]
-            for result, output in zip(results, outputs, strict=True):
-                result[batch.indices] = output
+        self._intake.conventions.check(x)
+        results = evaluation.predict(self._engine, self._intake.samples_without_targets(x))
         return results[0] if len(results) == 1 else results
 
     def train_step(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Make one update from these samples, however many, and return the loss before it."""
-        guard, session = self._guard, self._session
+        engine = self._engine
+        guard = engine.guard
         if guard.waiters:
             guard.give_way()
-        if session.repeatable and sample_weight is None:
+        if sample_weight is None:  # each call of Python counts in a tiny step
             try:
                 with guard.lock:
-                    loss = session.train_again(x, y)
+                    loss = engine.session.train_again(x, y)
             except DataError as problem:
-                raise name_the_sample(self, (*self._layout.batch(x, y), None), problem) from None
+                raise engine.naming_the_sample(self._intake.layout.batch(x, y), problem) from None
             if loss is not None:
                 return loss
-        inputs, targets, weights = self._training_batch(x, y, sample_weight)
-        session = self._session
-        try:
-            with guard.lock:
-                loss = self._train_batch(inputs, targets, weights, False)
-                if self._calibration is not None:
-                    self._calibration.offer(inputs, self._seed)
-                elif weights is None and self._steps is session and self._layout.passes_unchecked(inputs, targets):
-                    session.allow_repeats(len(inputs[0]))
-        except DataError as problem:
-            raise name_the_sample(self, (inputs, targets, weights, None), problem) from None
+        batch = self._intake.batch(x, y, sample_weight)
+        with guard.lock:
+            loss = engine.train(batch)
+            if engine.calibration is not None:
+                engine.calibration.offer(batch.inputs, engine.seed)
+            elif engine.steps is engine.session and self._intake.layout.passes_unchecked(batch):
+                engine.session.allow_repeats(len(batch.inputs[0]))
         return loss
-
-    def _training_batch(self, x: Any, y: Any, sample_weight: Any) -> tuple[Arrays, Arrays, Weights]:
-        if not self._are_losses_settled and y is not None:
-            first_look.open_settled(self, x, y, sample_weight, is_for_training=True)
-        if type(x) is not np.ndarray or type(y) is not np.ndarray:
-            self._note_conventions(x, y)
-        return self._layout.batch(x, y, sample_weight)
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, np.ndarray]:
         """The loss's gradient for each weight that trains, before any clipping. Nothing is updated."""
-        inputs, targets, weights = self._training_batch(x, y, sample_weight)
-        try:
-            with self._guard.soon():
-                sums = self._steps.sums.copy()
-                try:
-                    self._steps.accumulate(inputs, targets, weights)
-                finally:
-                    self._steps.sums[...] = sums
-                if self._calibration is not None:
-                    self._calibration.offer(inputs, self._seed)
-                return {name: view.copy() for name, view in self._session.gradient_views.items()}
-        except DataError as problem:
-            raise name_the_sample(self, (inputs, targets, weights, None), problem) from None
+        engine, batch = self._engine, self._intake.batch(x, y, sample_weight)
+        with engine.guard.soon():
+            gradients = engine.gradients(batch)
+            if engine.calibration is not None:
+                engine.calibration.offer(batch.inputs, engine.seed)
+        return gradients
 
     def apply_gradients(self, gradients: Mapping[str, Any]) -> None:
         """Make one update from a gradient for each weight that trains."""
-        with self._guard.soon():
-            assign(self._session.gradient_views, gradients, "gradient", complete=True, finite=False)
-            self._session.update()
+        with self._engine.guard.soon():
+            assign(self._engine.session.gradient_views, gradients, "gradient", complete=True, finite=False)
+            self._engine.session.update()
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """A float32 copy of every weight, by name, laid out as in the file."""
-        with self._guard.soon():
-            return {name: view.copy() for name, view in self._session.weight_views.items()}
+        with self._engine.guard.soon():
+            return {name: view.copy() for name, view in self._engine.session.weight_views.items()}
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Replace any of the weights; if one does not fit, none is changed."""
-        with self._guard.soon():
-            assign(self._session.weight_views, weights, "weight")
-            for name, average in self._session.state_views.get(AVERAGE, {}).items():
+        with self._engine.guard.soon():
+            assign(self._engine.session.weight_views, weights, "weight")
+            for name, average in self._engine.session.state_views.get(AVERAGE, {}).items():
                 if name in weights:  # or the old average would come back at the end of the next fit
-                    average[...] = self._session.weight_views[name]
-            self._weight_edits += not set(weights) <= set(self.trainable)
+                    average[...] = self._engine.session.weight_views[name]
+            self._engine.weight_edits += not set(weights) <= set(self.trainable)
 
     def get_optimizer_state(self) -> dict[str, dict[str, np.ndarray]]:
         """A copy of the optimizer's slots, such as Adam's "m" and "v", each by weight name."""
-        with self._guard.soon():
-            slots = self._session.state_views
+        with self._engine.guard.soon():
+            slots = self._engine.session.state_views
             return {slot: {name: view.copy() for name, view in views.items()} for slot, views in slots.items()}
 
     def set_optimizer_state(self, state: Mapping[str, Mapping[str, Any]]) -> None:
         """Replace any part of the optimizer's slots; set `step` too, which Adam's correction depends on."""
         if not isinstance(state, Mapping) or not all(isinstance(each, Mapping) for each in state.values()):
             raise OptionError("optimizer state is a dict by slot of dicts by weight name, as get_optimizer_state gives")
-        with self._guard.soon():
-            assign(flatten(self._session.state_views), flatten(state), "optimizer state")
+        with self._engine.guard.soon():
+            assign(flatten(self._engine.session.state_views), flatten(state), "optimizer state")
 
     def export(
         self, path: PathLike, *, dtype: str | None = None, calibration: Any = None, training_metadata: bool = False
@@ -345,62 +285,43 @@ class Trainer:
         A quantized model's ranges are measured on `calibration`, or else on inputs that were kept from training.
         `training_metadata` adds circle+ metadata, which records the optimizer, loss, batch size and trained layers.
         """
-        samples = None if calibration is None else Samples(self._layout, self._layout.arrange_inputs(calibration))
-        with self._guard.soon():
-            wanted = flag("training_metadata", training_metadata)
-            export_trained(
+        engine = self._engine
+        samples = None if calibration is None else self._intake.samples_without_targets(calibration)
+        with engine.guard.soon():
+            settings, wanted = engine.settings, flag("training_metadata", training_metadata)
+            losses = to_record(self.model, settings.losses, "loss" in settings.left_out and self.step > 0)
+            write_trained(
                 self.model,
                 path,
-                self._session.weight_views,
-                self._calibration,
+                engine.for_export(),
+                engine.calibration,
                 samples,
                 dtype=dtype,
-                used=self._conventions_to_write(),
-                training=self._settings.as_metadata(self.optimizer, self.learning_rate) if wanted else None,
+                used=self._intake.conventions.current.updated(Conventions(losses=losses)),
+                training=settings.as_metadata(self.optimizer, self.learning_rate) if wanted else None,
             )
-
-    def _conventions_to_write(self) -> Conventions:
-        settings = self._settings
-        losses = to_record(self.model, settings.losses, "loss" in settings.left_out and self.step > 0)
-        return self._conventions.updated(Conventions(losses=losses))
 
     def save_checkpoint(self, path: PathLike) -> None:
         """Write everything that a later process needs in order to carry on with the same bits."""
-        with self._guard.soon():
-            checkpoints.save(self, path)
+        with self._engine.guard.soon():
+            saving.save(path, self._engine, self._intake, self._rate, self._runs)
 
     def load_checkpoint(self, path: PathLike, *, weights_only: bool = False) -> None:
         """Take up a checkpoint; `weights_only` takes one that was made with another optimizer or `trainable`."""
-        with self._guard.soon():
-            checkpoints.load(self, path, flag("weights_only", weights_only))
+        with self._engine.guard.soon():
+            weights_only = flag("weights_only", weights_only)
+            loading.load(path, self._engine, self._intake, self._rate, self._runs, weights_only)
 
     def warmup(self) -> None:
         """Compile, or load from the cache, every kernel that this trainer needs."""
-        with self._guard.soon():
-            self._session.warmup()
-            if self._calibration is not None:
-                self._calibration.warmup()
+        with self._engine.guard.soon():
+            self._engine.session.warmup()
+            if self._engine.calibration is not None:
+                warm_up_export(self.model, self._engine.for_export())
 
     def __repr__(self) -> str:
-        count = sum(view.size for view in self._session.gradient_views.values())
+        count = sum(view.size for view in self._engine.session.gradient_views.values())
         return f"<Trainer of {count:,} parameters, {type(self.optimizer).__name__}, at step {self.step}>"
-
-    # Every batch passes through one of the next two methods, and every epoch's figures through the third, with the
-    # lock held. Training over several processes replaces `_steps`, so they must go through it.
-
-    def _train_batch(self, inputs: Arrays, targets: Arrays, weights: Weights, from_front: bool) -> float:
-        return self._steps.train(inputs, targets, weights, from_front)
-
-    def _evaluate_batch(self, inputs: Arrays, targets: Arrays, weights: Weights, from_front: bool) -> float:
-        return self._steps.evaluate(inputs, targets, weights, from_front=from_front)
-
-    def _take_means(self) -> dict[str, float]:
-        return self._steps.take_means()
-
-    def _learned_arrays(self) -> dict[str, np.ndarray]:
-        """Live views of all that training changes in the model itself."""
-        weights = {name: self._session.weight_views[name] for name in self.trainable}
-        return flatten({"weights": weights, "extra": self._session.extra_state})
 
 
 def plan_memory(model: Any, **options: Any) -> MemoryPlan:

@@ -9,6 +9,7 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
+from ontrain.training.engine import Engine
 from tests.support import litert
 from tests.support.shared import MODELS, SHARED, needs_models
 
@@ -154,15 +155,15 @@ def test_a_signal_ends_the_run_within_a_step_and_resuming_gives_the_same_bits(co
     command(line)
     unbroken = written()
     os.remove("out.tflite")
-    train_batch, handler = ontrain.Trainer._train_batch, signal.getsignal(number)
+    train_batch, handler = Engine.train, signal.getsignal(number)
 
-    def signalled(trainer, *batch):
-        if trainer.step == 5:
+    def signalled(engine, batch):
+        if engine.session.step == 5:
             signal.raise_signal(number)
-        return train_batch(trainer, *batch)
+        return train_batch(engine, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ontrain.Trainer, "_train_batch", signalled)
+        patch.setattr(Engine, "train", signalled)
         ending = command(line, "--checkpoint", "run.ckpt")
     assert ending.status == 128 + number and "stopped at step 6" in ending.err
     assert not (folder / "out.tflite").exists() and signal.getsignal(number) == handler

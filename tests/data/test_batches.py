@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from ontrain.data.arrays import Layout
-from ontrain.data.batches import Samples, Stream
+from ontrain.data.layout import Layout
+from ontrain.data.samples import Samples
+from ontrain.data.streams import Stream
 from ontrain.graph import Port
 
 

@@ -62,7 +62,7 @@ def alike(kind, name):
     figures = history.history | {f"final {name}": value for name, value in trainer.evaluate(X, Y).items()}
     figures["step loss"] = trainer.train_step(X[:2], Y[:2])
     gradients = {f"gradient {name}": array for name, array in trainer.gradients(X[:5], Y[:5]).items()}
-    return figures | gradients | trainer._learned_arrays()
+    return figures | gradients | trainer.parts.engine.learned_arrays()
 
 
 class At(ontrain.Callback):
@@ -143,7 +143,7 @@ def main():
         return MPITrainer(MODEL, batch_size=7, **options)
 
     trainer = fresh()
-    results["threads"] = trainer._session._assembly.threads
+    results["threads"] = trainer.parts.engine.session.plan.threads
     history = trainer.fit(X, Y, epochs=2, checkpoint="a.ckpt", callbacks=[At(2, 3, trainer.stop)], verbose=False)
     results["stopped"] = history.interrupted, trainer.step
     trainer, copies = fresh(), []

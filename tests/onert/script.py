@@ -12,13 +12,13 @@ import numpy as np
 BATCH = 8
 
 
-def _data(model):
+def data_of(model):
     with np.load(f"{model}.npz") as arrays:
         *inputs, expected = arrays.values()
     return inputs, [expected]
 
 
-def _compiled(train, model, optimizer, loss, reduction, operators):
+def compiled(train, model, optimizer, loss, reduction, operators):
     session = train.session(f"{model}.circle")
     update = getattr(train.optimizer, optimizer)(learning_rate=0.01)
     update.nums_trainable_ops = operators
@@ -37,7 +37,7 @@ def _steps(session, loader):
 
 def whole_run(train, model, *settings):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        session, loader = _compiled(train, model, *settings), train.DataLoader(*_data(model), BATCH)
+        session, loader = compiled(train, model, *settings), train.DataLoader(*data_of(model), BATCH)
         times = session.train(loader, epochs=3, validation_split=0.25)
     evaluated, output = session.eval_step(*next(iter(loader))), session.get_outputs_tensorinfo()[0]
     return {
@@ -56,7 +56,7 @@ def whole_run(train, model, *settings):
 
 def save(train, name, model, *settings):
     """Train, write a checkpoint and a model, and return the losses with which training carries on."""
-    session, loader = _compiled(train, model, *settings), train.DataLoader(*_data(model), BATCH)
+    session, loader = compiled(train, model, *settings), train.DataLoader(*data_of(model), BATCH)
     _steps(session, loader)
     session.train_export_checkpoint(file_name(name, "ckpt"))
     session.train_export_circle(file_name(name, "circle"))
@@ -64,9 +64,9 @@ def save(train, name, model, *settings):
 
 
 def resume(train, name, model, *settings):
-    session = _compiled(train, model, *settings)
+    session = compiled(train, model, *settings)
     session.train_import_checkpoint(file_name(name, "ckpt"))
-    return _steps(session, train.DataLoader(*_data(model), BATCH))
+    return _steps(session, train.DataLoader(*data_of(model), BATCH))
 
 
 def train_as_recorded(train, path, model):
@@ -75,7 +75,7 @@ def train_as_recorded(train, path, model):
     info = session.train_get_traininfo()
     session.train_set_traininfo(info)
     session.train_prepare()
-    for (x,), (y,) in train.DataLoader(*_data(model), info.batch_size):
+    for (x,), (y,) in train.DataLoader(*data_of(model), info.batch_size):
         session.train_set_input(0, x)
         session.train_set_expected(0, y)
         session.train_set_output(0, np.zeros_like(y))
@@ -90,7 +90,7 @@ def infer(train, path, model):
     import onert
 
     session = onert.infer.session(path)
-    return [session.infer([x[None]])[0][0].tolist() for x in _data(model)[0][0][:3]]
+    return [session.infer([x[None]])[0][0].tolist() for x in data_of(model)[0][0][:3]]
 
 
 def write_circleplus(train, path, model, rate, batch, optimizer, loss, reduction, operators):
@@ -98,7 +98,7 @@ def write_circleplus(train, path, model, rate, batch, optimizer, loss, reduction
     import onert
 
     library = ctypes.CDLL(str(Path(onert.__file__).parent / "native/libonert.so"))
-    session, (inputs, expecteds) = ctypes.c_void_p(), _data(model)
+    session, (inputs, expecteds) = ctypes.c_void_p(), data_of(model)
     info = np.array([np.float32(rate).view(np.int32), batch, loss, reduction, optimizer, operators], np.int32)
     assert library.nnfw_create_session(ctypes.byref(session)) == 0
     for name, *arguments in [
@@ -112,7 +112,7 @@ def write_circleplus(train, path, model, rate, batch, optimizer, loss, reduction
     ]:
         assert getattr(library, f"nnfw_{name}")(session, *arguments) == 0, name
     # This one function is exported under its C++ name.
-    assert library._Z28nnfw_train_export_circleplusP12nnfw_sessionPKc(session, path.encode()) == 0
+    assert library["_Z28nnfw_train_export_circleplusP12nnfw_sessionPKc"](session, path.encode()) == 0
     assert library.nnfw_close_session(session) == 0
 
 

@@ -100,7 +100,7 @@ def test_we_carry_on_from_onerts_checkpoint(sides, name):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_checkpoint_is_written_back_byte_for_byte(sides, name, tmp_path):
-    session = script._compiled(train, *RUNS[name])
+    session = script.compiled(train, *RUNS[name])
     session.train_import_checkpoint(script.file_name(f"their {name}", "ckpt"))
     session.train_export_checkpoint(tmp_path / "again.ckpt")
     with open(script.file_name(f"their {name}", "ckpt"), "rb") as file:
@@ -119,7 +119,7 @@ def test_circleplus_trains_alike_on_both_sides(sides, name, writer, capsys):
     printed = float(re.search(r"loss: \[0\] (\S+)", capsys.readouterr().out)[1])
     assert printed == pytest.approx(np.mean(theirs["losses"]), rel=1e-4, abs=1e-4)
 
-    trainer, ((x,), (y,)) = ontrain.Trainer(path), script._data("cnn")
+    trainer, ((x,), (y,)) = ontrain.Trainer(path), script.data_of("cnn")
     if any(len(weight.uses) > 1 for weight in trainer.model.network.weights):
         return  # onert wrote one of three trained biases over the tensor that they shared, which a Trainer ties
     size = trainer.batch_size
@@ -127,7 +127,7 @@ def test_circleplus_trains_alike_on_both_sides(sides, name, writer, capsys):
 
 
 def test_onert_runs_the_circle_that_we_export(sides):
-    x = script._data("cnn")[0][0][:3]
+    x = script.data_of("cnn")[0][0][:3]
     trained = ontrain.Trainer(script.file_name("our adam", "circle")).predict(x)
     assert_same(trained, sides[1]["infer"])
     assert np.abs(trained - ontrain.Trainer("cnn.circle").predict(x)).max() > 0.01

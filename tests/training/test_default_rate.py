@@ -8,8 +8,8 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.training.fit.rate.freshness import are_fresh
 from ontrain.training.fit.rate.search import harmless_rate, quickest_rate
+from ontrain.training.fit.rate.untrained_weights import look_untrained
 from tests.support.disks import files_limited_to
 from tests.support.training_models import StopAt, bits, blobs, drawn, mlp
 
@@ -92,7 +92,7 @@ def test_few_mislabelled_or_sorted_samples_do_no_harm(count, wrong, is_sorted, s
 def test_a_stop_saves_no_harm_and_the_resumed_run_is_held_to_the_same_start(tmp_path):
     whole, first, resumed = (trainer_of() for _ in range(3))
     for trainer in (whole, first):
-        trainer._rate.use(trainer._session, 0.001)
+        trainer.parts.rate.use_found(0.001)
     whole.fit(*readings(160), epochs=2, verbose=False)
     options = {"epochs": 2, "verbose": False, "checkpoint": tmp_path / "run", "checkpoint_every": 1, "resume": True}
     assert first.fit(*readings(160), callbacks=[StopAt(1)], **options).interrupted
@@ -151,11 +151,11 @@ def test_an_epoch_that_diverges_is_taken_again_at_a_lower_rate(capsys):
 def test_harm_in_a_later_fit_is_undone():
     x, y = readings(160)
     trainer = trainer_of()
-    trainer._rate.use(trainer._session, 0.001)  # as if found on gentler data
+    trainer.parts.rate.use_found(0.001)  # as if found on gentler data
     trainer.fit(x, y, epochs=2, verbose=False)
     assert (trainer.step, trainer.learning_rate < 0.001) == (10, True)
     assert accuracy(trainer) > 0.9
-    trainer._rate.use(trainer._session, 0.01)
+    trainer.parts.rate.use_found(0.01)
     before = bits(trainer)
     with pytest.raises(ontrain.DivergenceError, match=r"loss rose.*iterator"):
         trainer.fit(iter(batches_of(x, y)), verbose=False)
@@ -202,5 +202,5 @@ def test_drawn_weights_are_told_from_trained_ones():
     random = np.random.default_rng(0)
     shapes = [(32, 3, 3, 16), (1, 3, 3, 64), (10, 500), (10,)]
     for draw in (random.standard_normal, random.random, np.zeros):
-        assert are_fresh(draw(shape) for shape in shapes)
-    assert not are_fresh(random.standard_normal(shape) * random.uniform(0, 2, shape[-1]) for shape in shapes)
+        assert look_untrained(draw(shape) for shape in shapes)
+    assert not look_untrained(random.standard_normal(shape) * random.uniform(0, 2, shape[-1]) for shape in shapes)

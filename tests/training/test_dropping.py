@@ -52,9 +52,10 @@ def remains(options, use):
     trainer, kept = trainer_for(**options), None
     with contextlib.suppress(ontrain.Error, ZeroDivisionError, KeyboardInterrupt):
         kept = use(trainer)
-    block = trainer._session.flat_weights.base
+    session = trainer.parts.engine.session
+    block = session.flat_weights.base
     assert isinstance(block, np.ndarray) and block.flags.owndata
-    return kept, [weakref.ref(each) for each in (trainer, block, trainer.model, trainer._session._assembly.graph)]
+    return kept, [weakref.ref(each) for each in (trainer, block, trainer.model, session.plan.graph)]
 
 
 @pytest.mark.filterwarnings("ignore::ontrain.TrainingWarning")

@@ -5,7 +5,7 @@ import pytest
 
 import ontrain
 from ontrain.graph import Port, Quantization
-from ontrain.training.fit import checkpoint_file
+from ontrain.training.fit.checkpoints import file_format
 from ontrain.training.reservoir import Reservoir
 from tests.support import litert
 from tests.support.coded import coded_dense, correlated, exported, trainer_of
@@ -101,7 +101,7 @@ def test_a_checkpoint_holds_no_sample(count, tmp_path):
     trainer, x = trainer_of(coded_dense(float_input=True)), np.round(correlated(count) * 127) / np.float32(127)
     trainer.fit(x, np.ones((count, 4)), verbose=False)
     trainer.save_checkpoint(tmp_path / "run")
-    kept = {name: each for name, each in checkpoint_file.read(tmp_path / "run")[1].items() if "calibration" in name}
+    kept = {name: each for name, each in file_format.read(tmp_path / "run")[1].items() if "calibration" in name}
     assert sum(each.size for each in kept.values()) == (6 if count == 40 else 0)
     assert not any(np.isin(each, x[x != 0]).any() for each in kept.values())
     again = trainer_of(coded_dense(float_input=True))
@@ -115,10 +115,10 @@ def test_the_samples_of_a_format_1_checkpoint_serve_and_are_not_passed_on(tmp_pa
     source, trainer = trainer_for(int8_mlp(), learning_rate=0.1), trainer_for(int8_mlp())
     source.train_step(X, Y)
     source.save_checkpoint(tmp_path / "run")
-    (header, arrays), codes = checkpoint_file.read(tmp_path / "run"), np.int8(np.rint(X * 16))
+    (header, arrays), codes = file_format.read(tmp_path / "run"), np.int8(np.rint(X * 16))
     header["calibration"] = {"seen": 120, "wanted": 120, "chance": 1}
     arrays = {name: array for name, array in arrays.items() if not name.startswith("calibration/")}
-    checkpoint_file.write(tmp_path / "old", header, {**arrays, "calibration/0": codes})
+    file_format.write(tmp_path / "old", header, {**arrays, "calibration/0": codes})
     trainer.load_checkpoint(tmp_path / "old", weights_only=True)
     assert exported(trainer, tmp_path) == exported(source, tmp_path)
     trainer.save_checkpoint(tmp_path / "run")

@@ -5,7 +5,7 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.training.fit import checkpoint_file
+from ontrain.training.fit.checkpoints import file_format
 from tests.support.training_models import Lazy, bits, blobs, dense, mlp, trainer_for
 
 X, Y = blobs(200)
@@ -120,10 +120,10 @@ def test_the_drops_of_a_plateau_hold_unless_another_rate_is_given(given, expecte
 
 def test_format_1_is_not_resumed_under_another_default_loss(run, tmp_path):
     run(trainer_for(mlp(last=None), loss="mse"))
-    header, arrays = checkpoint_file.read(tmp_path / "run")
+    header, arrays = file_format.read(tmp_path / "run")
     for owner, key in ((header, "rate"), (header["run"]["plan"], "stated"), (header["run"]["plan"], "objective")):
         del owner[key]
-    checkpoint_file.write(tmp_path / "run", header, arrays)
+    file_format.write(tmp_path / "run", header, arrays)
     with pytest.raises(ontrain.CheckpointError, match='loss="mse"'):
         run(trainer_for(mlp(last=None)), epochs=2)
     assert run(trainer_for(mlp(last=None), loss="mse"), epochs=2).step == 50
@@ -135,9 +135,9 @@ def test_format_1_goes_on_training_the_front_end_that_it_trained(run, tmp_path):
     scores = dense(builder, builder.op("LOG", [bands], (1, 2)), 2, 3, "scores", 1)
     model, x = builder.build(builder.op("SOFTMAX", [scores], (1, 3))), X**2 + 1
     first = run(trainer_for(model, trainable="all", learning_rate=1e-5), x)
-    header, arrays = checkpoint_file.read(tmp_path / "run")
+    header, arrays = file_format.read(tmp_path / "run")
     del header["rate"]
-    checkpoint_file.write(tmp_path / "run", header, arrays)
+    file_format.write(tmp_path / "run", header, arrays)
     later = trainer_for(model)
     assert "0/kernel" not in later.trainable
     later.load_checkpoint(tmp_path / "run")

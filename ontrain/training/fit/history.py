@@ -5,7 +5,7 @@ import html
 import io
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ontrain._extras import require
@@ -17,9 +17,9 @@ from ontrain.backend.figures import save_figure
 class History(Mapping[str, list[float]]):
     """What `fit` returns: `history["loss"]` and `history["val_accuracy"]` hold a float for each finished epoch."""
 
-    def __init__(self) -> None:
-        self._figures: dict[str, list[float]] = {}
-        self.seconds: list[float] = []  # the time that each epoch took, validation included
+    def __init__(self, figures: Mapping[str, Iterable[float]] | None = None, seconds: Iterable[float] = ()) -> None:
+        self._figures = {name: [float(each) for each in values] for name, values in (figures or {}).items()}
+        self.seconds = [float(each) for each in seconds]  # the time that each epoch took, validation included
         self.interrupted = False  # by Trainer.stop(); fit(resume=True) carries on
         self.stopped_early = False  # by a callback, or because a stream ran out
         self.best_epoch: int | None = None  # the index of the epoch whose weights were restored, if any were
@@ -85,23 +85,23 @@ class History(Mapping[str, list[float]]):
         return f"<History of {self.epochs} epoch{'' if self.epochs == 1 else 's'}{': ' + last if last else ''}>"
 
     def _repr_html_(self) -> str:
-        head = "".join(f"<th>{html.escape(printable(name))}</th>" for name in ["epoch", *self])
+        header = "".join(f"<th>{html.escape(printable(name))}</th>" for name in ["epoch", *self])
         body = "".join(
             f"<tr><th>{epoch}</th>{''.join(f'<td>{_rounded(value)}</td>' for value in values)}</tr>"
             for epoch, *values in self._rows()
         )
-        return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+        return f"<table><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>"
 
     def _rows(self) -> Iterator[tuple[float, ...]]:
         return zip(range(1, self.epochs + 1), *self.values(), strict=True)
 
-    def _append(self, figures: Mapping[str, float], seconds: float) -> None:
+    def add_epoch(self, figures: Mapping[str, float], seconds: float) -> None:
         for values in self._figures.values():
             values.append(math.nan)
         self.seconds.append(seconds)
-        self._amend(figures)
+        self.amend_epoch(figures)
 
-    def _amend(self, figures: Mapping[str, float]) -> None:
+    def amend_epoch(self, figures: Mapping[str, float]) -> None:
         """Set figures of the last epoch."""
         for name, value in figures.items():
             self._figures.setdefault(name, [math.nan] * len(self.seconds))[-1] = float(value)

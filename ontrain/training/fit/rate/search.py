@@ -6,18 +6,18 @@ from collections.abc import Callable
 Trial = Callable[[float], float]  # from a rate to the loss after a few steps at it
 
 _DECADES = 7  # tried at most, from the optimizer's usual rate down
-_DECADES_OF_DOUBT = 2  # below which a model is unlikely to be stuck at guessing because it has been wrecked
+_DECADES_OF_DOUBT = 2  # below which a model is unlikely to be stuck at chance because it has been wrecked
 _LEAST_GAIN = 0.7  # the share of the best trial's gain that a higher rate must reach
 _NOISE = 0.05  # on samples that are held out, changes by less than this share of the loss say nothing
 _TIE = 0.01  # the same, on samples that are trained on
 
 
-def harmless_rate(usual: float, start: float, guessing: float | None, trial: Trial) -> float:
+def harmless_rate(usual: float, start: float, chance: float | None, trial: Trial) -> float:
     """For a model that is good already: the highest rate that does no harm, and gains nearly as much as any lower.
 
     A short trial flatters low rates, so the highest that is good enough is taken, and not the best.
     """
-    noise = _NOISE * abs(start) + _NOISE**3 * (guessing or 0)
+    noise = _NOISE * abs(start) + _NOISE**3 * (chance or 0)
     losses: list[float] = []
     for decade in range(_DECADES):
         losses.append(trial(rounded(usual / 10**decade)))
@@ -30,34 +30,34 @@ def harmless_rate(usual: float, start: float, guessing: float | None, trial: Tri
     return between if decade and trial(between) <= limit else rounded(usual / 10**decade)
 
 
-def quickest_rate(usual: float, start: float, guessing: float, trial: Trial) -> float:
+def quickest_rate(usual: float, start: float, chance: float, trial: Trial) -> float:
     """For trained weights on a new task: the rate that learns most, and the higher of two that tie.
 
-    Too high a rate wrecks their features, and the loss then settles at that of guessing, which can look like a gain.
+    Too high a rate wrecks their features, and the loss then settles at that of chance, which can look like a gain.
     """
     losses: dict[float, float] = {}
-    for step in range(2 * _DECADES):
-        rate = rounded(usual * (0.3 if step % 2 else 1) / 10 ** (step // 2))
+    for notch in range(2 * _DECADES):
+        rate = rounded(usual * (0.3 if notch % 2 else 1) / 10 ** (notch // 2))
         losses[rate] = latest = trial(rate)
         best = min(losses.values())
-        has_learned = best < 0.9 * min(start, guessing)
+        has_learned = best < 0.9 * min(start, chance)
         is_too_slow = best < start and latest > best * (1 + _TIE if has_learned else 1.2)
-        if is_too_slow or (step >= 2 * _DECADES_OF_DOUBT and best <= start * (1 + _TIE) and latest >= best):
+        if is_too_slow or (notch >= 2 * _DECADES_OF_DOUBT and best <= start * (1 + _TIE) and latest >= best):
             break
     return next(rate for rate, loss in losses.items() if loss <= best * (1 + _TIE))
 
 
-def beats_guessing(loss: float, guessing: float) -> bool:
-    return loss < 0.7 * guessing
+def beats_chance(loss: float, chance: float) -> bool:
+    return loss < 0.7 * chance
 
 
-def wrecked_above(start: float, guessing: float | None) -> float:
+def wrecked_above(start: float, chance: float | None) -> float:
     """The loss that only damage explains, on samples that are trained on and began at `start`."""
-    if guessing is None:
+    if chance is None:
         return start + 2 * abs(start) + 1e-6
-    if beats_guessing(start, guessing):
-        return min(2 * start + 0.1 * guessing, (start + guessing) / 2)
-    return 3 * max(start, guessing) or math.inf
+    if beats_chance(start, chance):
+        return min(2 * start + 0.1 * chance, (start + chance) / 2)
+    return 3 * max(start, chance) or math.inf
 
 
 def rounded(rate: float) -> float:

@@ -1,4 +1,4 @@
-"""Copying the caller's arrays into a trainer's own."""
+"""A trainer's weights, gradients and optimizer state as arrays by name, and copying the caller's into them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -41,22 +41,3 @@ def assign(
 
 def flatten(groups: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     return {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
-
-
-def paired(
-    views: Mapping[str, np.ndarray], saved: Mapping[str, np.ndarray], finite: bool = True
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    for name, view in views.items():
-        array = saved[name]
-        if (array.shape, array.dtype.name) != (view.shape, view.dtype.name):
-            raise ValueError(f"{name!r} is {array.dtype.name} {array.shape}, not {view.dtype.name} {view.shape}")
-        # A file may itself hold an infinite constant, such as a mask.
-        if finite and not np.isfinite(array).all() and not np.array_equal(array, view, equal_nan=True):
-            raise ValueError(f"{name!r} is not finite")
-    return [(view, saved[name]) for name, view in views.items()]
-
-
-def count(value: Any, limit: float = 2**62) -> int:
-    if type(value) is not int or not 0 <= value < limit:
-        raise ValueError(f"{str(value)[:40]!r} is not a count")
-    return value

@@ -18,7 +18,7 @@ _FORGIVEN = 0.02  # of probability that the right classes may lose, beyond half 
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class ClassPredictions:
     """For each target: its class, the model's choice, the probability that it gave the first, and a weight."""
 
     samples: int
@@ -28,7 +28,7 @@ class Verdicts:
     weights: np.ndarray
 
     @property
-    def right(self) -> float:
+    def accuracy(self) -> float:
         return float(np.average(self.truth == self.chosen, weights=self.weights))
 
     def show_skill(self) -> bool:
@@ -36,9 +36,11 @@ class Verdicts:
         count = int(max(self.truth.max(), self.chosen.max())) + 1
         shares = [np.bincount(each, self.weights, count) / self.weights.sum() for each in (self.truth, self.chosen)]
         chance = min(float(shares[0] @ shares[1]), 1.0)
-        return self.right - chance > max(_LEAST_SKILL * (1 - chance), math.sqrt(chance * (1 - chance) / self.samples))
+        return self.accuracy - chance > max(
+            _LEAST_SKILL * (1 - chance), math.sqrt(chance * (1 - chance) / self.samples)
+        )
 
-    def have_forgotten(self, earlier: "Verdicts") -> bool:
+    def have_forgotten(self, earlier: "ClassPredictions") -> bool:
         """Gains count for half, so that moving at random is no progress; on one class alone, they count against."""
         change = self.confidence - earlier.confidence
         lost, gained = (np.average(each.clip(0), weights=self.weights) for each in (-change, change))
@@ -51,20 +53,26 @@ def classifying_slot(settings: Settings) -> int | None:
     return next(slots, None)
 
 
-def verdicts_of(settings: Settings, slot: int, answered: Iterable[tuple[Batch, Arrays]]) -> Verdicts | None:
+def class_predictions(
+    settings: Settings, slot: int, answered: Iterable[tuple[Batch, Arrays]]
+) -> ClassPredictions | None:
     """From batches, each with the model's outputs for it; None if no target counts."""
     position, loss = list(settings.losses.items())[slot]
     assert isinstance(loss, losses.Crossentropy)
     are_logits = loss.from_logits is not False and not squash_of(settings.model, position)
-    parts, samples = [], 0
+    is_binary, parts, samples = loss.target_type.family == "binary", [], 0
     for batch, outputs in answered:
         weights = batch.weights[slot] if batch.weights else None
-        columns = _columns(outputs[slot], batch.targets[slot], weights, are_logits, isinstance(loss, losses.BINARY))
+        columns = _columns(outputs[slot], batch.targets[slot], weights, are_logits, is_binary)
         parts.append([each[:: math.ceil(len(each) / len(outputs[slot]) / _MOST_ROWS)] for each in columns])
         samples += len(outputs[slot])
     truth, chosen, confidence, weights = map(np.concatenate, zip(*parts, strict=True))
     counts = (weights > 0) & (truth != loss.ignore_class)
-    return Verdicts(samples, *(each[counts] for each in (truth, chosen, confidence, weights))) if counts.any() else None
+    return (
+        ClassPredictions(samples, *(each[counts] for each in (truth, chosen, confidence, weights)))
+        if counts.any()
+        else None
+    )
 
 
 def _columns(

@@ -8,7 +8,7 @@ _FEWEST = 8  # slices, and values in each, for their spread to mean anything
 _BEYOND_CHANCE = 3.0
 
 
-def are_fresh(weights: Iterable[np.ndarray]) -> bool:
+def look_untrained(weights: Iterable[np.ndarray]) -> bool:
     """Whether most of these values lie in arrays that look like independent draws from one distribution."""
     sizes = [(array.size, _has_structure(array)) for array in weights if array.ndim > 1]
     return 2 * sum(size for size, is_trained in sizes if is_trained) <= sum(size for size, _ in sizes)

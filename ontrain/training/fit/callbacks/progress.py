@@ -7,7 +7,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from ontrain.errors import OptionError
-from ontrain.training.fit.callbacks import Callback, Logs
+from ontrain.training.fit.callbacks.base import Callback, Logs
 from ontrain.training.fit.history import describe
 from ontrain.training.fit.reporting import Outlet
 
@@ -48,22 +48,25 @@ class Progress(Callback):
         self._due = self._began if self._draws else self._began + self._interval
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        self._count(batch, logs["loss"], int(logs["size"]))
+        self.count_step(batch, logs["loss"], int(logs["size"]))
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self._close()
+        self.close_bar()
         elapsed = time.perf_counter() - self._began
-        self._outlet.say(f"{self._title} - {elapsed:.1f} s - {self._speed()} - {describe(logs)}")
+        self.say(f"{self._title} - {elapsed:.1f} s - {self._speed()} - {describe(logs)}")
 
     def on_train_end(self, logs: Logs) -> None:
         if self.history.interrupted:
-            self._outlet.say(f"Stopped at step {self.trainer.step}")
+            self.say(f"Stopped at step {self.trainer.step}")
         elif self.history.stopped_early:
-            self._outlet.say(f"Stopped early, after epoch {self.history.epochs}")
+            self.say(f"Stopped early, after epoch {self.history.epochs}")
         if self.history.best_epoch is not None:
-            self._outlet.say(f"Kept the weights of epoch {self.history.best_epoch + 1}")
+            self.say(f"Kept the weights of epoch {self.history.best_epoch + 1}")
 
-    def _count(self, batch: int, loss: float, size: int) -> None:
+    def say(self, line: str) -> None:
+        self._outlet.say(line)
+
+    def count_step(self, batch: int, loss: float, size: int) -> None:
         self._steps += 1
         self._samples += size
         self._loss_sum += loss * size
@@ -72,6 +75,11 @@ class Progress(Callback):
             self._due = now + self._interval
             self._show(batch + 1)
 
+    def close_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
     def _show(self, done: int) -> None:
         total = self.params["steps"]
         status = f"{describe({'loss': self._loss_sum / self._samples})} - {self._speed()}"
@@ -79,7 +87,7 @@ class Progress(Callback):
             steps_left = max(total - done, 0) + total * self._epochs_after
             status += f" - {tqdm.format_interval(steps_left * (self._last_step_at - self._began) / self._steps)} left"
         if not self._draws:
-            self._outlet.say(f"{self._title} - step {done}{f'/{total}' if total else ''} - {status}")
+            self.say(f"{self._title} - step {done}{f'/{total}' if total else ''} - {status}")
         elif self._bar is None:
             layout = "{desc} {n_fmt}/{total_fmt} |{bar}| {unit}" if total else "{desc} step {n_fmt} - {unit}"
             self._bar = _Bar(
@@ -99,8 +107,3 @@ class Progress(Callback):
     def _speed(self) -> str:
         rate = self._samples / max(self._last_step_at - self._began, 1e-9)
         return f"{rate:,.{0 if rate >= 100 else 1}f} samples/s"
-
-    def _close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None

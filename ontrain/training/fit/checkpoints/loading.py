@@ -1,12 +1,10 @@
-"""What a checkpoint holds, and taking it up: all of it, or none."""
-
-from __future__ import annotations
+"""Taking up a checkpoint: all of it, or none."""
 
 import dataclasses
 import math
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,79 +13,37 @@ from ontrain.data.described import any_has_moved
 from ontrain.errors import CheckpointError, OptionError
 from ontrain.formats import conventions
 from ontrain.formats.conventions import Conventions
-from ontrain.training import optimizer_text, rebuilding
-from ontrain.training.default_losses import FAMILIES, family_of
-from ontrain.training.fit import checkpoint_file
-from ontrain.training.fit.resuming import changed_error, check_conventions
-from ontrain.training.fit.run import Baseline, Run
-from ontrain.training.optimizers import Optimizer
+from ontrain.model.model import Model
+from ontrain.training import optimizer_text
+from ontrain.training.default_losses import FAMILIES
+from ontrain.training.engine import Engine
+from ontrain.training.fit.checkpoints import file_format
+from ontrain.training.fit.checkpoints.resuming import changed_error, check_conventions
+from ontrain.training.fit.history import History
+from ontrain.training.fit.run_state import Baseline, Runs, RunState
+from ontrain.training.intake import Intake
 from ontrain.training.options import number
+from ontrain.training.rate_source import RateSource
+from ontrain.training.saved_values import count, paired
 from ontrain.training.selection import select
 from ontrain.training.settings import Settings
-from ontrain.training.state import count, flatten, paired
+from ontrain.training.state_arrays import flatten
 from ontrain.training.step.session import Session
 
-if TYPE_CHECKING:
-    from ontrain.training.trainer import Trainer
 
-_POSITION = ("passes", "offset", "batch")
-
-
-def save(trainer: Trainer, path: PathLike) -> None:
-    session, run = trainer._session, trainer._run
-    groups: dict[str, Mapping[str, np.ndarray]] = {
-        "weights": session.weight_views,
-        "optimizer": flatten(session.state_views),
-        "extra": session.extra_state,
-    }
-    callbacks = []
-    for position, (name, state) in enumerate(run.current_callback_states()):
-        groups[f"callback/{position}"] = {key: each for key, each in state.items() if isinstance(each, np.ndarray)}
-        callbacks.append([name, {key: each for key, each in state.items() if not isinstance(each, np.ndarray)}])
-    if (sums := run.sums if run.callbacks is None else trainer._steps.sums) is not None:
-        groups["run"] = {"sums": sums}
-    header: dict[str, Any] = {
-        "model": trainer.model.network.fingerprint,
-        "optimizer": type(trainer.optimizer).__name__,
-        "optimizer_settings": describe(trainer.optimizer),
-        "rate": {"is_open": trainer._rate.is_open, "found": trainer._rate.found},
-        "labels": trainer.model.conventions.labels,
-        "conventions": trainer._conventions.known(),
-        "trainable": trainer.trainable,
-        "step": trainer.step,
-        "seed": trainer._seed,
-        "run": {
-            **{field: getattr(run, field) for field in _POSITION},
-            "seconds": run.seconds,
-            "plan": run.plan,
-            "baseline": run.baseline,
-            "history": run.history.history,
-            "epoch_seconds": run.history.seconds,
-            "stopped_early": run.history.stopped_early,
-            "callbacks": callbacks,
-        },
-    }
-    if "loss" in trainer._settings.left_out and trainer._are_losses_settled:
-        header["losses"] = list(map(family_of, trainer._settings.losses.values()))
-    if trainer._calibration is not None:
-        header["calibration"], groups["calibration"] = trainer._calibration.saved(measure=not run.saves_quickly)
-    checkpoint_file.write(path, header, flatten(groups))
-    trainer._own_checkpoints.add(os.path.realpath(path))
-
-
-def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
-    if trainer._run.callbacks is not None and trainer._guard.fitting is not None:
+def load(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs: Runs, weights_only: bool) -> None:
+    if runs.latest.callbacks is not None and engine.guard.fitting is not None:
         raise OptionError("a checkpoint cannot be loaded while fit is running")
-    header, arrays = checkpoint_file.read(path)
-    name = repr(os.fspath(path))
+    header, arrays = file_format.read(path)
+    name, model, calibration = repr(os.fspath(path)), engine.settings.model, engine.calibration
     try:
-        if header["model"] != trainer.model.network.fingerprint:
+        if header["model"] != model.network.fingerprint:
             raise CheckpointError(f"the checkpoint {name} belongs to another model, or to one with another head")
-        settings = trainer._settings if weights_only else _settings(trainer._settings, header)
-        session, calibration = rebuilding.parts_for(trainer, settings)
+        settings = engine.settings if weights_only else _settings(engine.settings, header)
+        session = engine.session_for(settings)
         if not weights_only:
             _check_owner(session, header, arrays, name)
-        used = _conventions(trainer, header, weights_only)
+        used = _conventions(model, intake.conventions.current, header, weights_only)
         copies = paired(session.weight_views, _group(arrays, "weights"))
         extra = _group(arrays, "extra")
         ranges = {key: view for key, view in session.extra_state.items() if key in extra}
@@ -97,34 +53,31 @@ def load(trainer: Trainer, path: PathLike, weights_only: bool = False) -> None:
         if not weights_only:
             copies += paired(flatten(session.state_views), _group(arrays, "optimizer"), finite=False)
             step, seed, run = count(header["step"]), count(header["seed"], math.inf), _run(header, arrays)
-            rate = _rate(header, run.saved_optimizer or {})
+            saved_rate = _rate(header, run.saved_optimizer or {})
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as problem:
         reason = f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
-        raise checkpoint_file.damaged(path, reason) from None
+        raise file_format.damaged(path, reason) from None
     for view, array in copies:
         view[...] = array
-    trainer._weight_edits += 1
-    trainer._adopt(used)
-    rebuilding.take_over(trainer, settings, session, calibration)
-    trainer._own_checkpoints.add(os.path.realpath(path))
+    engine.weight_edits += 1
+    engine.calibration = calibration
+    engine.switch_to(settings, session)
+    intake.conventions.adopt(used)
+    runs.claim_checkpoint(path)
     if weights_only:
         session.restart_average()
     else:
-        session.step, trainer._seed, trainer._run = step, seed, run
-        if rate is not None and not trainer._rate.is_given:
-            trainer._rate.inherit(session, *rate)
-        trainer._are_losses_settled |= "losses" in header
+        session.step, engine.seed, runs.latest = step, seed, run
+        if saved_rate is not None and not rate.is_given:
+            rate.inherit(*saved_rate)
+        intake.are_losses_settled |= "losses" in header
 
 
-def describe(optimizer: Optimizer) -> str:
-    return optimizer_text.describe(optimizer_text.settings_of(optimizer))
-
-
-def _conventions(trainer: Trainer, header: dict[str, Any], weights_only: bool) -> Conventions:
-    """The trainer's, with those of the checkpoint's data. Its model may be the run's source or the run's result."""
-    used, own = conventions.parse(header.get("conventions", {})), trainer._conventions
+def _conventions(model: Model, own: Conventions, header: dict[str, Any], weights_only: bool) -> Conventions:
+    """The trainer's `own`, with those of the checkpoint's data. The model may be the run's source or its result."""
+    used = conventions.parse(header.get("conventions", {}))
     source = conventions.parse({"labels": header.get("labels")}).labels
-    saved, in_file = used.labels or source, trainer.model.conventions.labels
+    saved, in_file = used.labels or source, model.conventions.labels
     now = own.labels or (saved if in_file == source else in_file)
     if saved is not None and now is not None and now != saved:
         # Weights may start a run on quite other classes, but a class that is in both must not take another's rows.
@@ -178,20 +131,17 @@ def _group(arrays: Mapping[str, np.ndarray], group: str) -> dict[str, np.ndarray
     return {name.removeprefix(group + "/"): array for name, array in arrays.items() if name.startswith(group + "/")}
 
 
-def _run(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Run:
+def _run(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RunState:
     saved = header["run"]
-    run = Run(seconds=float(saved["seconds"]), plan=dict(saved["plan"]))
-    for field in _POSITION:
-        setattr(run, field, count(saved[field]))
+    run = RunState(seconds=float(saved["seconds"]), terms=dict(saved["plan"]))
+    run.passes, run.offset, run.batch = count(saved["passes"]), count(saved["offset"]), count(saved["batch"])
     run.saved_optimizer = optimizer_text.parse(header["optimizer_settings"])
-    stated, digests = [*run.plan.get("stated", []), *run.plan.get("figures", [])], run.plan.get("digests", {})
+    stated, digests = [*run.terms.get("stated", []), *run.terms.get("figures", [])], run.terms.get("digests", {})
     if not (all(isinstance(name, str) for name in stated) and isinstance(digests, dict)):
         raise ValueError("its plan makes no sense")
     run.baseline = Baseline(*map(float, saved["baseline"])) if saved.get("baseline") else None
     run.sums = np.array(arrays["run/sums"], np.float64) if "run/sums" in arrays else None
-    history = run.history
-    history.seconds = [float(each) for each in saved["epoch_seconds"]]
-    history._figures = {name: [float(each) for each in values] for name, values in saved["history"].items()}
+    history = run.history = History(dict(saved["history"].items()), saved["epoch_seconds"])
     if any(len(values) != history.epochs for values in history.values()):
         raise ValueError("its history is ragged")
     history.stopped_early = bool(saved["stopped_early"])

@@ -28,5 +28,6 @@ class CommandTrainer(MPITrainer):
 
     def fit(self, x: Any, y: Any = None, **options: Any) -> History:
         history = super().fit(x, y, **options)
-        self._steps = self._steps_alone
+        engine = self.parts.engine
+        engine.share_batches(engine.settings, None)
         return history

@@ -1,4 +1,4 @@
-"""The plain arguments of `fit`, checked."""
+"""The arguments of `fit` beside its training data. The plain ones are checked here."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +9,17 @@ from ontrain.training.options import flag, integer, number, settle
 
 
 @dataclass(frozen=True)
-class FitOptions:
+class FitArguments:
     epochs: int
     batch_size: int
     is_batch_size_given: bool
     validation_split: float
+    validation_data: Any
     shuffle: bool
+    class_weight: Any
     steps_per_epoch: int | None
     validation_steps: int | None
+    callbacks: Any
     verbose: Any
     checkpoint: PathLike | None
     checkpoint_every: int | None

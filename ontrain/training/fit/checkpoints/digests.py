@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ontrain.data.arrays import read
+from ontrain.data.arrays import read, read_in_parts
 
-_CELLS_AT_ONCE = 1 << 20
 _MOST_LAZY_CELLS = 1 << 28  # of a larger lazy array, evenly spaced samples are read
 
 
@@ -22,15 +21,15 @@ def digest(array: Any, reads_lazy: bool) -> str | None:
             return None
         if hasattr(array, "fingerprint"):
             return str(array.fingerprint())
-        if checksum(array, rows[:1]) != checksum(array, rows[:1]):
+        if checksum(read(array, rows[:1])) != checksum(read(array, rows[:1])):
             return None
         rows = rows[:: math.ceil(len(rows) * cells / _MOST_LAZY_CELLS)]
-    total, step = 0, max(_CELLS_AT_ONCE // cells, 1)
-    for start in range(0, len(rows), step):
-        total = checksum(array, rows[start : start + step], total)
+    total = 0
+    for part in read_in_parts(array, rows):
+        total = checksum(part, total)
     return f"{total:08x}"
 
 
-def checksum(array: Any, rows: np.ndarray, total: int = 0) -> int:
+def checksum(values: np.ndarray, total: int = 0) -> int:
     with np.errstate(over="ignore"):
-        return zlib.crc32(np.ascontiguousarray(read(array, rows), "<f4").data, total)
+        return zlib.crc32(np.ascontiguousarray(values, "<f4").data, total)

@@ -1,70 +1,24 @@
-"""Hooks into `fit`, and the ones that come with it."""
-
-from __future__ import annotations
+"""Callbacks that follow one of the epochs' figures, and act when it stops improving."""
 
 import logging
 import math
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from ontrain._files import PathLike, check_writable
 from ontrain.errors import DataError, ModelError, OptionError
-from ontrain.training.fit.history import History
-from ontrain.training.fit.reporting import Report
+from ontrain.training.fit.callbacks.base import Callback, Logs
 from ontrain.training.options import flag, integer, number
-
-if TYPE_CHECKING:
-    from ontrain.training.trainer import Trainer
 
 _log = logging.getLogger("ontrain")
 
-Logs = dict[str, float]
 
-
-class Callback:
-    """Subclass this and override any hook. Epochs and batches count from 0.
-
-    During `fit`, `trainer` and `history` are the run's own, and `params` holds "epochs", "steps" (None for a stream
-    of unknown length) and "figures", the names that an epoch will report.
-    """
-
-    trainer: Trainer
-    history: History
-    params: dict[str, Any]
-    _more_figures = False  # an earlier callback may add to the logs
-
-    def on_train_begin(self, logs: Logs) -> None:
-        """Called first; a resumed run calls `set_state` next."""
-
-    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
-        """Also called for an epoch that is resumed halfway."""
-
-    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        """`logs` holds this batch's "loss" and "size"."""
-
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        """`logs` holds the epoch's figures; any that are added reach later callbacks and the history."""
-
-    def on_train_end(self, logs: Logs) -> None:
-        """Called unless `fit` raises; `logs` holds the last epoch's figures."""
-
-    def get_state(self) -> dict[str, Any]:
-        """What a checkpoint should keep for this callback: arrays, and values that JSON can hold."""
-        return {}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        """Take back what `get_state` gave."""
-
-    def stop_training(self) -> None:
-        """End the run for good, before its next step."""
-        self.history.stopped_early = True
-
-
-class _Monitor(Callback):
+class Monitor(Callback):
     """Follows one figure, and counts the epochs since it last improved."""
+
+    may_get_more_figures = False  # than `params` names, from an earlier callback
 
     def __init__(self, monitor: str | None, mode: str, min_delta: float = 0.0) -> None:
         if mode not in ("auto", "min", "max"):
@@ -78,9 +32,11 @@ class _Monitor(Callback):
     def on_train_begin(self, logs: Logs) -> None:
         figures = self.params["figures"]
         self._name = self._monitor or ("val_loss" if "val_loss" in figures else "loss")
-        if self._name not in figures and not self._more_figures:
+        if self._name not in figures and not self.may_get_more_figures:
             raise self._unknown(figures)
-        rises = self._name.endswith(("acc", "accuracy")) or self._name.endswith(self.trainer._rising_metrics)
+        metrics = self.trainer.parts.engine.settings.metrics
+        accuracies = [metric.name for metric in metrics if metric.measure.rises]
+        rises = self._name.endswith(("acc", "accuracy", *accuracies))
         self._sign = -1.0 if self._mode == "max" or (self._mode == "auto" and rises) else 1.0
         self._best, self._wait = math.inf, 0
 
@@ -106,7 +62,7 @@ class _Monitor(Callback):
         return OptionError(f"{type(self).__name__} monitors {self._name!r}, but fit reports {list(figures)}{hint}")
 
 
-class _BestWeights(_Monitor):
+class _BestWeights(Monitor):
     """Keeps a copy of the best epoch's weights, and puts it back when the run is over."""
 
     _restore = True
@@ -120,8 +76,9 @@ class _BestWeights(_Monitor):
 
     def on_train_end(self, logs: Logs) -> None:
         if self._epoch is not None and not self.history.interrupted:
-            with self.trainer._guard.lock:
-                for name, array in self.trainer._learned_arrays().items():
+            engine = self.trainer.parts.engine
+            with engine.guard.lock:
+                for name, array in engine.learned_arrays().items():
                     array[...] = self._kept[name]
             self.history.best_epoch = self._epoch
 
@@ -132,13 +89,14 @@ class _BestWeights(_Monitor):
         super().set_state(state)
         if state["monitor"] == self._name and state["epoch"] is not None:
             self._epoch = int(state["epoch"])
-            live = self.trainer._learned_arrays()
+            live = self.trainer.parts.engine.learned_arrays()
             self._kept = {name: np.reshape(state[name], array.shape) for name, array in live.items()}
 
     def _keep(self, epoch: int) -> None:
-        with self.trainer._guard.lock:
+        engine = self.trainer.parts.engine
+        with engine.guard.lock:
             self._epoch = epoch
-            self._kept = {name: array.copy() for name, array in self.trainer._learned_arrays().items()}
+            self._kept = {name: array.copy() for name, array in engine.learned_arrays().items()}
 
 
 class KeepBest(_BestWeights):
@@ -202,7 +160,7 @@ class EarlyStopping(_BestWeights):
             self.stop_training()
 
 
-class ReduceLROnPlateau(_Monitor):
+class ReduceLROnPlateau(Monitor):
     """Multiply the learning rate by `factor` whenever `monitor` has not improved for `patience` epochs."""
 
     def __init__(
@@ -224,14 +182,14 @@ class ReduceLROnPlateau(_Monitor):
         super().on_train_begin(logs)
         if callable(self.trainer.optimizer.learning_rate):
             raise OptionError("ReduceLROnPlateau needs a plain learning rate, not a schedule")
-        self._first = self.trainer.learning_rate if self.trainer._rate.is_given else None
+        self._first = self.trainer.learning_rate if self.trainer.parts.rate.is_given else None
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         trainer = self.trainer
         if not self._improved(logs) and self._wait >= self._patience and trainer.learning_rate > self._floor:
             lower, self._wait = max(trainer.learning_rate * self._factor, self._floor), 0
-            if trainer._rate.is_open:
-                trainer._rate.use(trainer._session, lower)
+            if trainer.parts.rate.is_open:
+                trainer.parts.rate.use_found(lower)
             else:
                 trainer.learning_rate = lower
 
@@ -246,58 +204,3 @@ class ReduceLROnPlateau(_Monitor):
             self.trainer.learning_rate = float(state["rate"])
         elif self._first in (None, state["rate"]):
             self._first = first
-
-
-class HistoryLogger(Callback):
-    """Rewrite `path` after every epoch: as JSON for .json, a plot for .png, .svg and .pdf, and otherwise as CSV."""
-
-    def __init__(self, path: PathLike) -> None:
-        self._path = Path(path)
-
-    def on_train_begin(self, logs: Logs) -> None:
-        check_writable(self._path)
-        self._report = Report(repr(str(self._path)))
-        if self._path.suffix.lower() in _PICTURES:
-            History().plot()  # a missing extra shows now, not after the first epoch
-
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self._write()
-
-    def on_train_end(self, logs: Logs) -> None:
-        if self.history.epochs:
-            self._write()
-
-    def _write(self) -> None:
-        suffix, history = self._path.suffix.lower(), self.history
-        write = history.plot if suffix in _PICTURES else history.to_json if suffix == ".json" else history.to_csv
-        with self._report.attempt():
-            write(self._path)
-
-
-_PICTURES = (".png", ".svg", ".pdf")
-
-
-class _EpochFunction(Callback):
-    def __init__(self, function: Callable[[int, Logs], object]) -> None:
-        self._function = function
-
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self._function(epoch, logs)
-
-
-def as_callbacks(given: Any) -> list[Callback]:
-    """Callbacks from one or several; a plain function is called as `on_epoch_end`."""
-    callbacks: list[Callback] = []
-    for each in () if given is None else given if isinstance(given, list | tuple) else [given]:
-        if isinstance(each, Callback):
-            callbacks.append(each)
-        elif callable(each) and not isinstance(each, type):
-            callbacks.append(_EpochFunction(each))
-        else:
-            raise OptionError(f"a callback is an ontrain.Callback object or a function of (epoch, logs), not {each!r}")
-    return callbacks
-
-
-def may_add_figures(callback: Callback) -> bool:
-    """Whether this is the user's own code, which can put figures of its own into an epoch's logs."""
-    return isinstance(callback, _EpochFunction) or not type(callback).__module__.startswith("ontrain.")

@@ -1,0 +1,186 @@
+"""Putting what the caller gave into the order and the shapes of a model's ports."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ontrain.data import values
+from ontrain.data.arrays import Converted, NamedArrays, each, read
+from ontrain.data.batches import Batch
+from ontrain.data.described import Described
+from ontrain.data.pixel_arrays import PixelInputs
+from ontrain.data.port_arrays import any_array, as_input, as_target, as_weights, is_one_sample
+from ontrain.data.ports import by_port
+from ontrain.errors import DataError
+from ontrain.graph import Port, Shape
+
+_SIGNATURE = operator.attrgetter("__class__", "shape", "dtype")
+
+
+class Layout:
+    """What a trainer takes: arrays for `inputs`, and targets for those of `all_outputs` that `rules` has.
+
+    An output's rule is "classes" (a loss over its last axis), "binary" (targets from 0 to 1), "values", or "free"
+    (any array, for the user's own loss). With `free`, one such loss takes any number of target arrays.
+    `ignored` has, for each of these outputs, the labels that its loss leaves out; those in `weightless` also get a
+    weight of 0. `pixels` brings pictures to the model's range.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Port],
+        all_outputs: Sequence[Port],
+        rules: Mapping[int, str],
+        free: bool = False,
+        ignored: Sequence[tuple[int, ...]] = (),
+        pixels: PixelInputs | None = None,
+        weightless: tuple[int, ...] = (),
+    ) -> None:
+        self.inputs, self._all_outputs, self._chosen = tuple(inputs), tuple(all_outputs), tuple(rules)
+        self.outputs = tuple(all_outputs[position] for position in rules)
+        self.rules, self.free = tuple(rules.values()), free
+        self.ignored = tuple(ignored) or ((),) * len(self.rules)
+        self._pixels, self._weightless = pixels, weightless
+        # The kernels notice every other fault by themselves.
+        self._scans = "binary" in self.rules or any(port.quantization is not None for port in inputs)
+        self._ready: list[tuple[type, Shape, np.dtype]] | None = None
+
+    def taking_voids_of(self, class_weight: Any) -> tuple["Layout", Any]:
+        """A layout that takes the labels beyond the classes to which `class_weight` gives 0, and the other weights."""
+        if not isinstance(class_weight, Mapping) or len(self.rules) > 1 or self.rules[0] == "free":
+            return self, class_weight
+        classes = range(max((2, *self.outputs[0].shape[-1:])))
+        labels = tuple(
+            int(key)
+            for key, weight in class_weight.items()
+            if isinstance(key, int | np.integer) and key not in classes and np.array_equal(weight, 0)
+        )
+        rules, ignored = {self._chosen[0]: self.rules[0]}, [self.ignored[0] + labels]
+        layout = Layout(self.inputs, self._all_outputs, rules, self.free, ignored, self._pixels, labels)
+        return layout, {key: weight for key, weight in class_weight.items() if key not in labels}
+
+    def batch(self, x: Any, y: Any, sample_weight: Any = None) -> Batch:
+        """All these samples as one batch. Arrays with the types and shapes of the last call's go straight through."""
+        x, y = _bare(x), _bare(y)
+        inputs = [x] if type(x) is np.ndarray else list(x) if type(x) is tuple else x
+        targets = [y] if type(y) is np.ndarray else list(y) if type(y) is tuple else y
+        signature = None
+        if sample_weight is None and type(inputs) is list and type(targets) is list:
+            try:
+                signature = list(map(_SIGNATURE, inputs + targets))
+            except AttributeError:
+                pass
+            else:
+                if signature == self._ready and len(inputs) == len(self.inputs):
+                    return Batch(inputs, targets)
+        batch = self.in_memory(x, y, sample_weight)
+        if self._scans or batch.weights is not None:
+            self.check_values(batch)
+        elif signature and list(map(id, batch.inputs + batch.targets)) == list(map(id, inputs + targets)):
+            self._ready = signature
+        return batch
+
+    def passes_unchecked(self, batch: Batch) -> bool:
+        """Whether arrays like this batch's now go straight through."""
+        return batch.weights is None and list(map(_SIGNATURE, [*batch.inputs, *batch.targets])) == self._ready
+
+    def in_memory(self, x: Any, y: Any, sample_weight: Any, copy: bool = False) -> Batch:
+        """Like `arrange`, with lazy arrays read."""
+        inputs, targets, weights = self.arrange(x, y, sample_weight)
+
+        def whole(array: Any) -> np.ndarray:
+            if isinstance(array, np.ndarray):
+                return np.array(array) if copy else np.asarray(array)
+            return read(array, np.arange(len(array)))
+
+        return Batch(each(inputs, whole), each(targets, whole), each(weights, whole))
+
+    def arrange(self, x: Any, y: Any, sample_weight: Any = None) -> tuple[list[Any], list[Any], Any]:
+        """Inputs, targets and weights as lists in port order, with checked shapes and equal counts."""
+        inputs, targets = self.arrange_inputs(x), self._arrange_targets(y)
+        weights = None if sample_weight is None else self._arrange_weights(sample_weight)
+        for what, arrays in (("targets", targets), ("sample weights", weights or ())):
+            for array in arrays:
+                if array is not None and len(array) != len(inputs[0]):
+                    raise _unequal(len(inputs[0]), "inputs", len(array), what)
+        if self._weightless and (self.rules[0] == "binary" or not _has_classes(targets[0], self.outputs[0])):
+            weights = [_without(self._weightless, targets[0], weights and weights[0])]
+        return inputs, targets, weights
+
+    def arrange_inputs(self, x: Any) -> list[Any]:
+        if isinstance(x, list | tuple) and len(x) == len(self.inputs) == 1 and is_one_sample(x[0], self.inputs[0]):
+            x = np.asarray(x[0])[None]
+        inputs = []
+        for port, array in zip(self.inputs, by_port(x, self.inputs, range(len(self.inputs)), "input"), strict=True):
+            array = as_input(array if self._pixels is None else self._pixels.in_range(array, port), port)
+            inputs.append(array)
+            if len(array) != len(inputs[0]):
+                raise _unequal(len(inputs[0]), f"samples of {self.inputs[0].name!r}", len(array), f"of {port.name!r}")
+        return inputs
+
+    def check_values(self, batch: Batch) -> None:
+        """Raise a DataError that names the first bad sample. Lazy arrays and memory maps are passed over."""
+        inputs, targets, weights = batch.inputs, batch.targets, batch.weights
+        checks = [(array, values.for_input(port)) for port, array in zip(self.inputs, inputs or (), strict=False)]
+        for slot, (port, rule, array) in enumerate(zip(self.outputs, self.rules, targets or (), strict=False)):
+            given = weights[slot] if weights else None
+            # Weights that are read later may excuse a target, which is then checked with them.
+            if rule != "free" and (given is None or type(given) is np.ndarray or self._weightless):
+                bounds = values.for_target(port, array.shape[1:] != port.shape, rule == "binary", self.ignored[slot])
+                checks.append((array, bounds._replace(weights=given if type(given) is np.ndarray else None)))
+        checks += [(array, values.FOR_WEIGHTS) for array in weights or ()]
+        values.check([(array, bounds) for array, bounds in checks if type(array) is np.ndarray], batch.indices)
+
+    def _arrange_targets(self, y: Any) -> list[Any]:
+        if self.free:
+            if isinstance(y, Mapping):
+                return NamedArrays([any_array(array, f"target {name!r}") for name, array in y.items()], list(y))
+            several = isinstance(y, list | tuple) and all(len(getattr(array, "shape", ())) for array in y)
+            return [] if y is None else [any_array(array, "the targets") for array in (y if several else [y])]
+        if y is None:
+            raise DataError("there are inputs but no targets: give y, or a stream of (x, y) batches")
+        given = by_port(y, self._all_outputs, self._chosen, "target")
+        return [as_target(*parts) for parts in zip(given, self.outputs, self.rules, strict=True)]
+
+    def _arrange_weights(self, sample_weight: Any) -> list[Any]:
+        if "free" in self.rules:
+            raise DataError("a loss function is given no sample weights; pass them among its targets")
+        several = isinstance(sample_weight, list | tuple) and all(
+            array is None or len(getattr(array, "shape", ())) for array in sample_weight
+        )
+        if isinstance(sample_weight, Mapping) or several:
+            given = by_port(sample_weight, self._all_outputs, self._chosen, "sample weight", optional=True)
+        else:
+            given = [sample_weight] * len(self.outputs)
+        return [
+            None if array is None else as_weights(array, port, rule)
+            for array, port, rule in zip(given, self.outputs, self.rules, strict=True)
+        ]
+
+
+def _bare(value: Any) -> Any:
+    """A table's rows as the bare array that the short ways through a step ask for."""
+    return np.asarray(value) if type(value) is Described else value
+
+
+def _has_classes(targets: Any, port: Port) -> bool:
+    """Whether there is a value for each of several classes, and not one label."""
+    return tuple(targets.shape[1:]) == port.shape and port.shape[-1:] not in ((), (1,))
+
+
+def _without(labels: tuple[int, ...], targets: Any, weights: Any) -> Converted:
+    """Lazy weights, which are 0 for these labels."""
+
+    def convert(chosen: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        kept = np.isin(chosen, labels, invert=True).astype(np.float32)
+        return values.weighted(kept, None if weights is None else read(weights, indices))
+
+    return Converted(targets, max(targets.shape[1:], () if weights is None else weights.shape[1:], key=len), convert)
+
+
+def _unequal(count: int, what: str, other_count: int, other: str) -> DataError:
+    return DataError(
+        f"there are {count} {what} but {other_count} {other}: sample {min(count, other_count)} is incomplete"
+    )

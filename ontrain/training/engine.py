@@ -1,0 +1,163 @@
+"""Taking batches through a session, which is replaced when the losses or the trainable weights change."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from ontrain.data.arrays import Arrays
+from ontrain.data.batches import Batch
+from ontrain.errors import DataError
+from ontrain.training.calibration import CalibrationSet
+from ontrain.training.exporting import Learned
+from ontrain.training.guard import Guard
+from ontrain.training.settings import Settings
+from ontrain.training.state_arrays import flatten
+from ontrain.training.step.function_steps import FunctionSteps
+from ontrain.training.step.session import Session
+from ontrain.training.step.steps import PredictingSteps, Steps
+
+Sharing = Callable[[Session, Settings], PredictingSteps]  # makes the steps of processes that share each batch
+
+
+class Engine:
+    """Call its methods with the lock of `guard` held, and read `settings`, `session` and `steps` anew for each call."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.guard = Guard()
+        self.seed = settings.seed  # until a checkpoint brings another
+        self.weight_edits = 0  # counts changes from outside training, which outdate cached features
+        self._session_options = settings.session_options()
+        self._sharing: Sharing | None = None
+        self._connect(settings, Session(settings.model, **self._session_options))
+        is_rounded = CalibrationSet.is_needed(settings.model)
+        self.calibration = CalibrationSet(settings.model, settings.batch_size) if is_rounded else None
+
+    def train(self, batch: Batch) -> float:
+        """One update; the loss before it."""
+        inputs, targets, weights, _, features = batch
+        try:
+            return self.steps.train(features or inputs, targets, weights, features is not None)
+        except DataError as problem:
+            raise self.naming_the_sample(batch, problem) from None
+
+    def evaluate(self, batch: Batch) -> float:
+        inputs, targets, weights, _, features = batch
+        try:
+            return self.steps.evaluate(features or inputs, targets, weights, features is not None)
+        except DataError as problem:
+            raise self.naming_the_sample(batch, problem) from None
+
+    def predict(self, batch: Batch) -> Arrays:
+        try:
+            return self.session.predict(batch.inputs)
+        except DataError as problem:
+            raise self.naming_the_sample(batch, problem) from None
+
+    def gradients(self, batch: Batch) -> dict[str, np.ndarray]:
+        try:
+            with self.separate_sums():
+                self.steps.accumulate(batch.inputs, batch.targets, batch.weights)
+        except DataError as problem:
+            raise self.naming_the_sample(batch, problem) from None
+        return {name: view.copy() for name, view in self.session.gradient_views.items()}
+
+    @contextmanager
+    def separate_sums(self, sums: np.ndarray | None = None) -> Iterator[None]:
+        """Take the lock, and keep figures out of those of an epoch in progress: they add to `sums`, or are dropped."""
+        with self.guard.soon():
+            live = self.steps.sums
+            kept = live.copy()
+            try:
+                live[...] = 0 if sums is None else sums
+                yield
+                if sums is not None:
+                    sums[...] = live
+            finally:
+                live[...] = kept
+
+    def figure_names(self) -> list[str]:
+        with self.separate_sums(np.ones_like(self.steps.sums)):
+            return list(self.steps.take_means())
+
+    def learned_arrays(self) -> dict[str, np.ndarray]:
+        """Live views of all that training changes in the model itself."""
+        weights = {name: self.session.weight_views[name] for name in self.settings.trainable}
+        return flatten({"weights": weights, "extra": self.session.extra_state})
+
+    def for_export(self) -> Learned:
+        session = self.session
+        logit_losses = {output.tensor: output.loss for output in session.trained_outputs if output.gives_logits}
+        return Learned(session.weight_views, logit_losses, bool(session.extra_state))
+
+    def session_for(self, settings: Settings) -> Session:
+        """The present session if it serves these settings, and else a new one, in the state of the model's file."""
+        if (settings.losses, settings.trainable) == (self.settings.losses, self.settings.trainable):
+            return self.session
+        changes = {name: settings.session_options()[name] for name in ("losses", "metrics", "trainable")}
+        return Session(settings.model, **self._session_options | changes | {"optimizer": self.session.optimizer})
+
+    def switch_to(self, settings: Settings, session: Session) -> None:
+        """Go on with what `session_for` gave."""
+        if session is not self.session:
+            self._connect(settings, session)
+
+    def change_losses(self, families: Mapping[int, str]) -> None:
+        """Go on, from the same state, with these kinds of loss in the place of the defaults."""
+        settings = self.settings.with_losses(families)
+        if (session := self.session_for(settings)) is not self.session:
+            for view, array in zip(_all_state(session), _all_state(self.session), strict=True):
+                view[...] = array
+            session.step = self.session.step
+            self._connect(settings, session)
+
+    def share_batches(self, settings: Settings, sharing: Sharing | None) -> None:
+        """Take every batch through `sharing`, or with None alone again. `settings` are those of the whole batch."""
+        self._sharing = sharing
+        self._connect(settings, self.session)
+
+    def _connect(self, settings: Settings, session: Session) -> None:
+        built_in: PredictingSteps = session if self._sharing is None else self._sharing(session, settings)
+        steps: Steps = built_in
+        if settings.functions:
+            steps = FunctionSteps(
+                session, built_in, settings.losses, settings.loss_weights, settings.metrics, settings.is_joint
+            )
+        self.settings, self.session, self.steps = settings, session, steps
+
+    def naming_the_sample(self, batch: Batch, problem: DataError) -> DataError:
+        """The kernels only notice that some value is bad; find out which."""
+        try:
+            self.settings.layout().check_values(batch)
+        except DataError as precise:
+            return precise
+        # What remains is an index that some operator refused, which only running the model can find.
+        if batch.inputs is None or all(port.dtype.startswith("float") for port in self.settings.model.inputs):
+            return problem
+        with self.guard.soon():
+            row = _first_refused(self.session, batch.inputs)
+        if row is None:
+            return problem
+        return DataError(f"sample {row if batch.indices is None else batch.indices[row]}: {problem}")
+
+
+def _all_state(session: Session) -> list[np.ndarray]:
+    return [*session.weight_views.values(), *flatten(session.state_views).values(), *session.extra_state.values()]
+
+
+def _first_refused(session: Session, inputs: Arrays) -> int | None:
+    def refuses(count: int) -> bool:
+        """Whether the model refuses the inputs with all but their first `count` samples zeroed."""
+        try:
+            session.predict([np.concatenate([array[:count], np.zeros_like(array[count:])]) for array in inputs])
+        except DataError:
+            return True
+        return False
+
+    low, high = 0, len(inputs[0])
+    if refuses(low) or not refuses(high):
+        return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if refuses(middle) else (middle, high)
+    return low

@@ -1,0 +1,1 @@
+"""Hooks into `fit`, and the ones that come with it."""

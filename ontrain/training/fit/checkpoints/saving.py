@@ -1,0 +1,66 @@
+"""What a checkpoint holds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ontrain._files import PathLike
+from ontrain.training import optimizer_text
+from ontrain.training.default_losses import family_of
+from ontrain.training.engine import Engine
+from ontrain.training.fit.checkpoints import file_format
+from ontrain.training.fit.run_state import Runs
+from ontrain.training.intake import Intake
+from ontrain.training.optimizers import Optimizer
+from ontrain.training.rate_source import RateSource
+from ontrain.training.state_arrays import flatten
+
+
+def save(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs: Runs) -> None:
+    settings, session, run = engine.settings, engine.session, runs.latest
+    groups: dict[str, Mapping[str, np.ndarray]] = {
+        "weights": session.weight_views,
+        "optimizer": flatten(session.state_views),
+        "extra": session.extra_state,
+    }
+    callbacks = []
+    for position, (name, state) in enumerate(run.current_callback_states()):
+        groups[f"callback/{position}"] = {key: each for key, each in state.items() if isinstance(each, np.ndarray)}
+        callbacks.append([name, {key: each for key, each in state.items() if not isinstance(each, np.ndarray)}])
+    if (sums := run.sums if run.callbacks is None else engine.steps.sums) is not None:
+        groups["run"] = {"sums": sums}
+    header: dict[str, Any] = {
+        "model": settings.model.network.fingerprint,
+        "optimizer": type(session.optimizer).__name__,
+        "optimizer_settings": describe(session.optimizer),
+        "rate": {"is_open": rate.is_open, "found": rate.found},
+        "labels": settings.model.conventions.labels,
+        "conventions": intake.conventions.current.known(),
+        "trainable": settings.trainable,
+        "step": session.step,
+        "seed": engine.seed,
+        "run": {
+            "passes": run.passes,
+            "offset": run.offset,
+            "batch": run.batch,
+            "seconds": run.seconds,
+            "plan": run.terms,
+            "baseline": run.baseline,
+            "history": run.history.history,
+            "epoch_seconds": run.history.seconds,
+            "stopped_early": run.history.stopped_early,
+            "callbacks": callbacks,
+        },
+    }
+    if "loss" in settings.left_out and intake.are_losses_settled:
+        header["losses"] = list(map(family_of, settings.losses.values()))
+    if engine.calibration is not None:
+        saved = engine.calibration.saved(session.weight_views, measure=not run.saves_quickly)
+        header["calibration"], groups["calibration"] = saved
+    file_format.write(path, header, flatten(groups))
+    runs.claim_checkpoint(path)
+
+
+def describe(optimizer: Optimizer) -> str:
+    return optimizer_text.describe(optimizer_text.settings_of(optimizer))

@@ -1,0 +1,77 @@
+"""Dividing what `fit` was validation_data into the samples that are trained on and those that validate."""
+
+from typing import Any
+
+from ontrain.data.class_weights import ClassWeights
+from ontrain.data.described import check_agreement
+from ontrain.data.layout import Layout
+from ontrain.data.samples import Samples
+from ontrain.data.split import split
+from ontrain.data.streams import Stream
+from ontrain.errors import DataError, OptionError
+from ontrain.formats.conventions import Conventions
+from ontrain.training.engine import Engine
+from ontrain.training.fit.arguments import FitArguments
+from ontrain.training.intake import Intake, open_samples
+
+
+def training_and_validation(
+    engine: Engine, intake: Intake, samples: Samples | Stream, arguments: FitArguments
+) -> tuple[Samples | Stream, Samples | Stream | None]:
+    """Call this once any checkpoint is loaded, since that brings the seed and may settle the losses."""
+    model, conventions = engine.settings.model, intake.conventions.current
+    held_out, share = arguments.validation_data, arguments.validation_split
+    samples.layout, class_weight = intake.layout.taking_voids_of(arguments.class_weight)
+    if held_out is not None and share:
+        raise OptionError("give validation_split or validation_data, not both")
+    if held_out is None and arguments.validation_steps and not share:
+        raise OptionError("validation_steps needs validation_split or validation_data")
+    validation = None if held_out is None else _open_validation(samples.layout, held_out, conventions)
+    if share:
+        if isinstance(samples, Stream):
+            raise OptionError("validation_split needs arrays; with a stream, give validation_data")
+        samples, validation = split(samples, share, engine.seed, model.network.samples_per_invocation)
+    if class_weight is not None:
+        samples.reweigh = ClassWeights(class_weight, samples, conventions.labels or model.labels)
+    _check(samples, "training", "steps_per_epoch", arguments, engine.session.unit)
+    _check(validation, "validation", "validation_steps", arguments, engine.session.unit)
+    return samples, validation
+
+
+def _open_validation(layout: Layout, validation_data: Any, conventions: Conventions) -> Samples | Stream:
+    # A list is a stream if all its items are pairs or triples, and otherwise means what a tuple does.
+    is_arrays = isinstance(validation_data, tuple) or (
+        isinstance(validation_data, list) and not all(map(_is_batch, validation_data))
+    )
+    if hasattr(validation_data, "shape") or (is_arrays and len(validation_data) not in (2, 3)):
+        raise OptionError("validation_data is (x, y), (x, y, sample_weight), or a stream of batches")
+    sides = validation_data if is_arrays else (validation_data, None)
+    try:
+        check_agreement(conventions, *sides[:2])
+        return open_samples(layout, *sides)
+    except DataError as problem:
+        raise DataError(f"validation_data: {problem}") from None
+
+
+def _is_batch(item: Any) -> bool:
+    return isinstance(item, tuple | list) and len(item) in (2, 3)
+
+
+def _check(samples: Samples | Stream | None, purpose: str, steps: str, arguments: FitArguments, unit: int) -> None:
+    """Refuse now what would fail only at the end of an epoch."""
+    if (
+        isinstance(samples, Stream)
+        and samples.is_one_shot
+        and getattr(arguments, steps) is None
+        and arguments.epochs > 1
+    ):
+        raise OptionError(
+            f"an iterator can be read only once, and there are {arguments.epochs} epochs: pass a function that "
+            f"returns a new one, or give {steps} if it is endless"
+        )
+    if isinstance(samples, Samples) and (len(samples) % unit or arguments.batch_size % unit):
+        raise DataError(
+            f"the file has a fixed batch of {unit} whose samples it may mix, so the batch size "
+            f"({arguments.batch_size}) and the number of {purpose} samples ({len(samples)}) must be "
+            f"multiples of {unit}"
+        )
