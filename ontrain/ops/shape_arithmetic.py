@@ -94,7 +94,7 @@ class Range(_Known):
             with np.errstate(over="ignore"):  # in the tensor's own precision, which decides the count
                 count = math.ceil(min(float((limit - start) / delta), _LONGEST_RANGE + 1))
         else:
-            count = ceil_div(int(limit) - int(start), int(delta))
+            count = ceil_div(abs(int(limit) - int(start)), abs(int(delta)))
         if count > _LONGEST_RANGE:
             raise node.unsupported(f"it makes more than {_LONGEST_RANGE:,} cells")
         return start, delta, count
