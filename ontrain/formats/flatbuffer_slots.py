@@ -7,7 +7,7 @@ from flatbuffers.table import Table
 
 
 def table_of(accessor: Any) -> Table:
-    """The table that an object of the generated code reads."""
+    """The table that an object of the generated code reads. That code has no public way to it."""
     return accessor._tab
 
 
