@@ -155,7 +155,8 @@ class Executor:
         first = encoded(0)
         arguments = first + np.arange(len(arenas))[:, None] * (encoded(1) - first if len(arenas) > 1 else 0)
         table = np.zeros((len(arenas), len(calls), runner.CALL_WORDS), np.int64)
-        table[..., runner.KERNEL] = [call.kernel.compiled(call.arguments, self._target).address for call in calls]
+        variants = [call.kernel.compiled(call.arguments.statics(), self._target) for call in calls]
+        table[..., runner.KERNEL] = [variant.address for variant in variants]
         table[..., runner.PARTS] = [call.parts for call in calls]
         table[..., runner.CADENCE] = [call.cadence for call in calls]
         positions = np.cumsum([0, *(8 * call.arguments.words for call in calls)])[:-1]

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     from ontrain.kernels.jit import cache
+    from ontrain.kernels.target import host
 
     began = time.perf_counter()
     model = trainer_options.load_without_data(args)
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
         ontrain.Trainer(model, **options).warmup()
     if len(cache.failures) > earlier_failures:
         raise ontrain.Error(f"the compiled kernels could not be kept: {cache.failures[-1]}")
-    folder = str(cache.cache_folder())
+    folder = str(cache.cache_folder(host()))
     seconds = time.perf_counter() - began
     terminal.say(f"the kernels for {args.model} are in {folder} ({seconds:.1f} s)")
     return {"cache_folder": folder, "seconds": seconds}

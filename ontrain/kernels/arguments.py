@@ -17,25 +17,26 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar, NamedTuple, dataclass_transform, get_args
 
-from llvmlite import ir
-from numba import types
-from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+import numpy as np
 
 MOST_AXES = 8
-WORD = ir.IntType(64)
 
 # In Python a pointer field holds whatever the caller of `encode` can turn into an address, or None.
-In = Annotated[Any, "in", types.float32]
-Out = Annotated[Any, "out", types.float32]
-InOut = Annotated[Any, "inout", types.float32]
-Hint = Annotated[Any, "hint", types.int8]  # only ever prefetched
-WordsIn = Annotated[Any, "in", types.int64]
-WordsOut = Annotated[Any, "out", types.int64]
-DoublesIn = Annotated[Any, "in", types.float64]
-DoublesOut = Annotated[Any, "out", types.float64]
+In = Annotated[Any, "in", "float32"]
+Out = Annotated[Any, "out", "float32"]
+InOut = Annotated[Any, "inout", "float32"]
+Hint = Annotated[Any, "hint", "int8"]  # only ever prefetched
+IntsIn = Annotated[Any, "in", "int32"]
+IntsOut = Annotated[Any, "out", "int32"]
+WordsIn = Annotated[Any, "in", "int64"]
+WordsOut = Annotated[Any, "out", "int64"]
+DoublesIn = Annotated[Any, "in", "float64"]
+DoublesOut = Annotated[Any, "out", "float64"]
+Double = Annotated[float, "double", None]  # a plain `float` field is a float32
 Static = Annotated[Any, "static", None]
-PerAxis = Annotated[Any, "axes", types.int64]  # up to MOST_AXES integers
+PerAxis = Annotated[Any, "axes", "int64"]  # up to MOST_AXES integers
+
+Statics = tuple[tuple[str, Any], ...]  # the name and the value of each static field
 
 
 class _Field(NamedTuple):
@@ -47,7 +48,7 @@ class _Field(NamedTuple):
 
 @dataclass_transform(kw_only_default=True)
 class Arguments:
-    """The base of argument lists. Fields are pointers, int, bool, float, Static, PerAxis or other Arguments."""
+    """The base of argument lists. Fields are pointers, int, bool, float, Double, Static, PerAxis or other Arguments."""
 
     layout: ClassVar[dict[str, _Field]]
     words: ClassVar[int]
@@ -75,17 +76,38 @@ class Arguments:
         for name in self._named("nested"):
             yield from getattr(self, name).pointers(*roles)
 
-    def statics(self) -> tuple[tuple[str, Any], ...]:
+    @classmethod
+    @functools.cache
+    def _accesses(cls) -> tuple[tuple[str, str, Any], ...]:
+        return tuple(
+            (name, role, None if role == "nested" else np.dtype(kind))
+            for name, role, kind, _ in cls.layout.values()
+            if role in ("in", "out", "inout", "nested")
+        )
+
+    def typed_pointers(self) -> Iterator[tuple[str, np.dtype, Any]]:
+        """The role, the type of cell and the value of each pointer that is set, but for hints, in the fields' order."""
+        for name, role, dtype in self._accesses():
+            value = getattr(self, name)
+            if role == "nested":
+                yield from value.typed_pointers()
+            elif value is not None:
+                yield role, dtype, value
+
+    def statics(self) -> Statics:
         return tuple((name, getattr(self, name)) for name in self._named("static"))
 
-    def encode(self, address_of: Callable[[Any], int]) -> list[int]:
-        row: list[int] = []
+    def encode(self, address_of: Callable[[Any], Any]) -> list[Any]:
+        """The row's words. That of a pointer is whatever `address_of` makes of it, or 0 if it is not set."""
+        row: list[Any] = []
         for name, role, _, _ in self.layout.values():
             value = getattr(self, name)
             if role in ("int", "bool"):
                 row.append(int(value))
             elif role == "float":
                 row.append(ctypes.c_uint32.from_buffer(ctypes.c_float(value)).value)
+            elif role == "double":
+                row.append(ctypes.c_int64.from_buffer(ctypes.c_double(value)).value)
             elif role == "axes":
                 row += [*value, *[0] * (MOST_AXES - len(value))]
             elif role == "nested":
@@ -96,62 +118,11 @@ class Arguments:
         return row
 
 
-class Row(types.Type):
-    """The Numba type of a pointer to encoded arguments."""
+class Row(NamedTuple):
+    """What compiled code knows of a row of arguments: its class, and the values of its static fields."""
 
-    def __init__(self, holder: type[Arguments], statics: tuple[tuple[str, Any], ...] = ()) -> None:
-        self.holder, self.statics = holder, dict(statics)
-        super().__init__(name="_".join([holder.__module__, holder.__name__, *map(str, self.statics.values())]))
-
-
-@register_model(Row)
-class _RowModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Row) -> None:
-        super().__init__(manager, kind, WORD.as_pointer())
-
-
-@infer_getattr
-class _FieldTypes(AttributeTemplate):
-    key = Row
-
-    def generic_resolve(self, row: Row, name: str) -> Any:
-        if name not in row.holder.layout:
-            return None
-        _, role, kind, _ = row.holder.layout[name]
-        if role == "static":
-            return types.literal(int(row.statics[name]))
-        if role == "nested":
-            return Row(kind)
-        return {"int": types.int64, "bool": types.boolean, "float": types.float32}.get(role) or types.CPointer(kind)
-
-
-@lower_getattr_generic(Row)
-def _load_field(context: Any, builder: Any, row: Row, words: Any, name: str) -> Any:
-    _, role, kind, offset = row.holder.layout[name]
-    if role == "static":
-        return WORD(int(row.statics[name]))
-    address = builder.gep(words, [WORD(offset)])
-    if role in ("nested", "axes"):
-        return address
-    word = builder.load(address)
-    word.set_metadata("invariant.load", builder.module.add_metadata([]))  # lets LLVM keep it across our stores
-    if role == "int":
-        return word
-    if role == "bool":
-        return builder.icmp_signed("!=", word, WORD(0))
-    if role == "float":
-        return builder.bitcast(builder.trunc(word, ir.IntType(32)), ir.FloatType())
-    return builder.inttoptr(word, context.get_value_type(types.CPointer(kind)))
-
-
-@intrinsic
-def present(_: Any, pointer: Any) -> Any:
-    """Whether an optional pointer field was given."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.icmp_unsigned("!=", builder.ptrtoint(values[0], WORD), WORD(0))
-
-    return types.boolean(pointer), build
+    holder: type[Arguments]
+    statics: Statics = ()
 
 
 class Work(Arguments):

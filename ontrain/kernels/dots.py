@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.jit.compiler import inline, kernel
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     clip,
     first_lanes,
@@ -13,12 +14,12 @@ from ontrain.kernels.jit.simd import (
     lane_sum,
     load,
     pointers,
+    present,
     share,
     splat,
     store_first,
     vectors,
 )
-from ontrain.kernels.target import LANES
 
 
 class Dots(Arguments):

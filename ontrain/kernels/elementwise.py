@@ -7,11 +7,12 @@ import math
 from typing import Any
 
 from ontrain.kernels import formulas
-from ontrain.kernels.arguments import MOST_AXES, Arguments, In, Out, PerAxis, Static, Work, present
+from ontrain.kernels.arguments import MOST_AXES, Arguments, In, Out, PerAxis, Static, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     chosen_formula,
     clip,
@@ -25,12 +26,13 @@ from ontrain.kernels.jit.simd import (
     load,
     load_columns,
     prefetch,
+    present,
     share,
     splat,
     store_first,
     words,
 )
-from ontrain.kernels.target import LANES, LINE
+from ontrain.kernels.target import LINE
 
 EACH, DOWN_ROWS, ALONG_ROWS = range(3)  # which of the two innermost axes is reduced
 _ROW_GROUP = 16  # rows summed in a register before the result is touched

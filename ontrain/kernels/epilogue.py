@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, present
+from ontrain.kernels.arguments import Arguments, In
 from ontrain.kernels.jit.compiler import inline
+from ontrain.kernels.jit.simd import present
 
 
 class Epilogue(Arguments):

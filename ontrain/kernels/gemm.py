@@ -7,10 +7,11 @@ one cache-sized block at a time, which costs less than keeping a packed copy of 
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, WordsOut, Work, present
+from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, WordsOut, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     clip,
     either,
@@ -19,6 +20,7 @@ from ontrain.kernels.jit.simd import (
     load,
     prefetch,
     prefetch_to_write,
+    present,
     settled,
     share,
     splat,
@@ -27,8 +29,8 @@ from ontrain.kernels.jit.simd import (
     vectors,
     words,
 )
-from ontrain.kernels.operands import BATCH, ROWS, Walk, list_offsets, locate, pack, walk_length
-from ontrain.kernels.target import LANES, LINE
+from ontrain.kernels.packing import BATCH, ROWS, Walk, list_offsets, locate, pack, walk_length
+from ontrain.kernels.target import LINE
 
 _FRACTION = 16  # bits after the point in a prefetch's position
 ROW_BLOCK = 240  # rows whose offsets are worked out at once: a multiple of every tile's height

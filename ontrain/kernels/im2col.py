@@ -2,8 +2,7 @@
 
 from ontrain.kernels.arguments import Arguments, In, Out, Work
 from ontrain.kernels.jit.compiler import kernel
-from ontrain.kernels.jit.simd import at, load, share, splat, store_first
-from ontrain.kernels.target import LANES
+from ontrain.kernels.jit.simd import LANES, at, load, share, splat, store_first
 from ontrain.kernels.window import Window
 
 

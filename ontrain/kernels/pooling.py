@@ -2,12 +2,11 @@
 
 import math
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import inline, kernel
-from ontrain.kernels.jit.simd import at, clip, formula, inside, load, share, splat, store_first
-from ontrain.kernels.target import LANES
+from ontrain.kernels.jit.simd import LANES, at, clip, formula, inside, load, present, share, splat, store_first
 from ontrain.kernels.window import Window
 
 # Strictly greater, so that a tie goes to the first cell; a NaN always wins, so that it is not hidden.

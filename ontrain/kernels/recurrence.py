@@ -6,10 +6,11 @@ The gates are in the order input, forget, cell, output; with three, the input ga
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Work, present
+from ontrain.kernels.arguments import Arguments, In, Out, Work
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import kernel, subroutine
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     clip,
     first_lane,
@@ -19,13 +20,13 @@ from ontrain.kernels.jit.simd import (
     inside,
     lane_sum,
     load,
+    present,
     share,
     splat,
     store_first,
     vectors,
     words,
 )
-from ontrain.kernels.target import LANES
 
 _TOGETHER = 4  # sequences that share each pass over the recurrent weights
 _SUMS = 2 * _TOGETHER

@@ -1,10 +1,9 @@
 """A sparse matrix applied along one axis: resizing, and with the transposed matrix, its gradient."""
 
-from ontrain.kernels.arguments import Arguments, In, Out, WordsIn, Work, present
+from ontrain.kernels.arguments import Arguments, In, Out, WordsIn, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit.compiler import kernel
-from ontrain.kernels.jit.simd import at, fma, inside, load, share, splat, store_first
-from ontrain.kernels.target import LANES
+from ontrain.kernels.jit.simd import LANES, at, fma, inside, load, present, share, splat, store_first
 
 
 class Resample(Arguments):

@@ -9,18 +9,8 @@ the stage also ends if the threads run one after another. Results depend on the 
 from typing import Any
 
 from ontrain.kernels.jit.compiler import njit, prange, subroutine
-from ontrain.kernels.jit.simd import at, share, words
-from ontrain.kernels.jit.system import (
-    ask,
-    call,
-    count_up,
-    flush_denormals,
-    observe,
-    raise_to,
-    relax,
-    restore_mode,
-    words_at,
-)
+from ontrain.kernels.jit.simd import at, share, words, words_at
+from ontrain.kernels.jit.system import ask, call, count_up, flush_denormals, observe, raise_to, relax, restore_mode
 
 # A stage's words. TABLE is [teams, calls, CALL_WORDS]; a MICRO_BATCH of 0 runs it once, whatever the samples.
 # LAUNCHER is the address of `launch_threads`, or 0 to run here. CLOCK is 0, or a function that times the first

@@ -6,6 +6,7 @@ from typing import Any
 from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.jit.compiler import kernel, subroutine
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     exp,
     first_lanes,
@@ -18,7 +19,6 @@ from ontrain.kernels.jit.simd import (
     splat,
     store_first,
 )
-from ontrain.kernels.target import LANES
 
 
 class Softmax(Arguments):

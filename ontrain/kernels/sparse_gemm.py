@@ -6,11 +6,13 @@ every multiply-add, so the block of B is small enough to stay in L1. A word of b
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, Work, present
-from ontrain.kernels.bits import bits_at, lowest_bit, nonzero_bits, push_nonzero
+from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
+from ontrain.kernels.jit.binding import deferred
+from ontrain.kernels.jit.bitmasks import bits_at, lowest_bit, nonzero_bits, push_nonzero
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     clip,
     floats,
@@ -21,6 +23,7 @@ from ontrain.kernels.jit.simd import (
     opaque,
     prefetch,
     prefetch_to_write,
+    present,
     share,
     splat,
     store,
@@ -28,16 +31,16 @@ from ontrain.kernels.jit.simd import (
     vectors,
     words,
 )
-from ontrain.kernels.operands import ROWS, Walk, list_offsets, pack, walk_length
-from ontrain.kernels.target import LANES, LINE
+from ontrain.kernels.packing import ROWS, Walk, list_offsets, pack, walk_length
+from ontrain.kernels.target import LINE
 
 MOST_DEPTH = 64  # the bits of a word
 MOST_ROWS = 256
 MOST_VECTORS = 12
 _SOON = 6  # rows: how far ahead A and C are fetched
 _OFFSETS = 2 * (MOST_ROWS + MOST_DEPTH)
-_FINISHED = LINE * MOST_VECTORS * LANES
-_STRIP = (MOST_DEPTH + 2) * LANES
+_FINISHED = deferred(lambda target: LINE * MOST_VECTORS * target.lanes)
+_STRIP = deferred(lambda target: (MOST_DEPTH + 2) * target.lanes)
 
 
 class SparseProduct(Arguments):

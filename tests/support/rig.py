@@ -39,7 +39,7 @@ class Rig(Emitter):
         row = np.array(arguments.encode(lambda view: self.cells(view).ctypes.data + view.byte_offset), np.int64)
         for part in reversed(range(parts)):
             work = np.array([self.count, 0, part, parts, self.done, self.teams], np.int64)
-            CALL(kernel.compiled(arguments, self.target).address)(row.ctypes.data, work.ctypes.data)
+            CALL(kernel.compiled(arguments.statics(), self.target).address)(row.ctypes.data, work.ctypes.data)
         for block in self.memory.values():
             assert np.isnan(block[:MARGIN]).all() and np.isnan(block[-MARGIN:]).all(), "a kernel wrote out of bounds"
 

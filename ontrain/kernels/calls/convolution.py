@@ -12,24 +12,24 @@ from ontrain.kernels.calls.views import Destination, Shape, View
 from ontrain.kernels.window import Window
 
 
-def forward(layer: Emitter, x: View, w: View, target: Destination, window: Window) -> None:
+def forward(layer: Emitter, x: View, w: View, result: Destination, window: Window) -> None:
     if _is_dense(window, w.shape):
-        return dense.forward(layer, x, _as_matrix(w), target)
-    _method(layer, window, w.shape, winograd.FORWARD_SIDE).convolve(layer, x, w, target, window)
+        return dense.forward(layer, x, _as_matrix(w), result)
+    _method(layer, window, w.shape, winograd.FORWARD_SIDE).convolve(layer, x, w, result, window)
 
 
-def input_gradient(layer: Emitter, dy: View, w: View, target: Destination, window: Window) -> None:
+def input_gradient(layer: Emitter, dy: View, w: View, result: Destination, window: Window) -> None:
     if _is_dense(window, w.shape):
-        return dense.input_gradient(layer, dy, _as_matrix(w), target)
-    _method(layer, window, w.shape, winograd.BACKWARD_SIDE).convolve_back(layer, dy, w, target, window)
+        return dense.input_gradient(layer, dy, _as_matrix(w), result)
+    _method(layer, window, w.shape, winograd.BACKWARD_SIDE).convolve_back(layer, dy, w, result, window)
 
 
 def weight_gradient(
-    layer: Emitter, x: View, dy: View, target: Destination, window: Window, sole_user: bool = False
+    layer: Emitter, x: View, dy: View, result: Destination, window: Window, sole_user: bool = False
 ) -> None:
-    if _is_dense(window, target.view.shape):
-        return dense.weight_gradient(layer, x, dy, target.at(_as_matrix(target.view)), sole_user)
-    _method(layer, window, target.view.shape, winograd.BACKWARD_SIDE).filter_gradient(layer, x, dy, target, window)
+    if _is_dense(window, result.view.shape):
+        return dense.weight_gradient(layer, x, dy, result.at(_as_matrix(result.view)), sole_user)
+    _method(layer, window, result.view.shape, winograd.BACKWARD_SIDE).filter_gradient(layer, x, dy, result, window)
 
 
 def _is_dense(w: Window, filter_shape: Shape) -> bool:
@@ -45,4 +45,5 @@ def _as_matrix(filters: View) -> View:
 def _method(layer: Emitter, window: Window, filter_shape: Shape, side: int) -> ModuleType:
     filters, _, _, channels = filter_shape
     is_one_group = channels == window.channels
-    return winograd if is_one_group and winograd.pays_off(window, filters, layer.samples, side) else patches
+    pays_off = is_one_group and winograd.pays_off(layer.target, window, filters, layer.samples, side)
+    return winograd if pays_off else patches

@@ -7,11 +7,12 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from ontrain._arithmetic import ceil_div, round_up
 from ontrain.kernels.calls.dense import bias_gradient
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.calls.views import Destination, View
-from ontrain.kernels.depthwise import Depthwise, depthwise
+from ontrain.kernels.depthwise_tiles import Depthwise, depthwise
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.target import LINE
 from ontrain.kernels.window import Window
@@ -25,9 +26,9 @@ def _changed(window: Any, **changes: int) -> Window:
 
 def _tile_pixels(width: int, spread: int = 1) -> int:
     """A width that halves from layer to layer should keep its tile, because each tile is compiled on its own."""
-    sizes = [size for size in (7, 8, 4) if size % spread == 0] or [spread * -(-4 // spread)]
+    sizes = [size for size in (7, 8, 4) if size % spread == 0] or [round_up(4, spread)]
     exact = [size for size in sizes if size > 4 and width % size == 0]
-    return exact[0] if exact else min(sizes, key=lambda size: -(-width // size) * (size + 2))
+    return exact[0] if exact else min(sizes, key=lambda size: ceil_div(width, size) * (size + 2))
 
 
 def _cost(window: Window) -> int:
@@ -35,24 +36,24 @@ def _cost(window: Window) -> int:
     return window.images * window.out_height * window.out_width * window.channels * window.taps_y * window.taps_x
 
 
-def _arguments(x: View, w: View, target: Destination | None, window: Window, spread: tuple[int, int]) -> Depthwise:
+def _arguments(x: View, w: View, result: Destination | None, window: Window, spread: tuple[int, int]) -> Depthwise:
     pixels, phase = _tile_pixels(window.out_width, spread[1]), -window.left % spread[1]
     span = ((pixels - 1) * window.stride_x + (window.taps_x - 1) * window.dilation_x + phase) // spread[1] + 1
     last_tile = (window.out_width - 1) // pixels * pixels
     first, last = ((column * window.stride_x - window.left - phase) // spread[1] for column in (0, last_tile))
     # As few kinds of margin as can be, since each is compiled: that of the usual padding, or else the whole tile.
-    margin = -(-((window.taps_x - 1) * window.dilation_x // 2) // spread[1])
+    margin = ceil_div((window.taps_x - 1) * window.dilation_x // 2, spread[1])
     whole = window.out_width % pixels == 0
     margin = margin if whole and max(-first, last + span - window.width) <= margin else span
     return Depthwise(
         x=x,
         w=w,
-        y=target and target.view,
+        y=result and result.view,
         window=window,
         tap_stride=w.strides[2],
         spread_y=spread[0],
         tap_period=spread[0] // math.gcd(spread[0], window.dilation_y),
-        then=target.epilogue() if target else Epilogue(),
+        then=result.epilogue() if result else Epilogue(),
         pixels=pixels,
         taps_x=window.taps_x,
         stride_x=window.stride_x,
@@ -65,17 +66,17 @@ def _arguments(x: View, w: View, target: Destination | None, window: Window, spr
     )
 
 
-def correlate(layer: Emitter, x: View, w: View, target: Destination, window: Window) -> None:
+def correlate(layer: Emitter, x: View, w: View, result: Destination, window: Window) -> None:
     cost = _cost(window)
     layer.call(
-        depthwise, _arguments(x, w, target, window, (1, 1)), layer.parts(cost * layer.samples / 4), flops=2 * cost
+        depthwise, _arguments(x, w, result, window, (1, 1)), layer.parts(cost * layer.samples / 4), flops=2 * cost
     )
 
 
 def correlate_back(
-    layer: Emitter, dy: View, filters: View, target: Destination | None, w: Window, x: View | None = None
+    layer: Emitter, dy: View, filters: View, result: Destination | None, w: Window, x: View | None = None
 ) -> tuple[View, View] | None:
-    """The input's gradient, if it has a target. Given `x`, also shares of the filters' gradient and of the bias's.
+    """The input's gradient, if it has a destination. Given `x`, also shares of the filters' gradient and of the bias's.
 
     The shares lie along a first axis, and are to be summed.
     """
@@ -90,14 +91,14 @@ def correlate_back(
         top=(w.taps_y - 1) * w.dilation_y - w.top,
         left=(w.taps_x - 1) * w.dilation_x - w.left,
     )
-    arguments = _arguments(dy, filters[:, ::-1, ::-1], target, backward, (w.stride_y, w.stride_x))
-    cost = _cost(w) * ((target is not None) + (x is not None))
+    arguments = _arguments(dy, filters[:, ::-1, ::-1], result, backward, (w.stride_y, w.stride_x))
+    cost = _cost(w) * ((result is not None) + (x is not None))
     parts, shares = layer.parts(cost * layer.samples / 4), None
     if x is not None:
-        sums = layer.scratch((parts, w.taps_y * w.taps_x + 1, -(-w.channels // LINE) * LINE))
+        sums = layer.scratch((parts, w.taps_y * w.taps_x + 1, round_up(w.channels, LINE)))
         arguments = replace(arguments, source=x, sums=sums, padded_channels=sums.shape[2], learns=True)
         shares = sums[:, -2::-1, : w.channels], sums[:, -1:, : w.channels]
-    layer.call(depthwise, arguments, parts, flops=2 * cost, overwrites=target.spent_gate(dy, filters) if target else ())
+    layer.call(depthwise, arguments, parts, flops=2 * cost, overwrites=result.spent_gate(dy, filters) if result else ())
     return shares
 
 
@@ -110,8 +111,8 @@ def _widened(layer: Emitter, x: View, channels: int) -> View:
     return repeated
 
 
-def forward(layer: Emitter, x: View, w: View, target: Destination, window: Window) -> None:
-    correlate(layer, _widened(layer, x, w.shape[3]), w, target, _changed(window, channels=w.shape[3]))
+def forward(layer: Emitter, x: View, w: View, result: Destination, window: Window) -> None:
+    correlate(layer, _widened(layer, x, w.shape[3]), w, result, _changed(window, channels=w.shape[3]))
 
 
 def backward(

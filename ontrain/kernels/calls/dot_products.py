@@ -4,26 +4,27 @@ from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.calls.walks import A, B, C, Factors, axis
 from ontrain.kernels.dots import Dots, dots
-from ontrain.kernels.target import LANES
+from ontrain.kernels.target import Target
 
 _MOST_ROWS = 16
-_LEAST_DEPTH = 32 * LANES  # or else summing the lanes of each result outweighs the gain
+_LEAST_VECTORS = 32  # of depth, or else summing the lanes of each result outweighs the gain
 
 
-def suits(f: Factors, target: Destination) -> bool:
-    if f.batch or target.addend or target.gate or len(f.rows) > 1 or len(f.depth) != 1:
+def suits(target: Target, f: Factors, result: Destination) -> bool:
+    if f.batch or result.addend or result.gate or len(f.rows) > 1 or len(f.depth) != 1:
         return False
     size, strides, per_sample = f.depth[0]
-    return strides[A] == strides[B] == 1 and not per_sample and size >= _LEAST_DEPTH and f.length(f.rows) <= _MOST_ROWS
+    is_long = size >= _LEAST_VECTORS * target.lanes
+    return strides[A] == strides[B] == 1 and not per_sample and is_long and f.length(f.rows) <= _MOST_ROWS
 
 
-def multiply(layer: Emitter, f: Factors, target: Destination, cadence: int) -> None:
+def multiply(layer: Emitter, f: Factors, result: Destination, cadence: int) -> None:
     rows = f.rows[0] if f.rows else axis(1)
     tile_rows, tile_columns = (1, 4) if f.length(f.rows) == 1 else (4, 3)
     arguments = Dots(
         a=f.a,
         b=f.b,
-        c=target.view,
+        c=result.view,
         rows=rows.size,
         per_sample=rows.per_sample,
         depth=f.depth[0].size,
@@ -31,8 +32,8 @@ def multiply(layer: Emitter, f: Factors, target: Destination, cadence: int) -> N
         a_stride=rows.strides[A],
         b_stride=f.columns.strides[B],
         c_stride=rows.strides[C],
-        then=target.epilogue(),
+        then=result.epilogue(),
         tile_rows=tile_rows,
         tile_columns=tile_columns,
     )
-    layer.call(dots, arguments, layer.parts(f.multiplications / LANES), flops=f.flops, cadence=cadence)
+    layer.call(dots, arguments, layer.parts(f.multiplications / layer.target.lanes), flops=f.flops, cadence=cadence)

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ontrain._arithmetic import round_up
 from ontrain.errors import UnsupportedModelError
 from ontrain.kernels.arguments import MOST_AXES
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import Buffer, Destination, View
 from ontrain.kernels.elementwise import ALONG_ROWS, DOWN_ROWS, EACH, Map, Nest, Transpose, elementwise, transpose
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
-from ontrain.kernels.target import LANES
+
+_EVEN_ENOUGH = 0.9  # the share of the threads' time that is work: beyond it, the outer axis wins
 
 
 class Axis(NamedTuple):
-    """A loop, and the step that it takes in each tensor."""
+    """A loop, and the stride that it takes in each tensor."""
 
     size: int
     strides: tuple[int, ...]
@@ -44,40 +46,40 @@ def compute(
     layer: Emitter,
     formula: str,
     operands: Sequence[View],
-    target: Destination | View,
+    result: Destination | View,
     alpha: float = 0.0,
     *,
     maximum: bool = False,
     cadence: int = EVERY_MICRO_BATCH,
 ) -> None:
-    """target = formula(*operands), with NumPy's broadcasting.
+    """result = formula(*operands), with NumPy's broadcasting.
 
-    Where the target is smaller than the operands, or has no sample step while they do, the results are summed into
-    it; with `maximum`, the largest is taken. Cells that a target reaches twice through a step of 0 are summed too.
+    Where the result is smaller than the operands, or has no sample stride while they do, the results are summed into
+    it; with `maximum`, the largest is taken. Cells that a result reaches twice through a stride of 0 are summed too.
     """
-    if isinstance(target, View):
-        target = Destination(target)
-    views = [target.view, *operands]
+    if isinstance(result, View):
+        result = Destination(result)
+    views = [result.view, *operands]
     axes = _axes(views, layer.samples)
     cells = math.prod(axis.length(layer.samples) for axis in axes)
     if not cells:
         return
     reduces = any(axis.strides[0] == 0 for axis in axes)
-    if reduces and (target.gate or target.clamp):
-        compute(layer, formula, operands, replace(target, gate=None, clamp=None), alpha, maximum=maximum)
-        return compute(layer, "COPY", [target.view], Destination(target.view, clamp=target.clamp, gate=target.gate))
-    then, parts = target.epilogue(), layer.parts(cells / 2)
-    plain_copy = formula == "COPY" and not (reduces or target.gate or target.clamp)
+    if reduces and (result.gate or result.clamp):
+        compute(layer, formula, operands, replace(result, gate=None, clamp=None), alpha, maximum=maximum)
+        return compute(layer, "COPY", [result.view], Destination(result.view, clamp=result.clamp, gate=result.gate))
+    then, parts = result.epilogue(), layer.parts(cells / 2)
+    plain_copy = formula == "COPY" and not (reduces or result.gate or result.clamp)
     if plain_copy and (crossed := _crossed(axes)):
-        nest, parts = _nest(crossed, layer.samples, parts)
-        return layer.call(transpose, Transpose(a=operands[0], y=target.view, nest=nest, then=then), parts)
-    axes = _arranged(axes, len(views), layer.samples)
-    nest, parts = _nest(axes, layer.samples, parts)
+        nest, parts = _nest(layer, crossed, parts)
+        return layer.call(transpose, Transpose(a=operands[0], y=result.view, nest=nest, then=then), parts)
+    axes = _arranged(layer, axes, len(views))
+    nest, parts = _nest(layer, axes, parts)
     mode = ALONG_ROWS if axes[-1].strides[0] == 0 else DOWN_ROWS if reduces else EACH
     given = dict(zip("abc", operands, strict=False))
     arguments = Map(
         **given,
-        y=target.view,
+        y=result.view,
         nest=nest,
         alpha=alpha,
         then=then,
@@ -85,29 +87,29 @@ def compute(
         mode=mode,
         maximum=maximum,
     )
-    overwrites = [] if reduces else _overwritable(target, operands, layer.samples)
+    overwrites = [] if reduces else _overwritable(result, operands, layer.samples)
     layer.call(elementwise, arguments, parts, flops=cells // layer.samples, cadence=cadence, overwrites=overwrites)
 
 
-def copy(layer: Emitter, source: View, target: Destination | View) -> None:
-    compute(layer, "COPY", [source], target)
+def copy(layer: Emitter, source: View, result: Destination | View) -> None:
+    compute(layer, "COPY", [source], result)
 
 
-def fill(layer: Emitter, target: Destination | View, value: float = 0.0, cadence: int = EVERY_MICRO_BATCH) -> None:
-    compute(layer, "FILL", [], target, value, cadence=cadence)
+def fill(layer: Emitter, result: Destination | View, value: float = 0.0, cadence: int = EVERY_MICRO_BATCH) -> None:
+    compute(layer, "FILL", [], result, value, cadence=cadence)
 
 
-def pad(layer: Emitter, source: View, target: View, before: Sequence[int], filler: View | None = None) -> None:
-    """Copy `source` into `target` from `before` on, and fill only the border."""
+def pad(layer: Emitter, source: View, result: View, before: Sequence[int], filler: View | None = None) -> None:
+    """Copy `source` into `result` from `before` on, and fill only the border."""
     inner: tuple[slice, ...] = ()
     for start, size in zip(before, source.shape, strict=True):
-        for border in (target[(*inner, slice(0, start))], target[(*inner, slice(start + size, None))]):
+        for border in (result[(*inner, slice(0, start))], result[(*inner, slice(start + size, None))]):
             if border.size and filler is None:
                 fill(layer, border)
             elif border.size and filler is not None:
                 copy(layer, filler, border)
         inner += (slice(start, start + size),)
-    copy(layer, source, target[inner])
+    copy(layer, source, result[inner])
 
 
 def _axes(views: Sequence[View], samples: int) -> list[Axis]:
@@ -123,7 +125,7 @@ def _axes(views: Sequence[View], samples: int) -> list[Axis]:
 
 
 def _crossed(axes: list[Axis]) -> list[Axis] | None:
-    """The order for the transposing kernel, if the source and the target are dense along different axes."""
+    """The order for the transposing kernel, if the source and the result are dense along different axes."""
     rows = [axis for axis in axes if axis.strides[1] == 1 and axis.strides[0] != 1]
     columns = [axis for axis in axes if axis.strides[0] == 1 and axis.strides[1] not in (0, 1)]
     if not rows or not columns:
@@ -131,9 +133,9 @@ def _crossed(axes: list[Axis]) -> list[Axis] | None:
     return [*(axis for axis in axes if axis is not rows[0] and axis is not columns[0]), rows[0], columns[0]]
 
 
-def _arranged(axes: list[Axis], tensors: int, samples: int) -> list[Axis]:
+def _arranged(layer: Emitter, axes: list[Axis], tensors: int) -> list[Axis]:
     """The order for the elementwise kernel: vectors run along the last axis, and a reduced one comes just before."""
-    single = Axis(1, (1,) * tensors)
+    single, samples = Axis(1, (1,) * tensors), layer.samples
     vectorized = [axis for axis in axes if set(axis.strides) <= {0, 1} and 1 in axis.strides]
     columns = max(vectorized, key=lambda axis: axis.length(samples), default=single)
     others = [axis for axis in axes if axis is not columns]
@@ -141,17 +143,17 @@ def _arranged(axes: list[Axis], tensors: int, samples: int) -> list[Axis]:
     if reduced and columns.strides[0]:
         rows = max(reduced, key=lambda axis: axis.length(samples))
     else:
-        rows = max(reversed(others), key=lambda axis: min(axis.length(samples), LANES), default=single)
+        rows = max(reversed(others), key=lambda axis: min(axis.length(samples), layer.target.lanes), default=single)
     return [*(axis for axis in others if axis is not rows), rows, columns]
 
 
-def _nest(axes: list[Axis], samples: int, parts: int) -> tuple[Nest, int]:
+def _nest(layer: Emitter, axes: list[Axis], parts: int) -> tuple[Nest, int]:
     if len(axes) > MOST_AXES:
         raise UnsupportedModelError(f"it walks {len(axes)} axes that do not merge; the limit is {MOST_AXES}")
 
     def evenness(position: int) -> float:
-        length = axes[position].length(samples) // (4 * LANES if position == len(axes) - 1 else 1)
-        return min(length / (parts * -(-length // parts)), 0.9) if length else 0.0
+        length = axes[position].length(layer.samples) // (4 * layer.target.lanes if position == len(axes) - 1 else 1)
+        return min(length / round_up(length, parts), _EVEN_ENOUGH) if length else 0.0
 
     free = [position for position, axis in enumerate(axes) if axis.strides[0]]
     y, a, b, c = [*zip(*(axis.strides for axis in axes), strict=True), (), (), ()][:4]
@@ -168,11 +170,13 @@ def _nest(axes: list[Axis], samples: int, parts: int) -> tuple[Nest, int]:
     return nest, parts if free else 1
 
 
-def _overwritable(target: Destination, operands: Sequence[View], samples: int) -> list[Buffer]:
-    """The buffers that are read cell for cell as the whole of the target's is written."""
-    y = target.view
-    if y.offset or 4 * y.size * (samples if y.sample_stride else 1) != y.buffer.bytes:
+def _overwritable(result: Destination, operands: Sequence[View], samples: int) -> list[Buffer]:
+    """The buffers that are read cell for cell as the whole of the result's is written."""
+    y = result.view
+    if y.offset or y.size * (samples if y.sample_stride else 1) != y.buffer.size:
         return []
-    read = [view.buffer for view in operands] + [b for b in (target.addend, target.gate and target.gate[0]) if b]
+    read = [view.buffer for view in operands] + [b for b in (result.addend, result.gate and result.gate[0]) if b]
     unlike = [view.buffer for view in operands if replace(view, buffer=y.buffer) != y]
-    return [buffer for buffer in read if buffer not in unlike and buffer.bytes == y.buffer.bytes]
+    return [
+        buffer for buffer in read if buffer not in unlike and (buffer.size, buffer.dtype) == (y.buffer.size, y.dtype)
+    ]

@@ -1,7 +1,7 @@
 """The three matrix products of a convolution, over its im2col patch matrix.
 
 x is [images, height, width, channels], y is [images, out_height, out_width, filters], and w is
-[filters, taps_y, taps_x, channels / groups] with any steps. Where patches are short, as over an image's three
+[filters, taps_y, taps_x, channels / groups] with any strides. Where patches are short, as over an image's three
 colours, im2col writes them out a cache-sized band at a time. Longer ones would cost a fifth of the arithmetic to
 copy, so the product reads them in place, from the input or from a copy with a border of zeros.
 """
@@ -13,13 +13,13 @@ from typing import NamedTuple
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import Axis, copy, fill, pad
 from ontrain.kernels.calls.products import multiply
-from ontrain.kernels.calls.views import Destination, View
+from ontrain.kernels.calls.views import FLOAT32, Destination, View
 from ontrain.kernels.calls.walks import axis, sample_axis
 from ontrain.kernels.im2col import Patches, im2col
-from ontrain.kernels.target import L2_BYTES
 from ontrain.kernels.window import Window
 
 _SHORT_PATCH = 32
+_MOST_BANDS = 64  # about: each is two calls to plan
 
 
 class _Band(NamedTuple):
@@ -45,7 +45,8 @@ def _bands(layer: Emitter, x: View, w: Window) -> Iterator[_Band]:
     taps = (w.taps_y, w.taps_x, w.channels)
     if math.prod(taps) <= _SHORT_PATCH and w.taps_y * w.taps_x > 1:
         line = w.images * w.out_width * math.prod(taps) * layer.samples
-        lines = min(max(L2_BYTES * layer.threads // (16 * line), 1, w.out_height // 64), w.out_height)
+        fitting = layer.target.l2_bytes * layer.threads // (4 * FLOAT32.itemsize * line)  # in a quarter of L2
+        lines = min(max(fitting, 1, w.out_height // _MOST_BANDS), w.out_height)
         for first in range(0, w.out_height, lines):
             count = min(lines, w.out_height - first)
             patches = layer.scratch((w.images, count, w.out_width, *taps), per_sample=bool(x.sample_stride))
@@ -67,16 +68,16 @@ def _axes(shape: Sequence[int], **strides: Sequence[int]) -> list[Axis]:
     return [axis(size, **{name: each[n] for name, each in strides.items()}) for n, size in enumerate(shape)]
 
 
-def convolve(layer: Emitter, x: View, w: View, target: Destination, window: Window) -> None:
+def convolve(layer: Emitter, x: View, w: View, result: Destination, window: Window) -> None:
     groups = window.channels // w.shape[3]
     filters = w.shape[0] // groups
     for lines, patches in _bands(layer, x, window):
-        y = target.view[:, lines]
+        y = result.view[:, lines]
         multiply(
             layer,
             patches,
             w,
-            target.at(y),
+            result.at(y),
             batch=[axis(groups, w.shape[3], filters * w.strides[0], filters)],
             rows=[sample_axis(a=patches, c=y), *_axes(y.shape[:3], a=patches.strides, c=y.strides)],
             depth=_axes(w.shape[1:], a=patches.strides[3:], b=w.strides[1:]),
@@ -84,9 +85,9 @@ def convolve(layer: Emitter, x: View, w: View, target: Destination, window: Wind
         )
 
 
-def filter_gradient(layer: Emitter, x: View, dy: View, target: Destination, window: Window) -> None:
-    """Vectors run along the filters, which are adjacent in dy; the result is then laid out as the target is."""
-    shape = target.view.shape
+def filter_gradient(layer: Emitter, x: View, dy: View, result: Destination, window: Window) -> None:
+    """Vectors run along the filters, which are adjacent in dy; the result is then laid out as the result is."""
+    shape = result.view.shape
     groups = window.channels // shape[3]
     sums = Destination(layer.scratch((*shape[1:], shape[0])))
     for lines, patches in _bands(layer, x, window):
@@ -102,7 +103,7 @@ def filter_gradient(layer: Emitter, x: View, dy: View, target: Destination, wind
             columns=axis(shape[0] // groups, b=1, c=1),
         )
         sums = sums.again()
-    copy(layer, sums.view.transpose(3, 0, 1, 2), target)
+    copy(layer, sums.view.transpose(3, 0, 1, 2), result)
 
 
 class _Phase(NamedTuple):
@@ -133,7 +134,7 @@ def _phases(size: int, taps: int, stride: int, dilation: int, padding: int) -> l
     return phases
 
 
-def convolve_back(layer: Emitter, dy: View, w: View, target: Destination, window: Window) -> None:
+def convolve_back(layer: Emitter, dy: View, w: View, result: Destination, window: Window) -> None:
     """The input's gradient: a convolution of dy for each phase of the stride, so no zeros are multiplied."""
     groups = window.channels // w.shape[3]
     filters = w.shape[0] // groups
@@ -146,9 +147,9 @@ def convolve_back(layer: Emitter, dy: View, w: View, target: Destination, window
     dy = _bordered(layer, dy, spans)
     for down in downs:
         for across in acrosses:
-            dx = target.view[:, down.cells, across.cells]
+            dx = result.view[:, down.cells, across.cells]
             if not (down.taps and across.taps):
-                _finish_untouched(layer, target.at(dx))
+                _finish_untouched(layer, result.at(dx))
                 continue
             source = dy[:, down.start - spans[0][0] :, across.start - spans[1][0] :]
             taps = w[:, down.taps.start :: down.taps.step, across.taps.start :: across.taps.step]
@@ -156,7 +157,7 @@ def convolve_back(layer: Emitter, dy: View, w: View, target: Destination, window
                 layer,
                 source,
                 taps,
-                target.at(dx),
+                result.at(dx),
                 batch=[axis(groups, filters, filters * w.strides[0], w.shape[3])],
                 rows=[sample_axis(a=source, c=dx), *_axes(dx.shape[:3], a=source.strides, c=dx.strides)],
                 depth=[
@@ -168,9 +169,9 @@ def convolve_back(layer: Emitter, dy: View, w: View, target: Destination, window
             )
 
 
-def _finish_untouched(layer: Emitter, target: Destination) -> None:
+def _finish_untouched(layer: Emitter, result: Destination) -> None:
     """Cells that no tap reaches still go through the epilogue."""
-    if target.bias is not None:
-        copy(layer, target.bias.reshape(-1), target)
-    elif target.addend is not target.view.buffer or target.gate or target.fresh:
-        fill(layer, target)
+    if result.bias is not None:
+        copy(layer, result.bias.reshape(-1), result)
+    elif result.addend is not result.view.buffer or result.gate or result.fresh:
+        fill(layer, result)

@@ -4,27 +4,30 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ontrain._arithmetic import ceil_div, round_up
 from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls import dot_products, sparse_products
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import Axis, merged
-from ontrain.kernels.calls.views import Destination, Kind, View
+from ontrain.kernels.calls.views import INT64, Destination, Kind, View
 from ontrain.kernels.calls.walks import A, B, C, Factors, even_block, walk
 from ontrain.kernels.gemm import ROW_BLOCK, Product, product
-from ontrain.kernels.operands import BATCH, COLUMNS, ROWS
+from ontrain.kernels.packing import BATCH, COLUMNS, ROWS
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.sparse_gemm import SparseProduct
-from ontrain.kernels.target import L1_BYTES, L2_BYTES, LANES, VECTOR_REGISTERS
+from ontrain.kernels.target import Target
 
-# (rows, vectors). About ten sums keep two pipelined multiply-add units busy.
-TILES = ((6, 2), (4, 3), (5, 2), (8, 1)) if VECTOR_REGISTERS == 16 else ((6, 4), (8, 3), (8, 2), (10, 1))
+Tile = tuple[int, int]  # rows, vectors
+
+# By the number of vector registers. About ten sums keep two pipelined multiply-add units busy.
+TILES: dict[int, Sequence[Tile]] = {16: ((6, 2), (4, 3), (5, 2), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (10, 1))}
 
 
 def multiply(
     layer: Emitter,
     a: View,
     b: View,
-    target: Destination,
+    result: Destination,
     *,
     rows: Sequence[Axis],
     depth: Sequence[Axis],
@@ -32,9 +35,9 @@ def multiply(
     batch: Sequence[Axis] = (),
     cadence: int = EVERY_MICRO_BATCH,
 ) -> None:
-    """target[batch, rows, columns] = the sum over depth of a[batch, rows, depth] * b[batch, depth, columns].
+    """result[batch, rows, columns] = the sum over depth of a[batch, rows, depth] * b[batch, depth, columns].
 
-    The views give only where each tensor starts. The columns must be adjacent in the target. One of the three
+    The views give only where each tensor starts. The columns must be adjacent in the result. One of the three
     lists may start with a `sample_axis`.
     """
     assert columns.size == 1 or columns.strides[C] == 1
@@ -45,50 +48,52 @@ def multiply(
             peeled = min(axes[1:], key=lambda each: each.size)
             pieces: dict[str, Any] = {**walks, name: [each for each in axes if each is not peeled]}
             for n in range(peeled.size):
-                piece = target.again() if n and name == "depth" else target
-                piece = piece.at(target.view.shifted(n * peeled.strides[C]))
+                piece = result.again() if n and name == "depth" else result
+                piece = piece.at(result.view.shifted(n * peeled.strides[C]))
                 starts = a.shifted(n * peeled.strides[A]), b.shifted(n * peeled.strides[B])
                 multiply(layer, *starts, piece, columns=columns, cadence=cadence, **pieces)
             return
     f = Factors(a, b, walks["batch"], walks["rows"], walks["depth"], columns, samples)
-    height = f.length(f.rows)
-    tile = choose_tile(height, columns.size)
-    if dot_products.suits(f, target):
-        dot_products.multiply(layer, f, target, cadence)
-    elif not sparse_products.multiply_if_quicker(layer, f, target, tile_cycles(height, columns.size, tile), cadence):
-        _multiply_in_tiles(layer, f, target, tile, cadence)
+    if dot_products.suits(layer.target, f, result):
+        return dot_products.multiply(layer, f, result, cadence)
+    size = f.length(f.rows), columns.size
+    tile = choose_tile(layer.target, *size)
+    if not sparse_products.multiply_if_quicker(layer, f, result, tile_cycles(layer.target, *size, tile), cadence):
+        _multiply_in_tiles(layer, f, result, tile, cadence)
 
 
-def _multiply_in_tiles(layer: Emitter, f: Factors, target: Destination, tile: tuple[int, int], cadence: int) -> None:
+def _multiply_in_tiles(layer: Emitter, f: Factors, result: Destination, tile: Tile, cadence: int) -> None:
     a, b, columns, samples, (tile_rows, tile_vectors) = f.a, f.b, f.columns, f.samples, tile
     batches, height, deep = f.length(f.batch), f.length(f.rows), f.length(f.depth)
-    width = tile_vectors * LANES
-    parts = layer.parts(f.multiplications / (2 * LANES))
+    target = layer.target
+    width = tile_vectors * target.lanes
+    parts = layer.parts(f.multiplications / (2 * target.lanes))
     # The next layer shares out the rows of an activation, so those stay with their thread unless B is the larger.
-    wide = columns.size > height and (target.view.buffer.kind == Kind.GRADIENT or deep > height)
-    split = _choose_split(parts, batches, -(-height // tile_rows), -(-columns.size // width), wide)
+    wide = columns.size > height and (result.view.buffer.kind == Kind.GRADIENT or deep > height)
+    split = _choose_split(parts, batches, ceil_div(height, tile_rows), ceil_div(columns.size, width), wide)
     column_stride = columns.strides[B] if columns.size > 1 else 1
     line = merged([each._replace(strides=each.strides[B : B + 1]) for each in f.depth], samples)
     line_stride = line[0].strides[0] if line else 0
     in_place = column_stride == 1 and len(line) <= 1 and _reads_well_in_place(line_stride, height, tile_rows)
-    depth_block, column_block = _choose_blocks(deep, columns.size, width, column_stride == 1)
-    if height <= tile_rows and deep * columns.size > L2_BYTES // 4:  # B is used once, so read it in the order it lies
-        depth_block, column_block = (8, -(-columns.size // width) * width) if in_place else (min(deep, 2048), width)
+    depth_block, column_block = _choose_blocks(target, deep, columns.size, width, column_stride == 1)
+    if height <= tile_rows and deep * columns.size > target.l2_bytes // b.dtype.itemsize:
+        # B is used once, so read it in the order it lies.
+        depth_block, column_block = (8, round_up(columns.size, width)) if in_place else (min(deep, 2048), width)
     depth_walk = walk(f.depth)
     if in_place:
         depth_walk.b = (*depth_walk.b[:2], line_stride)
     arguments = Product(
         a=a,
         b=b,
-        c=target.view,
+        c=result.view,
         batch=walk(f.batch),
         rows=walk(f.rows),
         depth=depth_walk,
         columns=columns.size,
         b_column_stride=column_stride,
-        then=target.epilogue(),
+        then=result.epilogue(),
         packed=None if in_place else layer.scratch((parts, depth_block + 3, column_block)),
-        offsets=layer.scratch((parts, 4 * (depth_block + ROW_BLOCK))),
+        offsets=layer.scratch((parts, 2 * (depth_block + ROW_BLOCK)), dtype=INT64),
         depth_block=depth_block,
         column_block=column_block,
         split=split,
@@ -96,9 +101,9 @@ def _multiply_in_tiles(layer: Emitter, f: Factors, target: Destination, tile: tu
         tile_vectors=tile_vectors,
     )
     large = max((a, b), key=lambda view: view.buffer.bytes)
-    if large.buffer.bytes > L2_BYTES and large.buffer.kind in (Kind.ACTIVATION, Kind.BACK_PROP):
+    if large.buffer.bytes > target.l2_bytes and large.buffer.kind in (Kind.ACTIVATION, Kind.BACK_PROP):
         _read_ahead(arguments, large, f, whole=depth_block >= deep and column_block >= columns.size)
-    overwrites = target.spent_gate(a, b) if depth_block >= deep else []  # or else partial sums would spoil the gate
+    overwrites = result.spent_gate(a, b) if depth_block >= deep else []  # or else partial sums would spoil the gate
     layer.call(product, arguments, parts, flops=f.flops, cadence=cadence, overwrites=overwrites)
 
 
@@ -108,9 +113,9 @@ def _read_ahead(p: Product, large: View, f: Factors, whole: bool) -> None:
     by_rows = side == A and len(f.rows) == 1 and f.rows[0].strides[A] > 1
     axes = f.rows if by_rows else f.depth
     if len(axes) == 1 and not f.batch and (whole or not by_rows):
-        step = axes[0].strides[side]
-        p.ahead = large.shifted(step * (3 * p.tile_rows if by_rows else p.depth_block))
-        p.ahead_bytes = 4 * step * f.length(axes)
+        stride = axes[0].strides[side]
+        p.ahead = large.shifted(stride * (3 * p.tile_rows if by_rows else p.depth_block))
+        p.ahead_bytes = large.dtype.itemsize * stride * f.length(axes)
 
 
 def fetch_weights_early(calls: Iterable[Arguments]) -> None:
@@ -128,26 +133,31 @@ def fetch_weights_early(calls: Iterable[Arguments]) -> None:
         each.ahead = each.ahead or each.a  # a prefetch of an unmapped address would walk the page tables
 
 
-def tile_cycles(rows: int, columns: int, tile: tuple[int, int]) -> float:
-    """For one step of depth over the whole matrix, on two multiply-adds and two loads a cycle."""
+def tile_cycles(target: Target, rows: int, columns: int, tile: Tile) -> float:
+    """For one cell of depth over the whole matrix, on two multiply-adds and two loads a cycle."""
     tile_rows, vectors = tile
     cycles = max(tile_rows * vectors, tile_rows + vectors + 2) / 2 + 0.25
-    return -(-rows // tile_rows) * -(-columns // (vectors * LANES)) * cycles
+    return ceil_div(rows, tile_rows) * ceil_div(columns, vectors * target.lanes) * cycles
 
 
-def choose_tile(rows: int, columns: int) -> tuple[int, int]:
-    return min(TILES, key=lambda tile: tile_cycles(rows, columns, tile))
+def choose_tile(target: Target, rows: int, columns: int) -> Tile:
+    return min(TILES[target.registers], key=lambda tile: tile_cycles(target, rows, columns, tile))
 
 
-def _reads_well_in_place(step: int, rows: int, tile_rows: int) -> bool:
+def least_cycles(target: Target, rows: int, columns: int) -> float:
+    """`tile_cycles`, with the best tile."""
+    return tile_cycles(target, rows, columns, choose_tile(target, rows, columns))
+
+
+def _reads_well_in_place(stride: int, rows: int, tile_rows: int) -> bool:
     """Packing costs one pass over B, and saves each band of rows from striding through it."""
-    return abs(step) <= 128 or rows <= 6 * tile_rows
+    return abs(stride) <= 128 or rows <= 6 * tile_rows
 
 
-def _choose_blocks(depth: int, columns: int, width: int, by_rows: bool) -> tuple[int, int]:
+def _choose_blocks(target: Target, depth: int, columns: int, width: int, by_rows: bool) -> tuple[int, int]:
     """A block of B stays in a quarter of L2, and a band of A in L1. B is read best in long runs, the way it lies."""
-    panels, room = -(-columns // width), L2_BYTES // 16
-    deepest = min(max(room // (panels * width), L1_BYTES // 256), L1_BYTES // 128) if by_rows else L1_BYTES // 24
+    panels, room, l1_bytes = ceil_div(columns, width), target.l2_bytes // 16, target.l1_bytes
+    deepest = min(max(room // (panels * width), l1_bytes // 256), l1_bytes // 128) if by_rows else l1_bytes // 24
     depth_block = even_block(depth, deepest, 4)
     return depth_block, width * even_block(panels, max(room // (depth_block * width), 1), 1)
 
@@ -155,4 +165,4 @@ def _choose_blocks(depth: int, columns: int, width: int, by_rows: bool) -> tuple
 def _choose_split(parts: int, batches: int, bands: int, panels: int, wide: bool) -> int:
     """Parts that share out the rows each read all of B, and those that share out the columns all of A."""
     counts = {BATCH: (batches, 1.0), ROWS: (bands, 0.85 if wide else 0.99), COLUMNS: (panels, 0.99 if wide else 0.85)}
-    return max(counts, key=lambda split: counts[split][1] * counts[split][0] / -(-counts[split][0] // parts))
+    return max(counts, key=lambda split: counts[split][1] * counts[split][0] / ceil_div(counts[split][0], parts))

@@ -2,18 +2,20 @@
 
 import math
 
+from ontrain._arithmetic import ceil_div
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import Axis
 from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.calls.walks import A, B, C, Factors, even_block, walk
-from ontrain.kernels.operands import COLUMNS, ROWS
+from ontrain.kernels.packing import COLUMNS, ROWS
 from ontrain.kernels.sparse_gemm import MOST_DEPTH, MOST_ROWS, MOST_VECTORS, SparseProduct, sparse_product
-from ontrain.kernels.target import IS_X86, L1_BYTES, LANES, LINE
+from ontrain.kernels.target import LINE, Target
 
 WIDTHS = (8, 10, MOST_VECTORS)  # in vectors: enough sums to keep two pipelined multiply-add units busy
 _NONZERO = 0.6  # the share to plan for: a half with random weights, and often more once trained
 _ROW_CYCLES = 25  # to list a row's nonzero cells in one block, and to fetch and keep its sums
 _TURNING_CYCLES = 4  # to transpose one vector of the result
+_CLEARLY_QUICKER = 0.9
 _FEW_ROWS = 24  # below this, packing B costs more than the zeros
 
 
@@ -30,64 +32,66 @@ def _is_transposed(f: Factors) -> bool:
     return f.depth[-1].strides[A] != 1
 
 
-def _depth_block(f: Factors, vectors: int) -> int:
+def _depth_block(target: Target, f: Factors, vectors: int) -> int:
     """A block of B fills three quarters of L1 at most."""
     run = f.length(f.depth) if _is_transposed(f) else f.depth[-1].size
-    return even_block(run, min(3 * L1_BYTES // (16 * vectors * LANES), MOST_DEPTH))
+    return even_block(run, min(3 * target.l1_bytes // (16 * vectors * target.lanes), MOST_DEPTH))
 
 
-def _fits(f: Factors) -> bool:
+def _fits(target: Target, f: Factors) -> bool:
     """The kernel loads whole vectors of A, along the depth or along the rows."""
     if not f.a.buffer.has_zeros or f.length(f.rows) < _FEW_ROWS:
         return False
     inner = f.rows[-1]
-    in_vectors = inner.strides[A] == 1 and not inner.per_sample and (len(f.rows) == 1 or inner.size % LANES == 0)
+    in_vectors = inner.strides[A] == 1 and not inner.per_sample and (len(f.rows) == 1 or inner.size % target.lanes == 0)
     return in_vectors or not _is_transposed(f)
 
 
-def _cycles(f: Factors, vectors: int) -> float:
-    """For one step of depth over the whole matrix, as `products.tile_cycles` counts."""
-    if not IS_X86:  # NEON has no instruction that gathers a bit from each lane, and fewer loads to a multiply-add
+def _cycles(target: Target, f: Factors, vectors: int) -> float:
+    """For one cell of depth over the whole matrix, as `products.tile_cycles` counts."""
+    if (
+        not target.is_x86
+    ):  # NEON has no instruction that gathers a bit from each lane, and fewer loads to a multiply-add
         return math.inf
-    step = _NONZERO * max(vectors + 1, 9) / 2 + _ROW_CYCLES / _depth_block(f, vectors)
+    cycles = _NONZERO * max(vectors + 1, 9) / 2 + _ROW_CYCLES / _depth_block(target, f, vectors)
     if f.columns.strides[C] != 1:
-        step += _TURNING_CYCLES * vectors / f.length(f.depth)
-    return f.length(f.rows) * -(-f.columns.size // (vectors * LANES)) * step
+        cycles += _TURNING_CYCLES * vectors / f.length(f.depth)
+    return f.length(f.rows) * ceil_div(f.columns.size, vectors * target.lanes) * cycles
 
 
-def multiply_if_quicker(layer: Emitter, f: Factors, target: Destination, dense_cycles: float, cadence: int) -> bool:
+def multiply_if_quicker(layer: Emitter, f: Factors, result: Destination, dense_cycles: float, cadence: int) -> bool:
     """Make the call, unless there are no zeros to skip or it would not beat `dense_cycles`."""
     if f.batch or not (f.rows and f.depth):
         return False
-    ways = [f]
-    if len(f.rows) == 1 and not (f.rows[0].per_sample or target.bias or target.clamp or target.gate):
+    target, ways = layer.target, [f]
+    if len(f.rows) == 1 and not (f.rows[0].per_sample or result.bias or result.clamp or result.gate):
         ways.append(_flipped(f))
-    choices = [(way, vectors) for way in ways if _fits(way) for vectors in WIDTHS]
+    choices = [(way, vectors) for way in ways if _fits(target, way) for vectors in WIDTHS]
     if not choices:
         return False
-    f, vectors = min(choices, key=lambda choice: _cycles(*choice))
-    if _cycles(f, vectors) > 0.9 * dense_cycles:
+    f, vectors = min(choices, key=lambda choice: _cycles(target, *choice))
+    if _cycles(target, f, vectors) > _CLEARLY_QUICKER * dense_cycles:
         return False
-    rows, width, depth_block = f.length(f.rows), vectors * LANES, _depth_block(f, vectors)
-    parts = layer.parts(f.multiplications / (2 * LANES))
-    by_columns = -(-f.columns.size // width) % parts == 0 and rows < MOST_ROWS * parts
-    row_block = even_block(rows if by_columns else -(-rows // parts), MOST_ROWS, LINE)
+    rows, width, depth_block = f.length(f.rows), vectors * target.lanes, _depth_block(target, f, vectors)
+    parts = layer.parts(f.multiplications / (2 * target.lanes))
+    by_columns = ceil_div(f.columns.size, width) % parts == 0 and rows < MOST_ROWS * parts
+    row_block = even_block(rows if by_columns else ceil_div(rows, parts), MOST_ROWS, LINE)
     arguments = SparseProduct(
         a=f.a,
         b=f.b,
-        c=target.view,
+        c=result.view,
         rows=walk(f.rows),
         depth=walk(f.depth),
         columns=f.columns.size,
         b_column_stride=f.columns.strides[B],
         c_column_stride=f.columns.strides[C],
         transposed=_is_transposed(f),
-        then=target.epilogue(),
+        then=result.epilogue(),
         scratch=layer.scratch((parts, depth_block + 3 + row_block, width)),
         depth_block=depth_block,
         row_block=row_block,
         split=COLUMNS if by_columns else ROWS,
         tile_vectors=vectors,
     )
-    layer.call(sparse_product, arguments, parts, flops=f.flops, cadence=cadence, overwrites=target.spent_gate(f.a, f.b))
+    layer.call(sparse_product, arguments, parts, flops=f.flops, cadence=cadence, overwrites=result.spent_gate(f.a, f.b))
     return True

@@ -4,15 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ontrain._arithmetic import ceil_div, round_up
 from ontrain.kernels.calls.loops import Axis
 from ontrain.kernels.calls.views import View
-from ontrain.kernels.operands import Walk
+from ontrain.kernels.packing import Walk
 
-A, B, C = range(3)  # the places of an axis's steps
+A, B, C = range(3)  # the places of an axis's strides
 
 
 def axis(size: int, a: int = 0, b: int = 0, c: int = 0) -> Axis:
-    """An axis of a product, with its steps in A, B and C."""
+    """An axis of a product, with its strides in A, B and C."""
     return Axis(size, (a, b, c))
 
 
@@ -47,7 +48,7 @@ class Factors(NamedTuple):
 
 def even_block(size: int, most: int, grain: int = 1) -> int:
     """The size of the fewest equal blocks of about `most` at most, rounded up to the grain."""
-    return -(-size // (-(-size // most) * grain)) * grain
+    return round_up(ceil_div(size, ceil_div(size, most)), grain)
 
 
 def walk(axes: list[Axis]) -> Walk:
@@ -55,7 +56,7 @@ def walk(axes: list[Axis]) -> Walk:
     first, rest, single = axes[:1], axes[1:], axis(1)
     if first and first[0].per_sample and not rest:
         size, strides, _ = first[0]
-        levels = [Axis(1, tuple(step * size for step in strides)), single, Axis(size, strides)]
+        levels = [Axis(1, tuple(stride * size for stride in strides)), single, Axis(size, strides)]
     elif first and first[0].per_sample:
         levels = first + [single] * (3 - len(axes)) + rest
     else:

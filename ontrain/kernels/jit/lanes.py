@@ -9,13 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-
-from ontrain.kernels.target import LANES
-
-FLOATS = ir.VectorType(ir.FloatType(), LANES)
-INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
 
 def _arithmetic(instruction: str, reflected: bool = False) -> Callable[..., "Lanes"]:
@@ -41,13 +34,13 @@ class Lanes:
         self.builder, self.value = builder, value
 
     def like(self, other: Any) -> "Lanes":
-        return other if isinstance(other, Lanes) else Lanes(self.builder, FLOATS([float(np.float32(other))] * LANES))
+        if isinstance(other, Lanes):
+            return other
+        return Lanes(self.builder, self.builder.floats([float(np.float32(other))] * self.builder.lanes))
 
     def call(self, name: str, *others: Any) -> "Lanes":
-        operands = [self.value, *(self.like(other).value for other in others)]
-        kind = ir.FunctionType(FLOATS, [FLOATS] * len(operands))
-        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}.v{LANES}f32")
-        return Lanes(self.builder, self.builder.call(function, operands))
+        builder, operands = self.builder, [self.value, *(self.like(other).value for other in others)]
+        return Lanes(builder, builder.call_named(f"llvm.{name}.v{builder.lanes}f32", builder.floats, *operands))
 
     __add__, __radd__ = _arithmetic("fadd"), _arithmetic("fadd", True)
     __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", True)
@@ -118,6 +111,11 @@ def _polynomial(x: Any, coefficients: list[float]) -> Any:
     return total
 
 
+def _integers(x: Lanes, value: int) -> Any:
+    return x.builder.integers([value] * x.builder.lanes)
+
+
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127  # of a float32
 _LN2_HIGH = 355 / 512  # few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
@@ -125,25 +123,25 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 @_or_numpy(np.exp)
 def exp(x: Lanes) -> Lanes:
     """exp(r) * 2**n, with |r| <= ln(2) / 2."""
-    builder, rounder = x.builder, 1.5 * 2**23
+    builder, rounder = x.builder, 1.5 * 2**_FRACTION_BITS
     bounded = clip(x, -87.0, 89.0)
     shifted = multiply_add(bounded, 1 / math.log(2), rounder)  # its low bits now hold n
     n = shifted - rounder
     r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, bounded))
     # 2**(n - 1) and a doubled series, because 2**128 is no float although the result may be one.
-    biased = builder.add(builder.bitcast(shifted.value, INTEGERS), INTEGERS([126] * LANES))
-    half_power = Lanes(builder, builder.bitcast(builder.shl(biased, INTEGERS([23] * LANES)), FLOATS))
+    biased = builder.add(builder.bitcast(shifted.value, builder.integers), _integers(x, _EXPONENT_BIAS - 1))
+    half_power = Lanes(builder, builder.bitcast(builder.shl(biased, _integers(x, _FRACTION_BITS)), builder.floats))
     return _polynomial(r, [2 / math.factorial(k) for k in range(8)]) * half_power
 
 
 @_or_numpy(np.log)
 def log(x: Lanes) -> Lanes:
     """n ln(2) + 2 artanh((m - 1) / (m + 1)), with x = m * 2**n and m between sqrt(1/2) and sqrt(2)."""
-    builder, shift = x.builder, INTEGERS([23] * LANES)
-    bits = builder.bitcast(x.value, INTEGERS)
-    exponent = builder.ashr(builder.sub(bits, INTEGERS([int(np.float32(0.5**0.5).view(np.int32))] * LANES)), shift)
-    m = Lanes(builder, builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), FLOATS))
-    n = Lanes(builder, builder.sitofp(exponent, FLOATS))
+    builder, shift = x.builder, _integers(x, _FRACTION_BITS)
+    bits = builder.bitcast(x.value, builder.integers)
+    exponent = builder.ashr(builder.sub(bits, _integers(x, int(np.float32(0.5**0.5).view(np.int32)))), shift)
+    m = Lanes(builder, builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), builder.floats))
+    n = Lanes(builder, builder.sitofp(exponent, builder.floats))
     s = (m - 1) / (m + 1)
     result = multiply_add(
         n, _LN2_HIGH, multiply_add(n, _LN2_LOW, s * _polynomial(s * s, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]))

@@ -1,80 +1,70 @@
 """What the runner needs from the processor: indirect calls, atomic words and the floating-point mode."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from ontrain.kernels.jit.instructions import Int, Int32, Words, instruction
 
-from ontrain.kernels.arguments import WORD
-from ontrain.kernels.jit.simd import INT, instruction
-from ontrain.kernels.target import IS_X86
+if TYPE_CHECKING:
+    from ontrain.kernels.jit.builder import Builder
 
-_WORDS = types.CPointer(types.int64)
 _FLUSH_AND_READ_AS_ZERO = 0x8040  # MXCSR's FTZ and DAZ
 
 
-@instruction(_WORDS, types.intp)
-def words_at(builder: Any, address: Any) -> Any:
-    return builder.inttoptr(address, WORD.as_pointer())
-
-
-@instruction(types.none, types.intp, None, None)
-def call(builder: Any, address: Any, first: Any, second: Any) -> None:
+@instruction
+def call(builder: "Builder", address: Int, first: Any, second: Any) -> None:
     """Call the C function at `address`."""
-    kind = ir.FunctionType(ir.VoidType(), [first.type, second.type])
-    builder.call(builder.inttoptr(address, kind.as_pointer()), [first, second])
+    builder.call_address(address, builder.void, first, second)
 
 
-@instruction(types.int64, types.intp)
-def ask(builder: Any, address: Any) -> Any:
+@instruction
+def ask(builder: "Builder", address: Int) -> Int:
     """Call the C function at `address`, which takes nothing and returns an integer."""
-    return builder.call(builder.inttoptr(address, ir.FunctionType(WORD, []).as_pointer()), [])
+    return builder.call_address(address, builder.word)
 
 
-@instruction(types.int64, _WORDS)
-def observe(builder: Any, word: Any) -> Any:
+@instruction
+def observe(builder: "Builder", word: Words) -> Int:
     """Read a word that other threads write, and with it all that they wrote before."""
     return builder.load_atomic(word, "acquire", 8)
 
 
-@instruction(types.int64, _WORDS, types.int64)
-def raise_to(builder: Any, word: Any, value: Any) -> Any:
+@instruction
+def raise_to(builder: "Builder", word: Words, value: Int) -> Int:
     """Atomically set a word to at least `value`, and return what it was."""
     return builder.atomic_rmw("max", word, value, "acq_rel")
 
 
-@instruction(types.none, _WORDS)
-def count_up(builder: Any, word: Any) -> None:
-    builder.atomic_rmw("add", word, WORD(1), "acq_rel")
+@instruction
+def count_up(builder: "Builder", word: Words) -> None:
+    builder.atomic_rmw("add", word, builder.word(1), "acq_rel")
 
 
-def _x86(builder: Any, name: str, *operands: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-    builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}"), operands)
-
-
-@instruction(types.none)
-def relax(builder: Any) -> None:
+@instruction
+def relax(builder: "Builder") -> None:
     """Tell the processor that this thread is only waiting."""
-    if IS_X86:
-        _x86(builder, "sse2.pause")
+    if builder.target.is_x86:
+        builder.call_named("llvm.x86.sse2.pause", builder.void)
 
 
-@instruction(types.int32)
-def flush_denormals(builder: Any) -> Any:
+def _set_mode(builder: "Builder", mode: Any) -> None:
+    cell = builder.on_stack(builder.int32)
+    builder.store(mode, cell)
+    builder.call_named("llvm.x86.sse.ldmxcsr", builder.void, cell)
+
+
+@instruction
+def flush_denormals(builder: "Builder") -> Int32:
     """Treat denormals as zero on x86, where they are slow. Returns the mode for `restore_mode`."""
-    if not IS_X86:
-        return INT(0)
-    cell = cgutils.alloca_once(builder, INT)
-    _x86(builder, "sse.stmxcsr", cell)
+    if not builder.target.is_x86:
+        return builder.int32(0)
+    cell = builder.on_stack(builder.int32)
+    builder.call_named("llvm.x86.sse.stmxcsr", builder.void, cell)
     previous = builder.load(cell)
-    builder.store(builder.or_(previous, INT(_FLUSH_AND_READ_AS_ZERO)), cell)
-    _x86(builder, "sse.ldmxcsr", cell)
+    _set_mode(builder, builder.or_(previous, builder.int32(_FLUSH_AND_READ_AS_ZERO)))
     return previous
 
 
-@instruction(types.none, types.int32)
-def restore_mode(builder: Any, mode: Any) -> None:
-    if IS_X86:
-        _x86(builder, "sse.ldmxcsr", cgutils.alloca_once_value(builder, mode))
+@instruction
+def restore_mode(builder: "Builder", mode: Int32) -> None:
+    if builder.target.is_x86:
+        _set_mode(builder, mode)

@@ -6,11 +6,11 @@ through all three stages, so their spectra never leave the cache.
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
-from ontrain.kernels.filter_spectra import Spectra
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     clip,
     either,
@@ -19,6 +19,7 @@ from ontrain.kernels.jit.simd import (
     load,
     pointers,
     prefetch,
+    present,
     settled,
     share,
     splat,
@@ -26,8 +27,8 @@ from ontrain.kernels.jit.simd import (
     store_first,
     vectors,
 )
-from ontrain.kernels.target import LANES
-from ontrain.kernels.toom_cook import MOST_CELLS, MOST_POINTS, TAPS, line_transform
+from ontrain.kernels.winograd.filters import Spectra
+from ontrain.kernels.winograd.toom_cook import MOST_CELLS, MOST_POINTS, TAPS, line_transform
 
 _output_line = line_transform("output")
 

@@ -3,9 +3,8 @@
 from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit.compiler import kernel
-from ontrain.kernels.jit.simd import at, either, load, share, store, store_first, vectors
-from ontrain.kernels.target import LANES
-from ontrain.kernels.toom_cook import MOST_CELLS, MOST_POINTS, TAPS, line_transform
+from ontrain.kernels.jit.simd import LANES, at, either, load, share, store, store_first, vectors
+from ontrain.kernels.winograd.toom_cook import MOST_CELLS, MOST_POINTS, TAPS, line_transform
 
 _filter_line, _filter_back_line = line_transform("filter"), line_transform("filter_back")
 

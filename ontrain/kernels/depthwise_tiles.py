@@ -6,10 +6,11 @@ order. The taps along a line are static: the loops over them unroll, and neighbo
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work, present
+from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
+    LANES,
     at,
     clip,
     either,
@@ -17,6 +18,7 @@ from ontrain.kernels.jit.simd import (
     inside,
     load,
     prefetch,
+    present,
     share,
     splat,
     store,
@@ -24,7 +26,7 @@ from ontrain.kernels.jit.simd import (
     vectors,
     zero_vector,
 )
-from ontrain.kernels.target import LANES, LINE
+from ontrain.kernels.target import LINE
 from ontrain.kernels.window import Window
 
 _AHEAD = 1024  # floats

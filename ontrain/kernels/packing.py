@@ -4,8 +4,7 @@ from typing import Any
 
 from ontrain.kernels.arguments import Arguments, PerAxis
 from ontrain.kernels.jit.compiler import inline, subroutine
-from ontrain.kernels.jit.simd import at, load, load_columns, store
-from ontrain.kernels.target import LANES
+from ontrain.kernels.jit.simd import LANES, at, load, load_columns, store
 
 BATCH, ROWS, COLUMNS = range(3)  # what the parts of a call can share out
 
