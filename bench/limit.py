@@ -5,13 +5,13 @@ import time
 import numba
 import numpy as np
 
+from ontrain.kernels.jit.binding import bound
 from ontrain.kernels.jit.simd import fma, lane_sum, splat, vectors
-from ontrain.kernels.target import LANES
+from ontrain.kernels.target import host
 
 _CHAINS = 12
 
 
-@numba.njit(nogil=True)
 def _spin(start: float, rounds: int) -> float:
     sums, factor = vectors(_CHAINS), splat(start)
     for n in range(_CHAINS):
@@ -26,9 +26,9 @@ def _spin(start: float, rounds: int) -> float:
 
 
 def gflops_of_one_core(rounds: int = 10_000_000) -> float:
-    seconds = []
+    spin, seconds = numba.njit(nogil=True)(bound(_spin, host())), []
     for _ in range(10):
         start = time.perf_counter()
-        _spin(np.float32(0.5), rounds)
+        spin(np.float32(0.5), rounds)
         seconds.append(time.perf_counter() - start)
-    return 2 * _CHAINS * LANES * rounds / min(seconds) / 1e9
+    return 2 * _CHAINS * host().lanes * rounds / min(seconds) / 1e9

@@ -1,4 +1,4 @@
-"""Depthwise convolution and its gradients.
+"""The one loop of depthwise convolution and its gradients.
 
 A tile is a few adjacent pixels by one vector of channels, and channels are the inner loop, so memory is read in
 order. The taps along a line are static: the loops over them unroll, and neighbouring pixels share their loads.
@@ -82,7 +82,7 @@ def _cell(line: Any, column: int, first: int, stop: int, channels: int, known_in
 
 @inline
 def _fetch(tile: Any, c: int, pixels: int) -> None:
-    """A tile's pixels are adjacent, so each step through its channels can fetch an even share of it, in order.
+    """A tile's pixels are adjacent, so each vector of its channels can fetch an even share of it, in order.
 
     The processor's own prefetcher does not follow the tile's strided loads.
     """
@@ -168,6 +168,10 @@ def _add_pixels(total: Any, x: Any, pixels: int, channels: int) -> None:
 
 @kernel
 def depthwise(d: Depthwise, work: Work) -> None:
+    """Assumes dense images, a stride or a spread on each axis but not both, and statics that agree with the window.
+
+    y may lie where its addend, its gate or the source does. Parts share out the lines of y.
+    """
     w, channels = d.window, d.window.channels
     line_stride = d.tap_period * w.dilation_y // d.spread_y * w.width * channels
     size = (w.taps_y * d.taps_x + 1) * d.padded_channels

@@ -53,6 +53,7 @@ def _add_products(p: Any, sums: Any, a: Any, b: Any, k: int, count: int) -> None
 
 @kernel
 def dots(p: Dots, work: Work) -> None:
+    """Assumes no addend and no gate, and a tile of at most 8 rows, 8 columns and 16 sums."""
     rows, whole, then = p.rows * (work.count if p.per_sample else 1), p.depth - p.depth % LANES, p.then
     a, b, sums, totals = pointers(8), pointers(8), vectors(16), vectors(16)
     start, stop = share(p.columns, work.part, work.parts, p.tile_columns)

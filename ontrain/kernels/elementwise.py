@@ -1,6 +1,6 @@
 """One loop nest for all elementwise arithmetic, with broadcasting and reduction, and one for transposing.
 
-A step of 0 in an operand broadcasts it; a step of 0 in the result reduces along that axis, in the same pass.
+A stride of 0 in an operand broadcasts it; a stride of 0 in the result reduces along that axis, in the same pass.
 """
 
 import math
@@ -45,7 +45,7 @@ class Nest(Arguments):
     sizes: PerAxis
     sample_axis: int  # this axis repeats for each invocation in the micro-batch; -1 for none
     split_axis: int  # the parts share out this axis, along which the result must not be reduced
-    a: PerAxis  # the steps of each operand; along the columns, 0 or 1
+    a: PerAxis  # the strides of each operand; along the columns, 0 or 1
     b: PerAxis
     c: PerAxis
     y: PerAxis
@@ -104,12 +104,16 @@ def _locate(nest: Any, sizes: Any, start: int, plane: int) -> tuple[int, int, in
 
 
 @inline
-def _read(row: Any, column: int, step: int) -> Any:
-    return load(row, column) if step else splat(row[0])
+def _read(row: Any, column: int, stride: int) -> Any:
+    return load(row, column) if stride else splat(row[0])
 
 
 @kernel
 def elementwise(m: Map, work: Work) -> None:
+    """Assumes column strides of 0 or 1, and that `mode` names the inner axis along which y's stride is 0.
+
+    With no reduction, y may lie where any tensor does that has the same strides.
+    """
     nest, then, sizes = m.nest, m.then, words(MOST_AXES)
     start, planes = _own_share(nest, work, sizes, LINE)
     row, column = nest.rank - 2, nest.rank - 1
@@ -167,6 +171,7 @@ class Transpose(Arguments):
 
 @kernel
 def transpose(t: Transpose, work: Work) -> None:
+    """Assumes that nothing is reduced, and that the epilogue is only an addend, which may be y itself."""
     nest, then, sizes = t.nest, t.then, words(MOST_AXES)
     start, planes = _own_share(nest, work, sizes, LINE)
     rows, columns = sizes[nest.rank - 2], sizes[nest.rank - 1]

@@ -13,6 +13,7 @@ from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
     LANES,
     at,
+    ceil_div,
     clip,
     either,
     fma,
@@ -51,7 +52,7 @@ class Product(Arguments):
     columns: int
     b_column_stride: int
     then: Epilogue
-    packed: Out  # for each part, (depth_block + 3) x column_block floats; None reads B in place, at even depth steps
+    packed: Out  # for each part, (depth_block + 3) x column_block floats; None reads B in place, at one depth stride
     offsets: WordsOut  # for each part, 2 x (depth_block + ROW_BLOCK) words
     depth_block: int
     column_block: int  # a multiple of the tile's width
@@ -89,7 +90,7 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
     addend, adds = either(then.addend, c, opens), adds or not opens
     has_bias, has_gate, clamps = opens and present(then.bias), closes and present(then.gate), closes and then.clamps
     sums, edge, a_at, c_at = vectors(32), vectors(32), words(16), words(16)
-    fetched, pace = stream[0], -(-2 * stream[1] >> _FRACTION)
+    fetched, pace = stream[0], ceil_div(2 * stream[1], 1 << _FRACTION)
     next_band = c_rows[min(p.tile_rows, rows - 1)] - c_rows[0]
     for i in range(0, rows, p.tile_rows):
         for r in range(p.tile_rows):  # a short tile repeats its last row, which stores the same values again
@@ -146,6 +147,10 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
 
 @kernel
 def product(p: Product, work: Work) -> None:
+    """Assumes that no size is 0, and a tile of at most 16 rows, 4 vectors and 32 sums.
+
+    C may lie where its addend does, and where its gate does if the depth is one block.
+    """
     width = p.tile_vectors * LANES
     batches, rows, depth = (
         walk_length(p.batch, work.count),
@@ -164,8 +169,8 @@ def product(p: Product, work: Work) -> None:
     b_depth = at(a_depth, p.depth_block)
     packed = at(p.packed, work.part * (p.depth_block + 3) * p.column_block)
     adds = reads_addend(p.then, work)
-    stream = words(2)  # how far the prefetch has come, and its bytes for each step of depth
-    tiles = -((row_start - row_stop) // p.tile_rows) * -((column_start - column_stop) // width)
+    stream = words(2)  # how far the prefetch has come, and its bytes for each cell of depth
+    tiles = ceil_div(row_stop - row_start, p.tile_rows) * ceil_div(column_stop - column_start, width)
     length = (p.ahead_bytes << _FRACTION) // work.parts
     stream[0] = work.part * length
     stream[1] = min(length // max((batch_stop - batch_start) * tiles * depth, 1), 2 * LINE << _FRACTION)

@@ -1,4 +1,4 @@
-"""How the matrix products walk their operands, and pack the right-hand one."""
+"""What the matrix products share: walking an operand along nested axes, and packing a block of the right-hand one."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ BATCH, ROWS, COLUMNS = range(3)  # what the parts of a call can share out
 
 
 class Walk(Arguments):
-    """An index made of three nested axes, and the steps that each takes in A, B and C."""
+    """An index made of three nested axes, and the strides that each takes in A, B and C."""
 
     sizes: PerAxis
     a: PerAxis
@@ -55,22 +55,22 @@ def pack(packed: Any, b: Any, offsets: Any, depth: int, columns: int, column_str
     panel = (depth + 3) * width
     if column_stride == 1:
         for k in range(depth):
-            source, target = at(b, offsets[k]), at(packed, k * width)
+            source, out = at(b, offsets[k]), at(packed, k * width)
             for j in range(0, columns, width):
                 for v in range(0, width, LANES):
-                    store(target, v, load(source, j + v))
-                target = at(target, panel)
+                    store(out, v, load(source, j + v))
+                out = at(out, panel)
         return
     for j in range(0, columns, LANES):
-        source, target = at(b, j * column_stride), at(packed, j // width * panel + j % width)
+        source, out = at(b, j * column_stride), at(packed, j // width * panel + j % width)
         k = 0
         while k < depth:
             offset = offsets[k]
             first, second, third, fourth = load_columns(at(source, offset), column_stride, columns - j)
-            store(target, k * width, first)
-            store(target, (k + 1) * width, second)
-            store(target, (k + 2) * width, third)
-            store(target, (k + 3) * width, fourth)
+            store(out, k * width, first)
+            store(out, (k + 1) * width, second)
+            store(out, (k + 2) * width, third)
+            store(out, (k + 3) * width, fourth)
             if k + 3 < depth and offsets[k + 3] == offset + 3 and offsets[k + 1] == offset + 1:
                 k += 4
             else:

@@ -33,6 +33,7 @@ def _span(cell: int, stride: int, padding: int, taps: int, size: int) -> tuple[i
 
 @kernel
 def pool(p: Pool, work: Work) -> None:
+    """Assumes dense images, no dilation, and that every window holds a cell of the image."""
     w, channels = p.window, p.window.channels
     start, stop = share(w.images * work.count * w.out_height, work.part, work.parts, 1)
     for line in range(start, stop):
@@ -71,7 +72,10 @@ class PoolGradient(Arguments):
 
 @kernel
 def pool_gradient(p: PoolGradient, work: Work) -> None:
-    """Each input cell gathers from the windows that cover it, so it is written once."""
+    """Assumes what `pool` does, and for a maximum the winners that it wrote.
+
+    Each input cell gathers from the windows that cover it, so it is written once.
+    """
     w, then, channels = p.window, p.then, p.window.channels
     start, stop = share(w.images * work.count * w.height, work.part, work.parts, 1)
     for line in range(start, stop):
@@ -103,7 +107,7 @@ def pool_gradient(p: PoolGradient, work: Work) -> None:
 
 @kernel
 def tiled_pool_gradient(p: PoolGradient, work: Work) -> None:
-    """For maxima over windows that tile the image exactly, where each input cell has just one window."""
+    """Assumes maxima over windows that tile the image exactly, so that each input cell has just one window."""
     w, then, channels = p.window, p.then, p.window.channels
     start, stop = share(w.images * work.count * w.out_height, work.part, work.parts, 1)
     for line in range(start, stop):

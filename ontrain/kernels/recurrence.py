@@ -1,6 +1,6 @@
-"""An LSTM's walk through time, forward and back. One call takes all the steps, so planning does not grow with them.
+"""An LSTM's walk through time, forward and back. One call takes all time steps, so planning does not grow with them.
 
-The products with the inputs, and the weights' gradients, are plain matrix products over all steps and are not here.
+The products with the inputs, and the weights' gradients, are plain matrix products over all times, and are not here.
 The gates are in the order input, forget, cell, output; with three, the input gate is one minus the forget gate.
 """
 
@@ -39,7 +39,7 @@ class Cell(Arguments):
     """What both directions need to know."""
 
     sequences: int  # in one invocation
-    steps: int
+    steps: int  # time steps
     gates: int
     units: int
     outputs: int
@@ -56,7 +56,7 @@ class Cell(Arguments):
 
 @subroutine
 def _product(y: Any, y_stride: int, addend: Any, addend_stride: int, a: Any, a_stride: int, b: Any, sizes: Any) -> None:
-    """y = addend + a b, for up to `_TOGETHER` rows. An addend with a negative step is left out."""
+    """y = addend + a b, for up to `_TOGETHER` rows. An addend with a negative stride is left out."""
     rows, depth, columns = sizes
     sums, a_at = vectors(_SUMS), words(_TOGETHER)
     for r in range(_TOGETHER):
@@ -107,15 +107,15 @@ def _through_activation(c: Any, y: Any, dy: Any) -> Any:
 class Recur(Arguments):
     """Every sequence starts from a zero state. The shapes begin with the sequences."""
 
-    z: In  # [steps, gates, units]: what the input contributes to each gate
+    z: In  # [time_steps, gates, units]: what the input contributes to each gate
     offsets: In  # with layer normalization: [gates, units], the biases
     projection_bias: In  # optional
-    y: Out  # [steps, outputs]
-    gates: Out  # [steps, gates, units], activated
-    states: Out  # [steps + 1, units]
-    hidden: Out  # with a projection: [steps, units], its input
-    normalized: Out  # with layer normalization: [steps, gates, units]
-    inverses: Out  # with layer normalization: [steps, gates], of the deviations
+    y: Out  # [time_steps, outputs]
+    gates: Out  # [time_steps, gates, units], activated
+    states: Out  # [time_steps + 1, units]
+    hidden: Out  # with a projection: [time_steps, units], its input
+    normalized: Out  # with layer normalization: [time_steps, gates, units]
+    inverses: Out  # with layer normalization: [time_steps, gates], of the deviations
     cell: Cell
 
 
@@ -142,12 +142,12 @@ def _open_gate(r: Any, moment: int, number: int, state: Any) -> None:
 
 
 @subroutine
-def _advance(r: Any, sequence: int, step: int) -> None:
-    c, units, moment = r.cell, r.cell.units, sequence * r.cell.steps + step
+def _advance(r: Any, sequence: int, time: int) -> None:
+    c, units, moment = r.cell, r.cell.units, sequence * r.cell.steps + time
     before, gates = at(r.states, (moment + sequence) * units), at(r.gates, moment * c.gates * units)
     after, forget = at(before, units), at(gates, (c.gates - 3) * units)
     hidden = at(r.hidden if present(c.projection) else r.y, moment * units)
-    if step == 0:
+    if time == 0:
         for j in range(0, units, LANES):
             store_first(before, j, splat(0), units - j)
     for number in range(c.gates - 1):
@@ -164,18 +164,19 @@ def _advance(r: Any, sequence: int, step: int) -> None:
 
 @kernel
 def recur(r: Recur, work: Work) -> None:
+    """Assumes dense tensors, 3 or 4 gates, and as many outputs as units unless there is a projection."""
     c, steps, units, outputs = r.cell, r.cell.steps, r.cell.units, r.cell.outputs
     wide = c.gates * units
     start, stop = share(c.sequences * work.count, work.part, work.parts, 1)
     for first in range(start, stop, _TOGETHER):
         rows = min(_TOGETHER, stop - first)
-        for step in range(steps):
-            moment = first * steps + step
+        for time in range(steps):
+            moment = first * steps + time
             y, gates, z = at(r.y, moment * outputs), at(r.gates, moment * wide), at(r.z, moment * wide)
-            sizes = (rows, outputs if step else 0, wide)
+            sizes = (rows, outputs if time else 0, wide)
             _product(gates, steps * wide, z, steps * wide, at(y, -outputs), steps * outputs, c.recurrent, sizes)
             for sequence in range(first, first + rows):
-                _advance(r, sequence, step)
+                _advance(r, sequence, time)
             if present(c.projection):
                 hidden, bias_stride = at(r.hidden, moment * units), 0 if present(r.projection_bias) else -1
                 sizes = (rows, units, outputs)
@@ -192,9 +193,9 @@ class RecurGradient(Arguments):
     states: In
     normalized: In
     inverses: In
-    dz: Out  # [steps, gates, units]
-    d_offsets: Out  # with layer normalization: [steps, gates, units], the gradient just before each activation
-    d_outputs: Out  # [steps, outputs]: the gradient of each output before its clip, later steps included
+    dz: Out  # [time_steps, gates, units]
+    d_offsets: Out  # with layer normalization: [time_steps, gates, units], the gradient just before each activation
+    d_outputs: Out  # [time_steps, outputs]: the gradient of each output before its clip, later times included
     d_hidden: Out  # with a projection: [units]
     d_state: Out  # [units]
     cell: Cell
@@ -222,15 +223,15 @@ def _close_gate(g: Any, moment: int, number: int, d_state: Any) -> None:
 
 
 @subroutine
-def _retreat(g: Any, sequence: int, step: int) -> None:
-    c, units, moment = g.cell, g.cell.units, sequence * g.cell.steps + step
+def _retreat(g: Any, sequence: int, time: int) -> None:
+    c, units, moment = g.cell, g.cell.units, sequence * g.cell.steps + time
     before, d_state = at(g.states, (moment + sequence) * units), at(g.d_state, sequence * units)
     after, gates, dz = at(before, units), at(g.gates, moment * c.gates * units), at(g.dz, moment * c.gates * units)
     forget, d_forget = at(gates, (c.gates - 3) * units), at(dz, (c.gates - 3) * units)
     d_hidden = at(g.d_hidden, sequence * units) if present(c.projection) else at(g.d_outputs, moment * units)
     for j in range(0, units, LANES):
         shown, content, d = load(forget, 2 * units + j), _activated(c, load(after, j)), load(d_hidden, j)
-        later = load(d_state, j) if step < c.steps - 1 else splat(0)
+        later = load(d_state, j) if time < c.steps - 1 else splat(0)
         store_first(d_forget, 2 * units + j, d * content * shown * (1 - shown), units - j)
         store_first(d_state, j, later + _through_activation(c, content, d * shown), units - j)
     _close_gate(g, moment, c.gates - 1, d_state)
@@ -251,15 +252,16 @@ def _retreat(g: Any, sequence: int, step: int) -> None:
 
 @kernel
 def recur_gradient(g: RecurGradient, work: Work) -> None:
+    """Assumes what `recur` wrote for the same cell, and that the cell's two matrices are now transposed."""
     c, steps, units, outputs = g.cell, g.cell.steps, g.cell.units, g.cell.outputs
     wide, apart = c.gates * units, steps * outputs
     start, stop = share(c.sequences * work.count, work.part, work.parts, 1)
     for first in range(start, stop, _TOGETHER):
         rows = min(_TOGETHER, stop - first)
-        for step in range(steps - 1, -1, -1):
-            moment = first * steps + step
+        for time in range(steps - 1, -1, -1):
+            moment = first * steps + time
             d, dy = at(g.d_outputs, moment * outputs), at(g.dy, moment * outputs)
-            sizes = (rows, wide if step < steps - 1 else 0, outputs)
+            sizes = (rows, wide if time < steps - 1 else 0, outputs)
             _product(d, apart, dy, apart, at(g.dz, (moment + 1) * wide), steps * wide, c.recurrent, sizes)
             if present(c.projection):
                 for row in range(0, rows * apart, apart):
@@ -269,4 +271,4 @@ def recur_gradient(g: RecurGradient, work: Work) -> None:
                         store_first(d, row + j, passed, outputs - j)
                 _product(at(g.d_hidden, first * units), units, d, -1, d, apart, c.projection, (rows, outputs, units))
             for sequence in range(first, first + rows):
-                _retreat(g, sequence, step)
+                _retreat(g, sequence, time)

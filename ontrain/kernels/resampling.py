@@ -26,6 +26,7 @@ class Resample(Arguments):
 
 @kernel
 def resample(r: Resample, work: Work) -> None:
+    """Assumes at least one row of y, y_rows + 1 `starts` that never fall, and `sources` below x_rows."""
     then, width = r.then, r.width
     adds = reads_addend(then, work)
     start, stop = share(work.count * r.blocks * r.y_rows, work.part, work.parts, 1)

@@ -40,6 +40,7 @@ def largest_logit(x: Any, columns: int, beta: Any) -> Any:
 
 @kernel
 def softmax(s: Softmax, work: Work) -> None:
+    """Assumes dense rows of at least one column."""
     columns = s.columns
     start, stop = share(s.rows * work.count, work.part, work.parts, 1)
     for row in range(start, stop):
@@ -68,6 +69,7 @@ class SoftmaxGradient(Arguments):
 
 @kernel
 def softmax_gradient(s: SoftmaxGradient, work: Work) -> None:
+    """Assumes dense rows, and the y that `softmax` gave with the same `beta` and `logarithm`."""
     columns = s.columns
     start, stop = share(s.rows * work.count, work.part, work.parts, 1)
     for row in range(start * columns, stop * columns, columns):

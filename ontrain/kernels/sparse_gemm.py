@@ -14,6 +14,7 @@ from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
     LANES,
     at,
+    ceil_div,
     clip,
     floats,
     fma,
@@ -96,21 +97,21 @@ def _store_edge(c: Any, sums: Any, columns: int) -> None:
 
 
 @subroutine
-def _store_transposed(c: Any, addend: Any, adds: bool, step: int, sums: Any, shape: Any) -> None:
+def _store_transposed(c: Any, addend: Any, adds: bool, stride: int, sums: Any, shape: Any) -> None:
     rows, columns, width = shape
     if rows == LINE and columns % 4 == 0 and adds:  # the usual case, with no checks inside
         for j in range(0, columns, 4):
             for i in range(0, LINE, LANES):
                 four = load_columns(at(sums, i * width + j), width, LANES)
                 for n in range(4):
-                    store(c, (j + n) * step + i, four[n] + load(addend, (j + n) * step + i))
+                    store(c, (j + n) * stride + i, four[n] + load(addend, (j + n) * stride + i))
         return
     for j in range(0, columns, 4):
         for i in range(0, rows, LANES):
             four = load_columns(at(sums, i * width + j), width, LANES)
             for n in range(4):
                 if j + n < columns:
-                    cell = (j + n) * step + i
+                    cell = (j + n) * stride + i
                     store_first(c, cell, four[n] + load(addend, cell) if adds else four[n], rows - i)
 
 
@@ -124,7 +125,7 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
     ahead, pace, lines = at(p.ahead, stream[0]), stream[1], stream[2]
     first = at(a, a_depth[0])
     b_stride = opaque(width)  # on Zen 2, the loop is a tenth slower with LLVM's shifts and adds than with a multiply
-    following, step = 0 if p.transposed else _row_bits(at(first, a_rows[0])), LANES if p.transposed else 1
+    following, stride = 0 if p.transposed else _row_bits(at(first, a_rows[0])), LANES if p.transposed else 1
     for i in range(rows):
         soon = min(i + _SOON, rows - 1)
         if p.transposed:
@@ -161,7 +162,7 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
         while bits:
             k = lowest_bit(bits)
             bits &= bits - 1
-            cell, source = splat(cells[k * step]), at(b, k * b_stride)
+            cell, source = splat(cells[k * stride]), at(b, k * b_stride)
             for v in range(p.tile_vectors):
                 sums[v] = fma(cell, load(source, v * LANES), sums[v])
         position = c_rows[i] + column
@@ -176,12 +177,12 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
                 for v in range(p.tile_vectors):
                     sums[v] = inside(load(then.gate, position + v * LANES), then.low, then.high, sums[v])
         whole = not turned and columns == width
-        target = row if not closes else at(p.c, position) if whole else at(finished, i % LINE * width)
+        out = row if not closes else at(p.c, position) if whole else at(finished, i % LINE * width)
         for v in range(p.tile_vectors):
-            store(target, v * LANES, sums[v])
+            store(out, v * LANES, sums[v])
         if closes and not whole:
             if not turned:
-                _store_edge(at(p.c, position), target, columns)
+                _store_edge(at(p.c, position), out, columns)
             elif i % LINE == LINE - 1 or i == rows - 1:
                 corner = c_rows[i - i % LINE] + column * p.c_column_stride
                 c, addend = at(p.c, corner), at(then.addend, corner)
@@ -191,6 +192,10 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
 
 @kernel
 def sparse_product(p: SparseProduct, work: Work) -> None:
+    """Assumes blocks within MOST_DEPTH and MOST_ROWS, and a tile within MOST_VECTORS.
+
+    If A is transposed, its rows are adjacent in runs of whole vectors. C may lie where its addend or its gate does.
+    """
     width, rows, depth = p.tile_vectors * LANES, walk_length(p.rows, work.count), walk_length(p.depth, work.count)
     row_start, row_stop, column_start, column_stop = 0, rows, 0, p.columns
     if p.split == ROWS:
@@ -202,11 +207,11 @@ def sparse_product(p: SparseProduct, work: Work) -> None:
     a_depth, b_depth = at(offsets, 2 * MOST_ROWS), at(offsets, 2 * MOST_ROWS + MOST_DEPTH)
     adds = reads_addend(p.then, work)
     run = depth if p.transposed else p.depth.sizes[2]  # a block stays within adjacent cells of A
-    turns = (row_stop - row_start) * -((column_start - column_stop) // width) * -(-depth // p.depth_block)
+    turns = (row_stop - row_start) * ceil_div(column_stop - column_start, width) * ceil_div(depth, p.depth_block)
     length = p.ahead_bytes // work.parts
     # How far the prefetch has come, its bytes for each row of a block, and those as lines.
-    stream[0], stream[1] = work.part * length, min(-(-length // max(turns, 1)), 32 * LINE)
-    stream[2] = -(-stream[1] // (4 * LINE))
+    stream[0], stream[1] = work.part * length, min(ceil_div(length, max(turns, 1)), 32 * LINE)
+    stream[2] = ceil_div(stream[1], 4 * LINE)
     for i in range(row_start, row_stop, p.row_block):
         high = min(p.row_block, row_stop - i)
         list_offsets(offsets, p.rows.sizes, p.rows.a, i, high)

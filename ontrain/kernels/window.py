@@ -31,6 +31,10 @@ class Window(Arguments):
     left: int
 
 
+def output_shape(window: Window, channels: int) -> tuple[int, ...]:
+    return window.images, window.out_height, window.out_width, channels
+
+
 def reach(taps: int, dilation: int) -> int:
     """The cells from a window's first tap to its last."""
     return (taps - 1) * dilation + 1

@@ -1,17 +1,23 @@
 import errno
 import logging
 import os
+import runpy
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
 import ontrain
-from ontrain.kernels.jit import cache, compiler
+from ontrain.kernels.jit import cache
+from ontrain.kernels.target import host
 from tests.support.small_kernels import double, negate, run
 
+ROOT = Path(__file__).parents[2]
 COMPILED, LOADED = ([2, 4, 6], False), ([2, 4, 6], True)
 
 
@@ -20,7 +26,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("ONTRAIN_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache, "failures", [])
     cache.cache_folder.cache_clear()
-    yield cache.cache_folder()
+    yield cache.cache_folder(host())
     cache.cache_folder.cache_clear()
 
 
@@ -61,13 +67,18 @@ def test_a_damaged_entry_is_reported_compiled_again_and_mended(folder, caplog, d
     assert entry.name in warning and "damaged" in warning
 
 
-def test_compiling_is_a_notice_and_a_deleted_cache_comes_back(folder, caplog):
-    compiler._announce.cache_clear()
-    with caplog.at_level(logging.INFO, "ontrain"):
-        entry_of(folder, double).unlink()
-        folder.rmdir()
-        assert [run(double), run(double)] == [COMPILED, LOADED]
-    assert [(record.levelname, record.getMessage()[:9]) for record in caplog.records] == [("INFO", "compiling")]
+def test_a_deleted_cache_comes_back(folder, caplog):
+    entry_of(folder, double).unlink()
+    folder.rmdir()
+    assert [run(double), run(double)] == [COMPILED, LOADED]
+    assert not warnings_in(caplog)
+
+
+def test_compiling_is_one_notice(folder):
+    code = "import logging; logging.basicConfig(level='INFO')\n"
+    code += "from tests.support.small_kernels import *; run(double); run(negate)"
+    ended = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert [line[:22] for line in ended.stderr.splitlines()] == ["INFO:ontrain:compiling"]
 
 
 def test_a_read_only_cache_serves_what_is_sound(folder, caplog, monkeypatch):
@@ -101,7 +112,7 @@ def test_processes_that_meet_damage_at_once_all_get_the_right_kernels(folder):
     for entry in entries:
         flip_a_bit(entry)
     code = "from tests.support.small_kernels import *; print(); input(); print(run(double)[0], run(negate)[0])"
-    options = {"cwd": Path(__file__).parents[2], "stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    options = {"cwd": ROOT, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     children = [subprocess.Popen([sys.executable, "-uc", code], **options) for _ in range(3)]
     for child in children:
         child.stdout.readline()
@@ -113,6 +124,43 @@ def test_processes_that_meet_damage_at_once_all_get_the_right_kernels(folder):
 
 
 def test_numbas_switch_for_running_in_python_is_refused(monkeypatch):
-    monkeypatch.setattr(compiler.config, "DISABLE_JIT", 1)
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
     with pytest.raises(ontrain.OptionError, match="NUMBA_DISABLE_JIT"):
         run(double)
+
+
+def test_each_target_has_a_folder_that_other_cache_sizes_share(folder):
+    other = replace(host(), lanes=4 if host().lanes > 4 else 8)
+    assert [run(double), run(double, target=other), run(double, target=other)] == [COMPILED, COMPILED, LOADED]
+    assert run(double, target=replace(host(), l1_bytes=1024, l2_bytes=2048)) == LOADED
+    assert set(folder.parent.iterdir()) == {folder, cache.cache_folder(other)}
+
+
+def test_an_edit_to_any_source_of_kernels_changes_the_key(tmp_path):
+    package = shutil.copytree(ROOT / "ontrain", tmp_path / "ontrain", ignore=shutil.ignore_patterns("__pycache__"))
+
+    def is_noticed(path):
+        before = cache.sources_digest(package)
+        path.write_text(path.read_text() + "\n")
+        return cache.sources_digest(package) != before
+
+    planning = set((package / "kernels/calls").rglob("*.py"))
+    loops = {package / "_arithmetic.py", *(package / "kernels").rglob("*.py")} - planning
+    assert {package / "kernels/jit/simd.py", package / "kernels/winograd/tiles.py"} < loops
+    assert all(map(is_noticed, loops)) and not any(map(is_noticed, planning))
+
+
+def test_an_edit_to_a_loop_that_stands_elsewhere_is_noticed(folder, tmp_path):
+    def scaled(factor):
+        (tmp_path / "own.py").write_text(f"def scale(words, count):\n    words[0] *= {factor}\n")
+        return run(runpy.run_path(str(tmp_path / "own.py"), run_name=__name__)["scale"])
+
+    assert [scaled(5), scaled(7), scaled(5)] == [([5, 2, 3], False), ([7, 2, 3], False), ([5, 2, 3], True)]
+
+
+def test_an_entry_that_cannot_be_replaced_is_reported(folder, caplog):
+    entry = entry_of(folder, double)
+    entry.unlink()
+    (entry / "inner").mkdir(parents=True)
+    assert run(double) == COMPILED
+    assert len(cache.failures) == 1 and "will compile on every run" in warnings_in(caplog)[-1]

@@ -5,6 +5,7 @@ from ontrain.kernels.calls import products
 from ontrain.kernels.calls.products import multiply
 from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.calls.walks import axis, sample_axis
+from ontrain.kernels.target import host
 from tests.support.rig import Rig, assert_close
 
 SIZES = [(1, 1, 1), (2, 3, 5), (7, 17, 13), (13, 31, 67), (49, 97, 29), (251, 9, 24), (5, 1301, 37), (11, 131, 1103)]
@@ -27,10 +28,10 @@ def run(rig, rows, depth, columns, flip_a, flip_b, finish=lambda c: Destination(
     return rig.get(c), (left.T if flip_a else left) @ (right.T if flip_b else right)
 
 
-@pytest.mark.parametrize("tile", products.TILES)
+@pytest.mark.parametrize("tile", products.TILES[host().registers])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_every_tile_over_remainders_and_transposes(tile, threads, monkeypatch):
-    monkeypatch.setattr(products, "TILES", (tile,))
+    monkeypatch.setitem(products.TILES, host().registers, (tile,))
     for seed, size in enumerate(SIZES):
         for flips in np.ndindex(2, 2):
             assert_close(*run(Rig(seed, threads=threads), *size, *flips))

@@ -1,15 +1,18 @@
 """The product that skips zeros. Its cost model is switched off here, so that every shape reaches the kernel."""
 
+import math
+
 import numpy as np
 import pytest
 
-from ontrain.kernels.calls import dot_products, patches, sparse_products
+from ontrain.kernels.calls import dot_products, patches, products, sparse_products
 from ontrain.kernels.calls.products import multiply
 from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.calls.walks import axis, sample_axis
-from ontrain.kernels.target import LANES
-from tests.kernels.test_windows import Case, window
+from ontrain.kernels.target import host
+from tests.kernels.test_windows import Case
 from tests.support import naive
+from tests.support.naive import window
 from tests.support.rig import Rig, assert_close
 
 SIZES = [(2, 2, 2), (7, 17, 13), (13, 64, 67), (49, 65, 192), (531, 9, 24), (5, 1301, 37), (33, 131, 403)]
@@ -17,9 +20,9 @@ SIZES = [(2, 2, 2), (7, 17, 13), (13, 64, 67), (49, 65, 192), (531, 9, 24), (5, 
 
 @pytest.fixture(autouse=True)
 def always_sparse(monkeypatch):
-    monkeypatch.setattr(dot_products, "_MOST_ROWS", 0)
-    monkeypatch.setattr(sparse_products, "_FEW_ROWS", 0)
-    monkeypatch.setattr(sparse_products, "_cycles", lambda *_: 0)
+    monkeypatch.setattr(dot_products, "suits", lambda *_: False)
+    monkeypatch.setattr(sparse_products, "FEW_ROWS", 0)
+    monkeypatch.setattr(products, "tile_cycles", lambda *_: math.inf)
 
 
 def thin_out(rig, view, values, nonzero=0.5):
@@ -51,7 +54,7 @@ def run(rig, a, b, finish=Destination):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_every_width_over_remainders_transposes_and_either_sparse_factor(vectors, threads, monkeypatch):
     monkeypatch.setattr(sparse_products, "WIDTHS", (vectors,))
-    for seed, size in enumerate([*SIZES, (20, 70, 3 * vectors * LANES)]):
+    for seed, size in enumerate([*SIZES, (20, 70, 3 * vectors * host().lanes)]):
         for choice in np.ndindex(2, 2, 2):
             rig = Rig(seed, threads=threads)
             views, product = operands(rig, *size, *choice)

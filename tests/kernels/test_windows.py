@@ -1,42 +1,19 @@
 """Convolution, depthwise convolution and pooling, each with its gradients."""
 
 import math
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from ontrain.kernels.calls import patches, winograd
+from ontrain.kernels.calls import depthwise, patches, winograd
 from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.pooling import Pool, PoolGradient, pool
-from ontrain.kernels.window import Window
-from ontrain.ops import depthwise, pooling
+from ontrain.kernels.target import host
+from ontrain.ops import pooling
 from tests.support import naive
+from tests.support.naive import window
 from tests.support.rig import Rig, assert_close
-
-
-def window(height, width, channels, taps, stride=(1, 1), dilation=(1, 1), same=True, images=1):
-    axes = []
-    for size, count, step, gap in zip((height, width), taps, stride, dilation, strict=True):
-        reach = (count - 1) * gap + 1
-        cells = -(-size // step) if same else (size - reach) // step + 1
-        axes.append(SimpleNamespace(cells=cells, before=max((cells - 1) * step + reach - size, 0) // 2 * same))
-    return Window(
-        images=images,
-        height=height,
-        width=width,
-        channels=channels,
-        out_height=axes[0].cells,
-        out_width=axes[1].cells,
-        taps_y=taps[0],
-        taps_x=taps[1],
-        stride_y=stride[0],
-        stride_x=stride[1],
-        dilation_y=dilation[0],
-        dilation_x=dilation[1],
-        top=axes[0].before,
-        left=axes[1].before,
-    )
 
 
 class Case:
@@ -72,16 +49,15 @@ def test_convolution(seed):
     check_convolution(random_window(random, groups * channels), groups, groups * filters, 1 + seed % 3)
 
 
-def test_im2col_in_several_bands(monkeypatch):
-    monkeypatch.setattr(patches, "L2_BYTES", 4096)
-    rig = check_convolution(window(23, 17, 3, (3, 3), (2, 1)), 1, 11, 2)
+def test_im2col_in_several_bands():
+    rig = check_convolution(window(23, 17, 3, (3, 3), (2, 1)), 1, 11, 2, target=replace(host(), l2_bytes=4096))
     assert rig.kernels.count("im2col") > 4
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_winograd(seed, monkeypatch):
     random = np.random.default_rng(seed)
-    monkeypatch.setattr(winograd, "_GROUP", (1, 48)[seed % 2])
+    monkeypatch.setattr(winograd, "GROUP", (1, 48)[seed % 2])
     channels, filters = random.choice([1, 7, 16, 37], 2).tolist()
     w = window(*random.integers(3, 15, 2).tolist(), channels, (3, 3), same=seed % 4 < 2, images=1 + seed // 12)
     if seed % 5 == 0:  # a folded PAD
@@ -101,9 +77,10 @@ def test_winograd_forward_keeps_exact_zeros_and_ties():
     assert flat.all() and (flat == flat[0, 0]).all()
 
 
-def check_convolution(w, groups, filters, threads, method=patches):
+def check_convolution(w, groups, filters, threads, method=patches, target=None):
     case = Case(w, filters, threads)
     rig = case.rig
+    rig.target = target or host()
     (kernel, weights), (bias, biases) = (
         rig.normal(filters, w.taps_y, w.taps_x, w.channels // groups),
         rig.normal(filters),

@@ -1,6 +1,35 @@
 """Plain float64 references for the windowed kernels. Images are [images, height, width, channels]."""
 
+import math
+from types import SimpleNamespace
+
 import numpy as np
+
+from ontrain.kernels.window import Window
+
+
+def window(height, width, channels, taps, stride=(1, 1), dilation=(1, 1), same=True, images=1):
+    axes = []
+    for size, count, apart, gap in zip((height, width), taps, stride, dilation, strict=True):
+        reach = (count - 1) * gap + 1
+        cells = math.ceil(size / apart) if same else (size - reach) // apart + 1
+        axes.append(SimpleNamespace(cells=cells, before=max((cells - 1) * apart + reach - size, 0) // 2 * same))
+    return Window(
+        images=images,
+        height=height,
+        width=width,
+        channels=channels,
+        out_height=axes[0].cells,
+        out_width=axes[1].cells,
+        taps_y=taps[0],
+        taps_x=taps[1],
+        stride_y=stride[0],
+        stride_x=stride[1],
+        dilation_y=dilation[0],
+        dilation_x=dilation[1],
+        top=axes[0].before,
+        left=axes[1].before,
+    )
 
 
 def taps(window):

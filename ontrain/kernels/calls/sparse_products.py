@@ -16,7 +16,7 @@ _NONZERO = 0.6  # the share to plan for: a half with random weights, and often m
 _ROW_CYCLES = 25  # to list a row's nonzero cells in one block, and to fetch and keep its sums
 _TURNING_CYCLES = 4  # to transpose one vector of the result
 _CLEARLY_QUICKER = 0.9
-_FEW_ROWS = 24  # below this, packing B costs more than the zeros
+FEW_ROWS = 24  # below this, packing B costs more than the zeros
 
 
 def _flipped(f: Factors) -> Factors:
@@ -40,7 +40,7 @@ def _depth_block(target: Target, f: Factors, vectors: int) -> int:
 
 def _fits(target: Target, f: Factors) -> bool:
     """The kernel loads whole vectors of A, along the depth or along the rows."""
-    if not f.a.buffer.has_zeros or f.length(f.rows) < _FEW_ROWS:
+    if not f.a.buffer.has_zeros or f.length(f.rows) < FEW_ROWS:
         return False
     inner = f.rows[-1]
     in_vectors = inner.strides[A] == 1 and not inner.per_sample and (len(f.rows) == 1 or inner.size % target.lanes == 0)

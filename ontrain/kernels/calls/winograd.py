@@ -23,7 +23,7 @@ from ontrain.kernels.winograd.tiles import Image, Tiles, WinogradFilters, Winogr
 from ontrain.kernels.winograd.toom_cook import MOST_POINTS, TAPS
 
 FORWARD_SIDE, BACKWARD_SIDE = 2, 4  # outputs along a side of a tile
-_GROUP = 48  # tiles: enough to outweigh reading the filters again, or adding to their sums
+GROUP = 48  # tiles: enough to outweigh reading the filters again, or adding to their sums
 _TRANSFORM_CYCLES = 2.2  # for one vector of one cell of a spectrum
 _FEWEST_CHANNELS = 8
 _CLEARLY_QUICKER = 0.85
@@ -79,7 +79,7 @@ def _shared_fields(layer: Emitter, x: View, y: View, side: int, tile: Tile) -> t
     down, across = ceil_div(height, side), ceil_div(width, side)
     count = images * down * across * (layer.samples if x.sample_stride else 1)
     parts = min(layer.parts(_cycles(layer.target, count, channels, filters, side)), ceil_div(count, tile[0]))
-    group = even_block(ceil_div(count, parts), _GROUP, tile[0])
+    group = even_block(ceil_div(count, parts), GROUP, tile[0])
     zeros = layer.constant(np.zeros(MOST_POINTS * max(channels, filters), np.float32))
     x_spectra, y_spectra = (_spectra(layer.target, side, group, columns, tile) for columns in (channels, filters))
     fields = {

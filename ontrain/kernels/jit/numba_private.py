@@ -38,7 +38,8 @@ def settings() -> tuple[Any, ...]:
 
 def compile_c_function(function: Callable[..., Any], parameters: Sequence[Any], flags: dict[str, Any]) -> Any:
     with global_compiler_lock:
-        return CFunc(function, (parameters, numba.void), locals={}, options=flags)._compile_uncached()
+        uncompiled: Any = CFunc(function, (tuple(parameters), numba.void), locals={}, options=flags)
+        return uncompiled._compile_uncached()
 
 
 def to_bytes(code: Any) -> bytes:

@@ -35,13 +35,14 @@ class FilterTransform(Arguments):
 
 @kernel
 def spread_filters(f: FilterTransform, work: Work) -> None:
+    """Assumes that the filters' columns are adjacent, and that a row of the spectra has room for whole vectors."""
     points, half = f.formula + TAPS - 1, vectors(MOST_CELLS)
     start, stop = share(f.rows, work.part, work.parts, 1)
     for row in range(start, stop):
         for c in range(0, f.columns, LANES):
             for j in range(TAPS):
-                taps, step = at(f.x, row * f.row_stride + j * f.across_stride + c), f.down_stride
-                done = _filter_line(f, load(taps, 0), load(taps, step), load(taps, 2 * step), 0, 0, 0)
+                taps, stride = at(f.x, row * f.row_stride + j * f.across_stride + c), f.down_stride
+                done = _filter_line(f, load(taps, 0), load(taps, stride), load(taps, 2 * stride), 0, 0, 0)
                 for i in range(points):
                     half[TAPS * i + j] = done[i]
             for i in range(points):
@@ -52,6 +53,7 @@ def spread_filters(f: FilterTransform, work: Work) -> None:
 
 @kernel
 def collect_filters(f: FilterTransform, work: Work) -> None:
+    """Assumes that the filters' columns are adjacent. The addend may be y itself."""
     points, line, half, spectra = f.formula + TAPS - 1, vectors(MOST_POINTS), vectors(MOST_CELLS), f.spectra
     start, stop = share(f.rows, work.part, work.parts, 1)
     for part in range(f.shares):

@@ -91,13 +91,13 @@ def _spreader(name: str, overlap: int) -> Any:
                     else:
                         for i in range(points):
                             half[MOST_POINTS * i + j] = splat(0)
-                target = at(spectra, tile * layout.row_stride + c)
+                out = at(spectra, tile * layout.row_stride + c)
                 for i in range(points):
                     h = at(half, MOST_POINTS * i)
                     done = transform(w, h[0], h[1], h[2], h[3], h[4], h[5])
                     for j in range(points):
-                        store(target, j * layout.cell_stride, done[j])
-                    target = at(target, points * layout.cell_stride)
+                        store(out, j * layout.cell_stride, done[j])
+                    out = at(out, points * layout.cell_stride)
             image, down, across = _next(w.tiles, image, down, across)
 
     return spread
@@ -109,7 +109,7 @@ _spread_input, _spread_gradient = _spreader("input", TAPS - 1), _spreader("outpu
 @subroutine
 def _collect(w: Any, spectra: Any, first: int, count: int, adds: bool) -> None:
     """From `count` spectra to their tiles of y."""
-    shape, then, step, points = w.y_shape, w.then, w.y_spectra.cell_stride, w.formula + TAPS - 1
+    shape, then, stride, points = w.y_shape, w.then, w.y_spectra.cell_stride, w.formula + TAPS - 1
     line, half, channels = vectors(MOST_POINTS), vectors(MOST_CELLS), shape.channels
     image, down, across = _locate(w.tiles, first)
     for tile in range(count):
@@ -119,8 +119,8 @@ def _collect(w: Any, spectra: Any, first: int, count: int, adds: bool) -> None:
             source = at(spectra, tile * w.y_spectra.row_stride + c)
             for j in range(points):
                 for i in range(points):
-                    line[i] = load(source, i * points * step)
-                done, source = _output_line(w, line[0], line[1], line[2], line[3], line[4], line[5]), at(source, step)
+                    line[i] = load(source, i * points * stride)
+                done, source = _output_line(w, line[0], line[1], line[2], line[3], line[4], line[5]), at(source, stride)
                 for i in range(w.formula):
                     half[MOST_POINTS * i + j] = done[i]
             bias = load(then.bias, c) if present(then.bias) else splat(0)
@@ -141,7 +141,7 @@ def _collect(w: Any, spectra: Any, first: int, count: int, adds: bool) -> None:
 
 
 def _register_tile(thirds: int) -> Any:
-    """With even steps and no epilogue, it starts sooner than the general product's: these depths are short."""
+    """With even strides and no epilogue, it starts sooner than the general product's: these depths are short."""
 
     @inline
     def multiply(w: Any, a: Any, b: Any, c: Any, strides: Any, depth: int, adds: bool) -> None:
@@ -183,12 +183,12 @@ def _multiply_cells(w: Any, operands: Any, layouts: Any, sizes: Any, a_strides: 
         for j in range(0, columns, w.tile_vectors * LANES):
             i = 0
             while i < rows:
-                band, target = at(a, i * a_strides[0]), at(c, i * c_layout.row_stride + j)
+                band, out = at(a, i * a_strides[0]), at(c, i * c_layout.row_stride + j)
                 if rows - i <= short or w.tile_rows < rows - i <= 2 * short:
-                    _short_tile(w, band, at(b, j), target, strides, depth, adds)
+                    _short_tile(w, band, at(b, j), out, strides, depth, adds)
                     i += short
                 else:
-                    _whole_tile(w, band, at(b, j), target, strides, depth, adds)
+                    _whole_tile(w, band, at(b, j), out, strides, depth, adds)
                     i += w.tile_rows
         a, b, c = at(a, a_layout.cell_stride), at(b, b_layout.cell_stride), at(c, c_layout.cell_stride)
 
@@ -221,6 +221,7 @@ class WinogradPass(Arguments):
 
 @kernel
 def winograd(w: WinogradPass, work: Work) -> None:
+    """Assumes dense images, tiles that cover y, and spectra with room for a group in whole register tiles."""
     tiles, adds = w.tiles, reads_addend(w.then, work)
     (a, c), layouts = _own_spectra(w, work), (w.x_spectra, w.filter_spectra, w.y_spectra)
     start, stop = share(tiles.images * work.count * tiles.down * tiles.across, work.part, work.parts, 1)
@@ -252,6 +253,7 @@ class WinogradFilters(Arguments):
 
 @kernel
 def winograd_filters(w: WinogradFilters, work: Work) -> None:
+    """Assumes what `winograd` does, with dy for y. The sums are overwritten."""
     tiles, layouts = w.tiles, (w.y_spectra, w.x_spectra, w.filter_spectra)
     (b, a), c = _own_spectra(w, work), at(w.sums, work.part * w.filter_spectra.size)
     start, stop = share(tiles.images * work.count * tiles.down * tiles.across, work.part, work.parts, 1)

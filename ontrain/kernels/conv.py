@@ -1,0 +1,111 @@
+"""Convolution by im2col, and its two gradients, on NumPy arrays.
+
+    x        [images, height, width, channels]
+    filters  [filters, taps_y, taps_x, channels / groups], as in a model file
+    y        [images, out_height, out_width, filters]
+
+im2col (`im2col.py`) makes a matrix of `patches`, with a row for each output pixel that holds the cells of x under
+that pixel's window. With a filter as a row of W, and a pixel as a row of y, each pass is a matrix product (`gemm.py`):
+
+    y  = patches(x)  @ W.T     with the bias and the activation applied as each tile is stored
+    dW = dy.T @ patches(x)
+    dx = patches(dy) @ W'      where W' has the taps reversed, and channels and filters swapped
+
+The last is itself a convolution, so each cell of dx is written once and nothing is scattered back. With a stride, there
+is one such product for each phase of it, over just the taps that meet that phase, so no zeros are multiplied.
+
+`calls/patches.py` lays these products out. It has short patches written a cache-sized band at a time, and long ones
+read from the image where they lie. `calls/convolution.py` takes two short cuts where the shapes allow: a 1 x 1
+convolution is its own patch matrix, and a plain 3 x 3 one may go by Winograd's method.
+
+Every kernel is a serial loop over one part of its work, such as some lines of patches or some tiles of a product, and
+no two parts write the same cell. Here `_in_parallel` runs the parts of each call. A training step gets the same calls
+from the same code, but keeps them in a table, which `runner.py` runs under one `prange`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ontrain.errors import DataError
+from ontrain.kernels.calls import convolution
+from ontrain.kernels.calls.views import Destination, Shape
+from ontrain.kernels.eager import checks
+from ontrain.kernels.eager.emitter import EagerEmitter, run_part
+from ontrain.kernels.jit.compiler import njit, prange
+from ontrain.kernels.window import Pair, Window, output_shape
+
+
+@njit(parallel=True)
+def _in_parallel(kernel: int, arguments: int, work: int, parts: int) -> None:
+    for part in prange(parts):
+        run_part(kernel, arguments, work, part)
+
+
+def conv2d(
+    x: np.ndarray,
+    filters: np.ndarray,
+    bias: np.ndarray | None = None,
+    *,
+    stride: int | Pair = 1,
+    dilation: int | Pair = 1,
+    padding: str = "same",
+    activation: str | None = None,
+) -> np.ndarray:
+    """activation(x convolved with the filters + bias). Filters with fewer channels than x make groups."""
+    window = _window(checks.array_shape("x", x), checks.array_shape("filters", filters), stride, dilation, padding)
+    if bias is not None:
+        checks.exact_shape("bias", bias, filters.shape[:1])
+    clamp, emitter = checks.clamp(activation), EagerEmitter(_in_parallel)
+    y = emitter.scratch(output_shape(window, len(filters)))
+    result = Destination(y, None if bias is None else emitter.operand(bias), clamp=clamp)
+    convolution.forward(emitter, emitter.operand(x), emitter.operand(filters), result, window)
+    return emitter.array(y)
+
+
+def conv2d_input_gradient(
+    dy: np.ndarray,
+    filters: np.ndarray,
+    input_shape: Sequence[int],
+    *,
+    stride: int | Pair = 1,
+    dilation: int | Pair = 1,
+    padding: str = "same",
+) -> np.ndarray:
+    """The gradient of `conv2d`'s x, from `dy`, that of its result before any activation."""
+    shape = checks.given_shape("input_shape", input_shape)
+    window = _window(shape, checks.array_shape("filters", filters), stride, dilation, padding)
+    checks.exact_shape("dy", dy, output_shape(window, len(filters)))
+    emitter = EagerEmitter(_in_parallel)
+    dx = emitter.scratch(shape)
+    convolution.input_gradient(emitter, emitter.operand(dy), emitter.operand(filters), Destination(dx), window)
+    return emitter.array(dx)
+
+
+def conv2d_weight_gradient(
+    x: np.ndarray,
+    dy: np.ndarray,
+    filter_shape: Sequence[int],
+    *,
+    stride: int | Pair = 1,
+    dilation: int | Pair = 1,
+    padding: str = "same",
+) -> np.ndarray:
+    """The gradient of `conv2d`'s filters, summed over the images."""
+    shape = checks.given_shape("filter_shape", filter_shape)
+    window = _window(checks.array_shape("x", x), shape, stride, dilation, padding)
+    checks.exact_shape("dy", dy, output_shape(window, shape[0]))
+    emitter = EagerEmitter(_in_parallel)
+    dw = emitter.scratch(shape)
+    convolution.weight_gradient(emitter, emitter.operand(x), emitter.operand(dy), Destination(dw), window)
+    return emitter.array(dw)
+
+
+def _window(input_shape: Shape, filter_shape: Shape, stride: int | Pair, dilation: int | Pair, padding: str) -> Window:
+    groups, left_over = divmod(input_shape[3], filter_shape[3])
+    if left_over or filter_shape[0] % groups:
+        raise DataError(
+            f"filters of shape {list(filter_shape)} do not fit an input of shape {list(input_shape)}: they must be "
+            "[filters, height, width, channels / groups], with as many filters in each group"
+        )
+    return checks.window(input_shape, filter_shape, stride, dilation, padding)
