@@ -63,7 +63,7 @@ class Layout:
 
     def batch(self, x: Any, y: Any, sample_weight: Any = None) -> Batch:
         """All these samples as one batch. Arrays with the types and shapes of the last call's go straight through."""
-        x, y = _bare(x), _bare(y)
+        x, y = np.asarray(x) if type(x) is Described else x, np.asarray(y) if type(y) is Described else y
         inputs = [x] if type(x) is np.ndarray else list(x) if type(x) is tuple else x
         targets = [y] if type(y) is np.ndarray else list(y) if type(y) is tuple else y
         signature = None
@@ -158,11 +158,6 @@ class Layout:
             None if array is None else as_weights(array, port, rule)
             for array, port, rule in zip(given, self.outputs, self.rules, strict=True)
         ]
-
-
-def _bare(value: Any) -> Any:
-    """A table's rows as the bare array that the short ways through a step ask for."""
-    return np.asarray(value) if type(value) is Described else value
 
 
 def _has_classes(targets: Any, port: Port) -> bool:

@@ -90,7 +90,7 @@ def _slots(trainer: ontrain.Trainer) -> tuple[str, ...]:
 def _entries(model: ontrain.Model) -> list[_Entry]:
     graph = model.source.graph
     sharing: dict[int, list[Weight]] = {}
-    for weight in model.network.weights:
+    for weight in filter(model.network.is_in_file, model.network.weights):
         sharing.setdefault(weight.tensor, []).append(weight)
         if (dtype := graph.tensors[weight.tensor].dtype) != "float32":
             raise CheckpointError(f"onert's checkpoint is for float32 models, and weight {weight.name} is {dtype}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from ontrain.errors import DataError
 from ontrain.training.calibration import CalibrationSet
 from ontrain.training.exporting import Learned
 from ontrain.training.guard import Guard
+from ontrain.training.optimizers import AVERAGE
 from ontrain.training.settings import Settings
-from ontrain.training.state_arrays import flatten
+from ontrain.training.state_arrays import assign, flatten
 from ontrain.training.step.function_steps import FunctionSteps
 from ontrain.training.step.session import Session
 from ontrain.training.step.steps import PredictingSteps, Steps
@@ -79,6 +81,14 @@ class Engine:
     def figure_names(self) -> list[str]:
         with self.separate_sums(np.ones_like(self.steps.sums)):
             return list(self.steps.take_means())
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        views = self.session.weight_views
+        assign(views, weights, "weight")
+        for name, average in self.session.state_views.get(AVERAGE, {}).items():
+            if name in weights:  # or the old average would come back at the end of the next fit
+                average[...] = views[name]
+        self.weight_edits += not set(weights) <= set(self.settings.trainable)
 
     def learned_arrays(self) -> dict[str, np.ndarray]:
         """Live views of all that training changes in the model itself."""

@@ -22,7 +22,7 @@ from ontrain.training.fit.history import History
 from ontrain.training.fit.run_state import Runs
 from ontrain.training.intake import Intake
 from ontrain.training.metrics import Metric
-from ontrain.training.optimizers import AVERAGE, LearningRate, Optimizer
+from ontrain.training.optimizers import LearningRate, Optimizer
 from ontrain.training.options import flag, integer
 from ontrain.training.rate_source import RateSource
 from ontrain.training.settings import resolve
@@ -258,11 +258,7 @@ class Trainer:
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Replace any of the weights; if one does not fit, none is changed."""
         with self._engine.guard.soon():
-            assign(self._engine.session.weight_views, weights, "weight")
-            for name, average in self._engine.session.state_views.get(AVERAGE, {}).items():
-                if name in weights:  # or the old average would come back at the end of the next fit
-                    average[...] = self._engine.session.weight_views[name]
-            self._engine.weight_edits += not set(weights) <= set(self.trainable)
+            self._engine.set_weights(weights)
 
     def get_optimizer_state(self) -> dict[str, dict[str, np.ndarray]]:
         """A copy of the optimizer's slots, such as Adam's "m" and "v", each by weight name."""

@@ -147,6 +147,7 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(data):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "ontrain.distributed._flower", raising=False)
+    monkeypatch.delitem(vars(ontrain.distributed), "FlowerClient", raising=False)  # kept there once it has loaded
     monkeypatch.setitem(sys.modules, "flwr.client", None)
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     with pytest.raises(ontrain.MissingExtraError, match=r"\[flower\]"):

@@ -1,4 +1,4 @@
-"""Dividing what `fit` was validation_data into the samples that are trained on and those that validate."""
+"""Dividing what `fit` was given into the samples that are trained on and those that validate."""
 
 from typing import Any
 
@@ -38,14 +38,12 @@ def training_and_validation(
     return samples, validation
 
 
-def _open_validation(layout: Layout, validation_data: Any, conventions: Conventions) -> Samples | Stream:
+def _open_validation(layout: Layout, held_out: Any, conventions: Conventions) -> Samples | Stream:
     # A list is a stream if all its items are pairs or triples, and otherwise means what a tuple does.
-    is_arrays = isinstance(validation_data, tuple) or (
-        isinstance(validation_data, list) and not all(map(_is_batch, validation_data))
-    )
-    if hasattr(validation_data, "shape") or (is_arrays and len(validation_data) not in (2, 3)):
+    is_arrays = isinstance(held_out, tuple) or (isinstance(held_out, list) and not all(map(_is_batch, held_out)))
+    if hasattr(held_out, "shape") or (is_arrays and len(held_out) not in (2, 3)):
         raise OptionError("validation_data is (x, y), (x, y, sample_weight), or a stream of batches")
-    sides = validation_data if is_arrays else (validation_data, None)
+    sides = held_out if is_arrays else (held_out, None)
     try:
         check_agreement(conventions, *sides[:2])
         return open_samples(layout, *sides)
@@ -59,12 +57,8 @@ def _is_batch(item: Any) -> bool:
 
 def _check(samples: Samples | Stream | None, purpose: str, steps: str, arguments: FitArguments, unit: int) -> None:
     """Refuse now what would fail only at the end of an epoch."""
-    if (
-        isinstance(samples, Stream)
-        and samples.is_one_shot
-        and getattr(arguments, steps) is None
-        and arguments.epochs > 1
-    ):
+    is_one_shot = isinstance(samples, Stream) and samples.is_one_shot
+    if is_one_shot and getattr(arguments, steps) is None and arguments.epochs > 1:
         raise OptionError(
             f"an iterator can be read only once, and there are {arguments.epochs} epochs: pass a function that "
             f"returns a new one, or give {steps} if it is endless"

@@ -1,6 +1,6 @@
 """Warning of a run that goes on."""
 
-import sys
+import inspect
 import warnings
 
 
@@ -10,7 +10,7 @@ class TrainingWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn at the line of the user's code that called ontrain."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("ontrain."):
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("ontrain."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, TrainingWarning, stacklevel=level)
