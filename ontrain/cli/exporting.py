@@ -53,10 +53,10 @@ class Trial:
 
     def _measure(self, trainer: ontrain.Trainer) -> tuple[int, dict[str, float]]:
         """As validation measures: with the samples' weights and without void labels, but with no class weights."""
+        from ontrain.data.batching.samples import Samples
+        from ontrain.data.batching.split import split
         from ontrain.data.lazy import spread
-        from ontrain.data.samples import Samples
-        from ontrain.data.split import split
-        from ontrain.training.evaluation import evaluate
+        from ontrain.training.parts.evaluation import evaluate
 
         data, multiple = self._data, trainer.model.network.samples_per_invocation
         samples = trainer.parts.intake.samples(

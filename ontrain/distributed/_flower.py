@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ontrain._extras import require
-from ontrain.data.samples import Samples
+from ontrain.data.batching.samples import Samples
 from ontrain.distributed._parameters import get_parameters, set_parameters
 from ontrain.errors import DataError, OptionError
 from ontrain.training.options import number

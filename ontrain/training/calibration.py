@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ontrain.data.arrays import Arrays, read
-from ontrain.data.batches import CALIBRATING
-from ontrain.data.samples import Samples
+from ontrain.data.batching.batches import CALIBRATING
+from ontrain.data.batching.samples import Samples
 from ontrain.model.coarse_ranges import Ends, coarse_ranges
 from ontrain.model.model import Model
 from ontrain.model.probe import Invocations

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ontrain._files import PathLike
-from ontrain.data.samples import Samples
+from ontrain.data.batching.samples import Samples
 from ontrain.model import rounded_export
 from ontrain.model.coarse_ranges import extremes_probe
 from ontrain.model.export import Export, export

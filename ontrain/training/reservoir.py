@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ontrain.data.arrays import Arrays
-from ontrain.data.batches import CALIBRATING
+from ontrain.data.batching.batches import CALIBRATING
 from ontrain.graph import Port, Quantization
 from ontrain.graph.quantization import dequantize, quantize
 

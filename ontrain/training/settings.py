@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ontrain.data.layout import Layout
+from ontrain.data.batching.layout import Layout
 from ontrain.data.pixel_arrays import PixelInputs
 from ontrain.data.ports import position_of
 from ontrain.errors import OptionError

@@ -10,9 +10,7 @@ from ontrain.backend.plan import MemoryPlan
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.model.model import Model
-from ontrain.training import evaluation
 from ontrain.training.default_losses import to_record
-from ontrain.training.engine import Engine
 from ontrain.training.exporting import warm_up_export, write_trained
 from ontrain.training.fit import lifecycle
 from ontrain.training.fit.arguments import FitArguments
@@ -20,13 +18,15 @@ from ontrain.training.fit.checkpoints import loading, saving
 from ontrain.training.fit.checkpoints.resuming import check_conventions
 from ontrain.training.fit.history import History
 from ontrain.training.fit.run_state import Runs
-from ontrain.training.intake import Intake
 from ontrain.training.metrics import Metric
 from ontrain.training.optimizers import LearningRate, Optimizer
 from ontrain.training.options import flag, integer
-from ontrain.training.rate_source import RateSource
+from ontrain.training.parts import evaluation
+from ontrain.training.parts.engine import Engine
+from ontrain.training.parts.intake import Intake
+from ontrain.training.parts.rate_source import RateSource
+from ontrain.training.parts.state_arrays import assign, flatten
 from ontrain.training.settings import resolve
-from ontrain.training.state_arrays import assign, flatten
 from ontrain.training.step import session
 
 

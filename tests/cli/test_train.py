@@ -9,7 +9,7 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.training.engine import Engine
+from ontrain.training.parts.engine import Engine
 from tests.support import litert
 from tests.support.shared import MODELS, SHARED, needs_models
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ontrain.data.layout import Layout
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
+from ontrain.data.batching.layout import Layout
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
 from ontrain.graph import Port
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.data.layout import Layout
+from ontrain.data.batching.layout import Layout
+from ontrain.data.batching.samples import Samples
 from ontrain.data.pictures import PictureOptions
 from ontrain.data.readers.array_inputs import array_dataset
-from ontrain.data.samples import Samples
 from ontrain.graph import Port
 
 COUNT, RNG = 12, np.random.default_rng(0)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
-from ontrain.training.engine import Engine
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
+from ontrain.training.parts.engine import Engine
 from tests.support.training_models import Lazy, bits, blobs, mlp, trainer_for
 
 X, Y = blobs(8)

@@ -8,11 +8,11 @@ import numpy as np
 
 from ontrain.backend.strategy import available_bytes
 from ontrain.data.arrays import Arrays, read
-from ontrain.data.batches import Batch
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
+from ontrain.data.batching.batches import Batch
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
 from ontrain.errors import DataError
-from ontrain.training.engine import Engine
+from ontrain.training.parts.engine import Engine
 
 _log = logging.getLogger("ontrain")
 _MOST_BYTES = 2 << 30

@@ -7,9 +7,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
-from ontrain.training.engine import Engine
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
 from ontrain.training.fit.arguments import FitArguments
 from ontrain.training.fit.callbacks.base import TrainerInFit
 from ontrain.training.fit.callbacks.dispatch import Callbacks
@@ -20,9 +19,10 @@ from ontrain.training.fit.loop import Loop
 from ontrain.training.fit.run_state import Runs, RunState
 from ontrain.training.fit.validation import training_and_validation
 from ontrain.training.fit.warning import warn
-from ontrain.training.intake import Intake
 from ontrain.training.optimizer_text import describe, settings_of
-from ontrain.training.rate_source import RateSource
+from ontrain.training.parts.engine import Engine
+from ontrain.training.parts.intake import Intake
+from ontrain.training.parts.rate_source import RateSource
 
 
 def fit(

@@ -5,13 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
-from ontrain.data.batches import Advance
-from ontrain.data.prefetch import prefetched
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
+from ontrain.data.batching.batches import Advance
+from ontrain.data.batching.prefetch import prefetched
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
 from ontrain.errors import DataError, DivergenceError
-from ontrain.training.engine import Engine
-from ontrain.training.evaluation import evaluate
 from ontrain.training.fit.arguments import FitArguments
 from ontrain.training.fit.callbacks.dispatch import Callbacks
 from ontrain.training.fit.front_cache import FrontCache, front_caches
@@ -20,7 +18,9 @@ from ontrain.training.fit.rate.high_rate_alarm import HighRateAlarm
 from ontrain.training.fit.rate.trial_samples import Stopped, TrialSamples
 from ontrain.training.fit.run_state import Runs, RunState
 from ontrain.training.fit.warning import warn
-from ontrain.training.rate_source import RateSource
+from ontrain.training.parts.engine import Engine
+from ontrain.training.parts.evaluation import evaluate
+from ontrain.training.parts.rate_source import RateSource
 
 _log = logging.getLogger("ontrain")
 

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from ontrain.data.class_weights import ClassWeights
+from ontrain.data.batching.class_weights import ClassWeights
+from ontrain.data.batching.layout import Layout
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.split import split
+from ontrain.data.batching.streams import Stream
 from ontrain.data.described import check_agreement
-from ontrain.data.layout import Layout
-from ontrain.data.samples import Samples
-from ontrain.data.split import split
-from ontrain.data.streams import Stream
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
-from ontrain.training.engine import Engine
 from ontrain.training.fit.arguments import FitArguments
-from ontrain.training.intake import Intake, open_samples
+from ontrain.training.parts.engine import Engine
+from ontrain.training.parts.intake import Intake, open_samples
 
 
 def training_and_validation(

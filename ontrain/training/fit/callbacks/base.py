@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
     from ontrain._files import PathLike
     from ontrain.model.model import Model
-    from ontrain.training.engine import Engine
     from ontrain.training.fit.history import History
     from ontrain.training.optimizers import LearningRate, Optimizer
-    from ontrain.training.rate_source import RateSource
+    from ontrain.training.parts.engine import Engine
+    from ontrain.training.parts.rate_source import RateSource
 
 Logs = dict[str, float]
 

@@ -16,18 +16,18 @@ from ontrain.formats.conventions import Conventions
 from ontrain.model.model import Model
 from ontrain.training import optimizer_text
 from ontrain.training.default_losses import FAMILIES
-from ontrain.training.engine import Engine
 from ontrain.training.fit.checkpoints import file_format
 from ontrain.training.fit.checkpoints.resuming import changed_error, check_conventions
 from ontrain.training.fit.history import History
 from ontrain.training.fit.run_state import Baseline, Runs, RunState
-from ontrain.training.intake import Intake
 from ontrain.training.options import number
-from ontrain.training.rate_source import RateSource
+from ontrain.training.parts.engine import Engine
+from ontrain.training.parts.intake import Intake
+from ontrain.training.parts.rate_source import RateSource
+from ontrain.training.parts.state_arrays import flatten
 from ontrain.training.saved_values import count, paired
 from ontrain.training.selection import select
 from ontrain.training.settings import Settings
-from ontrain.training.state_arrays import flatten
 from ontrain.training.step.session import Session
 
 

@@ -8,13 +8,13 @@ import numpy as np
 from ontrain._files import PathLike
 from ontrain.training import optimizer_text
 from ontrain.training.default_losses import family_of
-from ontrain.training.engine import Engine
 from ontrain.training.fit.checkpoints import file_format
 from ontrain.training.fit.run_state import Runs
-from ontrain.training.intake import Intake
 from ontrain.training.optimizers import Optimizer
-from ontrain.training.rate_source import RateSource
-from ontrain.training.state_arrays import flatten
+from ontrain.training.parts.engine import Engine
+from ontrain.training.parts.intake import Intake
+from ontrain.training.parts.rate_source import RateSource
+from ontrain.training.parts.state_arrays import flatten
 
 
 def save(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs: Runs) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ontrain.data.arrays import read
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
 from ontrain.training.default_losses import usual_loss
 from ontrain.training.fit.arguments import FitArguments
 from ontrain.training.fit.checkpoints.digests import checksum, digest

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable
 
 from ontrain.errors import DivergenceError
-from ontrain.training.engine import Engine
 from ontrain.training.fit.rate.class_predictions import ClassPredictions
 from ontrain.training.fit.rate.search import beats_chance, harmless_rate, quickest_rate, rounded, wrecked_above
 from ontrain.training.fit.rate.snapshot import Snapshot
 from ontrain.training.fit.rate.trial_samples import TrialSamples
 from ontrain.training.fit.rate.untrained_weights import look_untrained
 from ontrain.training.fit.run_state import Baseline
-from ontrain.training.rate_source import RateSource
+from ontrain.training.parts.engine import Engine
+from ontrain.training.parts.rate_source import RateSource
 
 _TRIAL_STEPS = 8
 _LEARNING_STEPS = 16  # harm shows at once, and learning takes longer

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ontrain.data.batches import Batch
+from ontrain.data.batching.batches import Batch
 from ontrain.training import losses
 from ontrain.training.settings import Settings
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ontrain.data.arrays import Arrays
-from ontrain.data.batches import Batch
+from ontrain.data.batching.batches import Batch
 from ontrain.training import losses
 from ontrain.training.default_losses import squash_of
 from ontrain.training.settings import Settings

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ontrain.data.batches import Batch
-from ontrain.training.engine import Engine
+from ontrain.data.batching.batches import Batch
 from ontrain.training.fit.rate.chance_loss import chance_loss
 from ontrain.training.fit.rate.search import beats_chance, wrecked_above
 from ontrain.training.fit.warning import warn
+from ontrain.training.parts.engine import Engine
 
 _NEVER = -1
 

@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from ontrain.training.state_arrays import flatten
+from ontrain.training.parts.state_arrays import flatten
 from ontrain.training.step.session import Session
 
 _MOST_IN_MEMORY = 4 << 20

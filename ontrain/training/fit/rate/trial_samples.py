@@ -6,15 +6,15 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from ontrain.data.batches import TRYING_RATES, Batch
-from ontrain.data.prefetch import prefetched
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
+from ontrain.data.batching.batches import TRYING_RATES, Batch
+from ontrain.data.batching.prefetch import prefetched
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
 from ontrain.errors import DataError
-from ontrain.training.engine import Engine
 from ontrain.training.fit.front_cache import FrontCache
 from ontrain.training.fit.rate.chance_loss import chance_loss
 from ontrain.training.fit.rate.class_predictions import ClassPredictions, class_predictions, classifying_slot
+from ontrain.training.parts.engine import Engine
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 64, 256
 _MOST_CELLS = 1 << 20  # large samples are dear to run, so fewer are taken

@@ -6,11 +6,11 @@ from contextlib import closing
 import numpy as np
 
 from ontrain.data.arrays import Arrays
-from ontrain.data.batches import Batch
-from ontrain.data.prefetch import prefetched
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
-from ontrain.training.engine import Engine
+from ontrain.data.batching.batches import Batch
+from ontrain.data.batching.prefetch import prefetched
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
+from ontrain.training.parts.engine import Engine
 
 
 def evaluate(

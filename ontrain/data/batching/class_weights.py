@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ontrain.data.arrays import read_in_parts
-from ontrain.data.batches import Batch
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
+from ontrain.data.batching.batches import Batch
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
 from ontrain.data.values import weighted
 from ontrain.errors import OptionError
 from ontrain.graph import Port

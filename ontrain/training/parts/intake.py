@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from ontrain.data.arrays import Arrays, is_array, read
-from ontrain.data.batches import Batch
-from ontrain.data.layout import Layout
+from ontrain.data.batching.batches import Batch
+from ontrain.data.batching.layout import Layout
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream, is_iterable
+from ontrain.data.batching.trained_conventions import TrainedConventions
 from ontrain.data.lazy import selected
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream, is_iterable
-from ontrain.data.trained_conventions import TrainedConventions
 from ontrain.data.values import widened
 from ontrain.errors import DataError
 from ontrain.training.default_losses import family_for
-from ontrain.training.engine import Engine
-from ontrain.training.evaluation import predict
+from ontrain.training.parts.engine import Engine
+from ontrain.training.parts.evaluation import predict
 
 # Of those that are looked at to choose a loss.
 _MOST_SAMPLES = 256

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from ontrain.training.engine import Engine
 from ontrain.training.optimizer_text import FUNCTION
 from ontrain.training.optimizers import LearningRate, UsualRate
+from ontrain.training.parts.engine import Engine
 from ontrain.training.rate_schedules import RateSchedule
 
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ontrain.data.arrays import read_in_parts
-from ontrain.data.batches import SPLITTING
-from ontrain.data.samples import Samples
+from ontrain.data.batching.batches import SPLITTING
+from ontrain.data.batching.samples import Samples
 from ontrain.errors import DataError
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from ontrain.data import values
 from ontrain.data.arrays import Converted, NamedArrays, each, read
-from ontrain.data.batches import Batch
+from ontrain.data.batching.batches import Batch
+from ontrain.data.batching.port_arrays import any_array, as_input, as_target, as_weights, is_one_sample
 from ontrain.data.described import Described
 from ontrain.data.pixel_arrays import PixelInputs
-from ontrain.data.port_arrays import any_array, as_input, as_target, as_weights, is_one_sample
 from ontrain.data.ports import by_port
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape

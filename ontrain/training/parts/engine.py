@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ontrain.data.arrays import Arrays
-from ontrain.data.batches import Batch
+from ontrain.data.batching.batches import Batch
 from ontrain.errors import DataError
 from ontrain.training.calibration import CalibrationSet
 from ontrain.training.exporting import Learned
-from ontrain.training.guard import Guard
 from ontrain.training.optimizers import AVERAGE
+from ontrain.training.parts.guard import Guard
+from ontrain.training.parts.state_arrays import assign, flatten
 from ontrain.training.settings import Settings
-from ontrain.training.state_arrays import assign, flatten
 from ontrain.training.step.function_steps import FunctionSteps
 from ontrain.training.step.session import Session
 from ontrain.training.step.steps import PredictingSteps, Steps

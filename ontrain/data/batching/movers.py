@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ontrain.data.arrays import read, varies
+from ontrain.data.batching.layout import Layout
 from ontrain.data.geometry import Geometry, geometry_of
 from ontrain.data.jitter import Jitter
-from ontrain.data.layout import Layout
 from ontrain.data.lazy import spread
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
-from ontrain.data.samples import Samples
-from ontrain.data.streams import Stream
+from ontrain.data.batching.samples import Samples
+from ontrain.data.batching.streams import Stream
 
 T = TypeVar("T")
 

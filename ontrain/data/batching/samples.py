@@ -9,10 +9,10 @@ import numpy as np
 
 from ontrain._arithmetic import ceil_div
 from ontrain.data.arrays import each, read, varies
-from ontrain.data.batches import AUGMENTING, SHUFFLING, Advance, Batch
-from ontrain.data.layout import Layout
+from ontrain.data.batching.batches import AUGMENTING, SHUFFLING, Advance, Batch
+from ontrain.data.batching.layout import Layout
+from ontrain.data.batching.movers import Mover, movers_for
 from ontrain.data.lazy import spread
-from ontrain.data.movers import Mover, movers_for
 
 
 class Samples:

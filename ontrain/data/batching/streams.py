@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
-from ontrain.data.batches import Advance, Batch
-from ontrain.data.layout import Layout
-from ontrain.data.trained_conventions import TrainedConventions
+from ontrain.data.batching.batches import Advance, Batch
+from ontrain.data.batching.layout import Layout
+from ontrain.data.batching.trained_conventions import TrainedConventions
 from ontrain.errors import DataError
 
 _END = object()
