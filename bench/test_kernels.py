@@ -1,7 +1,5 @@
 """Each heavy kernel on one core, with warm caches, at shapes that real models have."""
 
-import copy
-
 import pytest
 
 import ontrain
@@ -9,6 +7,7 @@ from bench.limit import gflops_of_one_core
 from bench.models import Net
 from ontrain.backend.executor import Chain
 from ontrain.backend.program import FORWARD
+from ontrain.backend.stages import over_samples
 
 # size, channels, filters (0: depthwise), taps, stride, and the activation before and after the layer
 LAYERS = {
@@ -48,12 +47,11 @@ def test_kernel(benchmark, limit, layer, product):
     trainer = ontrain.Trainer(net.build(y), batch_size=1, threads=1, planner="bump", trainable=names)
     # Time depends on the zeros in the operands. This planner reuses nothing, so a real pass leaves them all in place.
     trainer.gradients(*(net.random.standard_normal(shape, "f") for shape in ((1, size, size, 8), net.shapes[y])))
-    session = trainer._session
-    program = copy.copy(session._assembly.context.training)
-    own = [call for call in program.calls if call.operator and call.operator.index == 1]
-    program.calls = [call for call in own if (call.phase == FORWARD) == (product == "forward")]
-    benchmark(Chain([session.executor.over_samples(program)]).run, 1)
+    session = trainer.parts.engine.session
+    own = [call for call in session.plan.main.training.calls if call.operator and call.operator.index == 1]
+    calls = [call for call in own if (call.phase == FORWARD) == (product == "forward")]
+    benchmark(Chain([session.executor.bind(over_samples(session.plan.context, calls))]).run, 1)
     _, height, width, units = net.shapes[y]
     flops = 2 * products * height * width * units * taps * taps * (channels if filters else 1)
     benchmark.extra_info.update(table="kernels", layer=layer, product=product, flops=flops, limit=limit)
-    assert any(call.flops for call in program.calls)
+    assert any(call.flops for call in calls)

@@ -1,23 +1,27 @@
-"""`BackendContext`: turns a graph and an objective into programs, and registers all of their tensors."""
+"""`BackendContext`: where layers, losses and optimizers ask for tensors, and hand in their kernel calls."""
 
-from collections.abc import Collection, Sequence
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
 
-from ontrain.backend.flow import Flow
-from ontrain.backend.memory_planner import aligned
-from ontrain.backend.program import LOSS, OUTPUT, Program
-from ontrain.backend.recorder import Recorder
-from ontrain.backend.schedule import Schedule
-from ontrain.backend.segments import split_into_segments
-from ontrain.backend.store import Store
-from ontrain.backend.tensor_registry import TensorRegistry
-from ontrain.graph import Graph
+import numpy as np
+
+from ontrain.backend.parameters import Parameters
+from ontrain.backend.program import Call, Program
+from ontrain.backend.tensor_registry import ARENA, CONSTANTS, Entry, TensorRegistry
+from ontrain.graph import Operator, Tensor
+from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.products import fetch_weights_early
-from ontrain.kernels.calls.views import Buffer, Kind, View
-from ontrain.kernels.target import OVERREAD_BYTES, Target
+from ontrain.kernels.calls.views import FLOAT32, INT64, Buffer, Kind, View
+from ontrain.kernels.control import CONTROL_SIZE
+from ontrain.kernels.jit.compiler import Kernel
+from ontrain.kernels.runner import EVERY_MICRO_BATCH, SHARED
+from ontrain.kernels.target import Target
+from ontrain.ops import OPS
 
 
 @dataclass(frozen=True)
@@ -35,97 +39,130 @@ class Strategy:
         return self.teams * self.members
 
 
-class Task(Protocol):
-    """What the trainer adds around the graph. It hands over its calls just as operators do."""
+class BackendContext(Emitter):
+    """Registers every tensor that it hands out. Nothing is allocated, so a plan can be examined or refused first.
 
-    seeds: Collection[int]  # the tensors that its losses give a gradient
-
-    def feed(self, emitter: Emitter, position: int, target: View) -> None:
-        """Fill one of the graph's inputs."""
-
-    def score(self, schedule: Schedule, training: bool) -> None:
-        """Work out losses and metrics, and in training their gradients."""
-
-    def fetch(self, schedule: Schedule) -> None:
-        """Hand the outputs to the caller."""
-
-
-class BackendContext:
-    """Nothing here allocates, so a plan can be examined or refused first."""
+    Each candidate strategy has a context and a registry of its own, in which the `parameters` already stand.
+    """
 
     def __init__(
-        self, graph: Graph, store: Store, task: Task, strategy: Strategy, planner: str | None, target: Target
+        self,
+        registry: TensorRegistry,
+        parameters: Parameters,
+        strategy: Strategy,
+        target: Target,
+        planner: str | None = None,
     ) -> None:
-        self.graph, self.store, self.task, self.strategy, self.planner = graph, store, task, strategy, planner
-        self.target, self.registry = target, TensorRegistry()
+        self.registry, self.parameters, self.strategy = registry, parameters, strategy
+        self.target, self.planner = target, planner
+        self.samples, self.batch, self.threads = strategy.micro_batch, strategy.batch, strategy.members
+        self.operator: Operator | None = None  # whose calls come next
+        self._phase, self._is_shared = "", False
+        self._control = registry.register_words("control", np.zeros(CONTROL_SIZE))
+        self._constants: dict[object, Buffer] = {}
+        self._constant_numbers = itertools.count()
+        self._begin(Program(""))
 
-    def _forward(self, flow: Flow) -> Schedule:
-        strategy = self.strategy
-        recorder = Recorder(self.store, strategy.micro_batch, strategy.batch, strategy.members, self.target)
-        schedule = Schedule(flow, recorder, self.task.feed)
-        schedule.forward(self.graph.operators)
-        recorder.phase = LOSS
-        return schedule
+    def _begin(self, program: Program) -> None:
+        self._program = program
+        self._requested: list[Buffer] = []
+        self._lasting: set[Buffer] = set()
+        self._times_named: Counter[tuple[Kind, str]] = Counter()
 
-    def _program(self, recorder: Recorder) -> Program:
-        program = Program(recorder.calls, recorder.lasting_buffers, in_place=self.planner != "bump")
+    @contextmanager
+    def recording(self, name: str, threads: int | None = None) -> Iterator[Program]:
+        """The calls of this block make a program. `threads` share each of them: by default, a team's members."""
+        self._begin(program := Program(name))
+        self.threads = threads or self.strategy.members
+        yield program
+        program.drop_dead_calls()
         fetch_weights_early(call.arguments for call in program.calls)
-        return program
+        self._keep_live_tensors(program)
+        self._begin(Program(""))
 
-    @cached_property
-    def training(self) -> Program:
-        """Forward, loss and backward for one micro-batch."""
-        flow = Flow(self.graph, self.store.gradients, self.task.seeds)
-        schedule = self._forward(flow)
-        self.task.score(schedule, training=True)
-        schedule.backward(split_into_segments(flow, self.strategy.segments))
-        return self._program(schedule.recorder)
+    def _keep_live_tensors(self, program: Program) -> None:
+        lifetimes = program.lifetimes(self._lasting)
+        replaces = program.in_place(lifetimes) if self.planner != "bump" else {}
+        for buffer, lifetime in lifetimes.items():
+            self.registry.set_lifetime(buffer, lifetime, replaces.get(buffer))
+        read = {buffer for call in program.calls for buffer in call.reads}
+        for buffer in self._requested:
+            if buffer not in lifetimes and buffer not in read:
+                self.registry.drop(buffer)
 
-    @cached_property
-    def inference(self) -> Program:
-        """Forward, with the calls of both evaluation and prediction; a run leaves out one or the other."""
-        schedule = self._forward(Flow(self.graph))
-        self.task.score(schedule, training=False)
-        schedule.recorder.phase = OUTPUT
-        self.task.fetch(schedule)
-        return self._program(schedule.recorder)
+    @contextmanager
+    def in_phase(self, phase: str, operator: Operator | None = None, is_shared: bool = False) -> Iterator[None]:
+        """Says whose calls these are. They are shared by all samples if no input of the model affects them."""
+        outer = self._phase, self.operator, self._is_shared
+        self._phase, self.operator, self._is_shared = phase, operator, is_shared
+        yield
+        self._phase, self.operator, self._is_shared = outer
 
-    def plan(self) -> None:
-        self.training.place(self.planner)
-        self.inference.place(self.planner, enough=self.training.arena_bytes)
+    def call(
+        self,
+        kernel: Kernel,
+        arguments: Arguments,
+        parts: int = 1,
+        *,
+        flops: int = 0,
+        cadence: int = EVERY_MICRO_BATCH,
+        overwrites: Sequence[Buffer] = (),
+    ) -> None:
+        cadence = SHARED if self._is_shared and cadence == EVERY_MICRO_BATCH else cadence
+        call = Call(kernel, arguments, parts, cadence, self._phase, self.operator, flops, overwrites)
+        self._program.calls.append(call)
+
+    def graph_tensor(self, number: int, kind: Kind, shape: Sequence[int], per_sample: bool, dtype: np.dtype) -> View:
+        """An activation, or its gradient. It has a new place, and a new name, each time that it is computed."""
+        name = f"t{number}"
+        if earlier := self._count_name(kind, name):
+            name += f"#{earlier + 1}"
+        return self._in_arena(name, kind, shape, per_sample, dtype)
+
+    def scratch(self, shape: Sequence[int], per_sample: bool = False, dtype: np.dtype = FLOAT32) -> View:
+        operator = self.operator
+        name = f"@{operator.index if operator else self._phase}"
+        name += f"-{self._count_name(Kind.LAYER_SCOPE, name)}"
+        owner = type(OPS[operator.kind]).__name__ if operator else self._phase.capitalize()
+        return self._in_arena(name, Kind.LAYER_SCOPE, shape, per_sample, dtype, owner)
+
+    def lasting(self, shape: Sequence[int]) -> View:
+        view = self.scratch(shape)
+        self._lasting.add(view.buffer)
+        return view
+
+    def constant(self, values: np.ndarray) -> View:
+        dtype = INT64 if values.dtype == INT64 else FLOAT32
+        return self._constant((values.dtype, values.tobytes()), values, dtype)
+
+    def graph_constant(self, tensor: Tensor, dtype: np.dtype) -> View:
+        assert tensor.data is not None
+        return self._constant((tensor, dtype), tensor.data, dtype)
 
     @property
-    def arena_bytes(self) -> int:
-        return max(self.training.arena_bytes, self.inference.arena_bytes)
+    def control(self) -> View:
+        return self._control
 
-    def small_tensors(self, programs: Sequence[Program]) -> list[Buffer]:
-        """The constants that these programs read, and all control words."""
-        read = {buffer for program in programs for call in program.calls for buffer in call.reads}
-        return [buffer for buffer in self.store.values if buffer in read or buffer.kind == Kind.CONTROL]
+    def _count_name(self, kind: Kind, name: str) -> int:
+        earlier = self._times_named[kind, name]
+        self._times_named[kind, name] = earlier + 1
+        return earlier
 
-    def lasting_bytes(self, programs: Sequence[Program]) -> dict[Kind, int]:
-        """All but the arenas."""
-        store, teams = self.store, self.strategy.teams
-        sizes = {
-            Kind.CONSTANT: store.weight_bytes - store.trainable_bytes + OVERREAD_BYTES,
-            Kind.TRAINABLE: store.trainable_bytes,
-            Kind.GRADIENT: teams * store.trainable_bytes,
-            Kind.OPTIMIZER_STATE: store.state.buffer.bytes,
-            Kind.CONTROL: 0,
-        }
-        for buffer in self.small_tensors(programs):
-            sizes[buffer.kind] += aligned(buffer.bytes) * (teams if buffer in store.per_team else 1)
-        return sizes
+    def _in_arena(
+        self, name: str, kind: Kind, shape: Sequence[int], per_sample: bool, dtype: np.dtype, owner: str = ""
+    ) -> View:
+        buffer = Buffer(name, kind, math.prod(shape) * (self.samples if per_sample else 1), dtype, owner)
+        self._register(Entry(buffer, ARENA, self._program.name))
+        return View.of(buffer, shape, per_sample)
 
-    @property
-    def total_bytes(self) -> int:
-        return (
-            sum(self.lasting_bytes((self.training, self.inference)).values()) + self.strategy.teams * self.arena_bytes
-        )
+    def _constant(self, key: object, values: np.ndarray, dtype: np.dtype) -> View:
+        buffer = self._constants.get(key)
+        if buffer is None or buffer not in self.registry:
+            buffer = Buffer(f"c{next(self._constant_numbers)}", Kind.CONSTANT, values.size, dtype)
+            self._register(Entry(buffer, CONSTANTS, initial=values))
+            self._constants[key] = buffer
+        return View.of(buffer, values.shape)
 
-    def register_tensors(self) -> None:
-        for buffer in (*self.store.named_blocks(), *self.small_tensors((self.training, self.inference))):
-            self.registry.register(buffer, "whole run")
-        for name, program in (("", self.training), ("inference", self.inference)):
-            for buffer in program.lifetimes:
-                self.registry.register(buffer, program.lifetime_in_words(buffer), name)
+    def _register(self, entry: Entry) -> None:
+        self.registry.register(entry)
+        self._requested.append(entry.buffer)

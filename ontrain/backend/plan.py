@@ -8,11 +8,12 @@ from typing import Any
 
 from tabulate import tabulate
 
-from ontrain.backend.context import BackendContext
-from ontrain.backend.memory_planner import aligned
+from ontrain.backend.graph_plan import GraphPlan
+from ontrain.backend.memory_planner import ArenaPlanner, whole_run_bytes
 from ontrain.backend.plot import draw_arena
 from ontrain.backend.program import IN_ARENA, RECOMPUTE
 from ontrain.backend.strategy import mebibytes
+from ontrain.backend.tensor_registry import Entry, padded_bytes
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class PlannedTensor:
     first: int
     last: int
     replaces: str | None = None  # the operand whose place it takes at `first`, in an operator that works in place
+    dtype: str = "float32"
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,36 +75,33 @@ class MemoryPlan:
         return f"{table}\n\n{tabulate(facts, tablefmt='plain', disable_numparse=True)}"
 
 
-def describe(context: BackendContext, samples_per_invocation: int) -> MemoryPlan:
-    program, strategy = context.training, context.strategy
-    programs = program, context.inference
-    sizes = {str(kind): size for kind, size in context.lasting_bytes(programs).items()}
-    fullest = max(programs, key=lambda each: each.lower_bound)
+def describe(plan: GraphPlan) -> MemoryPlan:
+    """A report of what the registry holds, once the plan is placed."""
+    registry, strategy = plan.context.registry, plan.context.strategy
+    fullest = max((ArenaPlanner(registry, each.name) for each in plan.programs), key=lambda each: each.lower_bound)
+    sizes = {str(kind): size for kind, size in whole_run_bytes(registry, strategy.teams).items()}
     sizes.update(dict.fromkeys(map(str, IN_ARENA), 0))
-    for buffer in fullest.alive_at_peak():
-        sizes[buffer.kind] += strategy.teams * aligned(buffer.bytes)
-    sizes["gaps"] = strategy.teams * (context.arena_bytes - fullest.lower_bound)
-    tensors = [
-        PlannedTensor(
-            buffer.name,
-            str(buffer.kind),
-            buffer.bytes,
-            program.offsets[buffer],
-            *lifetime,
-            program.replaces[buffer].name if buffer in program.replaces else None,
-        )
-        for buffer, lifetime in program.lifetimes.items()
-    ]
+    for entry in fullest.alive_at_peak():
+        sizes[entry.buffer.kind] += strategy.teams * padded_bytes(entry.buffer)
+    sizes["gaps"] = strategy.teams * (plan.arena_bytes - fullest.lower_bound)
+    arenas = [registry.in_arena(program.name) for program in plan.programs]
     return MemoryPlan(
-        total_bytes=context.total_bytes,
+        total_bytes=plan.total_bytes(plan.arena_bytes),
         bytes_by_kind=sizes,
-        arena_bytes=context.arena_bytes,
-        no_reuse_bytes=max(sum(aligned(buffer.bytes) for buffer in each.lifetimes) for each in programs),
+        arena_bytes=plan.arena_bytes,
+        no_reuse_bytes=max(sum(padded_bytes(entry.buffer) for entry in entries) for entries in arenas),
         lower_bound_bytes=fullest.lower_bound,
         arenas=strategy.teams,
         threads=strategy.threads,
-        micro_batch=strategy.micro_batch * samples_per_invocation,
-        recomputed_operators=len({call.operator for call in program.calls if call.phase == RECOMPUTE}),
-        planner=context.planner or "default",
-        tensors=tuple(tensors),
+        micro_batch=strategy.micro_batch * plan.harness.unit,
+        recomputed_operators=len({call.operator for call in plan.training.calls if call.phase == RECOMPUTE}),
+        planner=plan.context.planner or "default",
+        tensors=tuple(map(_planned_tensor, registry.in_arena(plan.training.name))),
     )
+
+
+def _planned_tensor(entry: Entry) -> PlannedTensor:
+    buffer, lifetime, replaces = entry.buffer, entry.lifetime, entry.replaces.name if entry.replaces else None
+    assert lifetime is not None and entry.offset is not None
+    kind, dtype = str(buffer.kind), buffer.dtype.type.__name__
+    return PlannedTensor(buffer.name, kind, buffer.bytes, entry.offset, lifetime.first, lifetime.last, replaces, dtype)

@@ -11,30 +11,29 @@ from typing import Any
 
 import numpy as np
 
+from ontrain.backend.context import BackendContext
 from ontrain.backend.flow import Flow
-from ontrain.backend.program import BACKWARD, FORWARD, INPUT, RECOMPUTE
-from ontrain.backend.recorder import Recorder
+from ontrain.backend.program import BACKWARD, INPUT, RECOMPUTE
 from ontrain.errors import UnsupportedModelError
 from ontrain.graph import Operator
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import copy, fill
-from ontrain.kernels.calls.views import FLOAT32, Buffer, Destination, Kind, Range, View
-from ontrain.kernels.runner import FIRST_ONLY
-from ontrain.kernels.transfer import Integers, check_exact
+from ontrain.kernels.calls.views import FLOAT32, INT32, Buffer, Destination, Kind, Range, View
+from ontrain.kernels.runner import EVERY_MICRO_BATCH, FIRST_ONLY, SHARED
+from ontrain.kernels.transfer import Conversion, Integers, check_exact, to_indices
 from ontrain.ops import OPS, Node
 from ontrain.ops.layer import Layer
 
 Feeder = Callable[[Emitter, int, View], None]  # emits the call that fills the graph's n-th input
-# These can give an integer that float32 does not hold, or divide by zero.
-_GROWING = ("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "SQUARE", "SQUARED_DIFFERENCE", "POW", "SUM", "CAST")
 
 
 class Schedule:
     """Values and gradients are kept by root tensor, so a view shares both with its source."""
 
-    def __init__(self, flow: Flow, recorder: Recorder, feeder: Feeder) -> None:
-        self.flow, self.graph, self.recorder, self._feeder = flow, flow.graph, recorder, feeder
+    def __init__(self, flow: Flow, context: BackendContext, feeder: Feeder) -> None:
+        self.flow, self.graph, self.context, self._feeder = flow, flow.graph, context, feeder
         self._values: dict[int, Buffer] = {}
+        self._indices: dict[int, Buffer] = {}  # the same values as int32, for layers that ask for that
         self._gradients: dict[int, Buffer] = {}  # so far, of tensors whose producers have yet to run backward
         self._gated: set[int] = set()
         self._written: set[str] = set()  # weights whose gradient has a contribution
@@ -43,39 +42,63 @@ class Schedule:
     def _view(self, buffer: Buffer, tensor: int) -> View:
         return View.of(buffer, self.graph.tensors[tensor].shape, tensor in self.flow.varying)
 
-    def _new(self, tensor: int, kind: Kind) -> Buffer:
+    def _new(self, tensor: int, kind: Kind, dtype: np.dtype = FLOAT32) -> Buffer:
         shape, varies = self.graph.tensors[tensor].shape, tensor in self.flow.varying
-        buffer = self.recorder.new_tensor(f"t{tensor}", kind, shape, varies).buffer
+        buffer = self.context.graph_tensor(tensor, kind, shape, varies, dtype).buffer
         clamp = self._clamp(tensor)
         buffer.has_zeros = clamp is not None and clamp[0] == 0
         return buffer
 
     def value(self, tensor: int) -> View:
-        root, recorder = self.flow.root(tensor), self.recorder
+        """As float32. An input is fed, and a constant registered, when it is first asked for."""
+        root = self.flow.root(tensor)
         if root not in self._values:
-            source = self.graph.tensors[root]
-            if root in self.graph.inputs:
-                self._values[root] = self._new(root, Kind.ACTIVATION)
-                state = recorder.phase, recorder.operator, recorder.shared
-                recorder.phase, recorder.operator, recorder.shared = INPUT, None, False
-                self._feeder(recorder, self.graph.inputs.index(root), self.value(root))
-                recorder.phase, recorder.operator, recorder.shared = state
-            else:
-                store = recorder.store
-                self._values[root] = (store.weights[source.weight] if source.weight else store.constant(source)).buffer
+            self._values[root] = self._source(root, FLOAT32)
         return self._view(self._values[root], tensor)
 
-    def forward(self, operators: Sequence[Operator], phase: str = FORWARD) -> None:
+    def indices(self, tensor: int) -> View:
+        """As int32. Inputs and constants never pass through float32 on the way."""
+        root = self.flow.root(tensor)
+        if root not in self._indices:
+            is_computed = root in self.graph.producers and root not in self.graph.inputs
+            self._indices[root] = self._converted(root) if is_computed else self._source(root, INT32)
+        return self._view(self._indices[root], tensor)
+
+    def _source(self, root: int, dtype: np.dtype) -> Buffer:
+        """A tensor that no operator computes."""
+        context, source = self.context, self.graph.tensors[root]
+        if root in self.graph.inputs:
+            buffer = self._new(root, Kind.ACTIVATION, dtype)
+            with context.in_phase(INPUT):
+                self._feeder(context, self.graph.inputs.index(root), self._view(buffer, root))
+            return buffer
+        if source.weight:
+            return context.parameters.weights[source.weight].buffer
+        return context.graph_constant(source, dtype).buffer
+
+    def _converted(self, root: int) -> Buffer:
+        x, y = self.value(root), self._view(self._new(root, Kind.ACTIVATION, INT32), root)
+        cadence = EVERY_MICRO_BATCH if x.sample_stride else SHARED
+        self.context.call(to_indices, Conversion(x=x, y=y, size=x.size), cadence=cadence)
+        return y.buffer
+
+    def _forget(self, tensors: Sequence[int]) -> None:
+        for tensor in tensors:
+            self._values.pop(tensor, None)
+            self._indices.pop(tensor, None)
+
+    def forward(self, operators: Sequence[Operator], phase: str) -> None:
         for operator in operators:
             if not OPS[operator.kind].is_view:
+                self._forget(operator.outputs)
                 self._values.update({tensor: self._new(tensor, Kind.ACTIVATION) for tensor in operator.outputs})
                 self._layers[operator] = _Layer(self, operator)
-                self._run(operator, phase, self._forward)
+                self._emit(operator, phase, self._forward)
 
     def _forward(self, layer: "_Layer") -> None:
         operator = layer.node.operator
         OPS[operator.kind].forward(layer)
-        if operator.kind in _GROWING and layer.node.output().dtype.endswith(("int32", "int64")):
+        if OPS[operator.kind].may_outgrow and layer.node.output().dtype.endswith(("int32", "int64")):
             y = layer.output()
             layer.call(check_exact, Integers(x=y, size=y.size, operator=operator.index, control=layer.control))
 
@@ -84,25 +107,21 @@ class Schedule:
         for position in reversed(range(len(segments))):
             operators = [operator for operator in segments[position] if operator in self.flow.wanted]
             if position < len(segments) - 1:
-                for tensor in self.graph.inputs:
-                    self._values.pop(tensor, None)
+                self._forget(self.graph.inputs)
                 self.forward(operators, RECOMPUTE)
             for operator in reversed(operators):
-                self._run(operator, BACKWARD, self._backward)
-        self.recorder.operator = None
-        for name, gradient in self.recorder.store.gradients.items():
-            if name not in self._written:
-                fill(self.recorder, gradient, cadence=FIRST_ONLY)
+                self._emit(operator, BACKWARD, self._backward)
+        with self.context.in_phase(BACKWARD):
+            for name, gradient in self.context.parameters.gradients.items():
+                if name not in self._written:
+                    fill(self.context, gradient, cadence=FIRST_ONLY)
 
-    def _run(self, operator: Operator, phase: str, step: Callable[[Any], None]) -> None:
-        recorder = self.recorder
-        recorder.phase, recorder.operator = phase, operator
-        recorder.shared = operator.outputs[0] not in self.flow.varying
+    def _emit(self, operator: Operator, phase: str, emit: Callable[["_Layer"], None]) -> None:
         try:
-            step(self._layers[operator])
+            with self.context.in_phase(phase, operator, is_shared=operator.outputs[0] not in self.flow.varying):
+                emit(self._layers[operator])
         except UnsupportedModelError as problem:
             raise UnsupportedModelError(f"{operator}: {str(problem).removeprefix(f'{operator}: ')}") from None
-        recorder.operator, recorder.shared = None, False
 
     def _backward(self, layer: "_Layer") -> None:
         operator = layer.node.operator
@@ -133,66 +152,66 @@ class Schedule:
     def contribution(self, tensor: int, may_gate: bool = True) -> Destination:
         root = self.flow.root(tensor)
         if name := self.graph.tensors[root].weight:
-            buffer, is_first = self.recorder.store.gradients[name].buffer, name not in self._written
+            buffer, is_first = self.context.parameters.gradients[name].buffer, name not in self._written
             self._written.add(name)
             return Destination(self._view(buffer, tensor), addend=buffer, fresh=is_first)
         previous = self._gradients.get(root)
         if previous is None or list(self._gradients.values()).count(previous) > 1:  # passed on, so it must stay whole
             self._gradients[root] = self._new(root, Kind.BACK_PROP)
-        gate = self._gate(root) if may_gate and self.flow.last_writer.get(root) is self.recorder.operator else None
+        gate = self._gate(root) if may_gate and self.flow.last_writer.get(root) is self.context.operator else None
         (self._gated.add if gate else self._gated.discard)(root)
         return Destination(self.gradient_so_far(tensor), addend=previous, gate=gate)
 
     def accumulator(self, tensor: int) -> View:
         target = self.contribution(tensor, may_gate=False)
         if target.fresh:
-            fill(self.recorder, target.view, cadence=FIRST_ONLY)
+            fill(self.context, target.view, cadence=FIRST_ONLY)
         elif target.addend is None:
-            fill(self.recorder, target.view)
+            fill(self.context, target.view)
         elif target.addend is not target.view.buffer:
-            copy(self.recorder, replace(target.view, buffer=target.addend), target.view)
+            copy(self.context, replace(target.view, buffer=target.addend), target.view)
         return target.view
 
     def pass_on(self, gradient: View, tensor: int) -> None:
         root = self.flow.root(tensor)
         if root in self._gradients or self.graph.tensors[root].weight:
             target = self.contribution(tensor)
-            copy(self.recorder, gradient.reshape(*target.view.shape), target)
+            copy(self.context, gradient.reshape(*target.view.shape), target)
         else:
             self._gradients[root] = gradient.buffer
 
 
 class _Layer(Layer):
-    """One operator's window on the schedule."""
+    """One operator's window on the schedule, and on the context, which has its tensors."""
 
     def __init__(self, schedule: Schedule, operator: Operator) -> None:
         self._schedule: Schedule = weakref.proxy(schedule)  # a cycle would keep the model's bytes until a collection
-        self._recorder, self._operator = schedule.recorder, operator
-        self.target = self._recorder.target
+        self._context, self._operator = schedule.context, operator
+        self.target = self._context.target
         self.node, self.saved = Node(operator, schedule.graph.tensors), {}
-        self.samples, self.batch, self.threads = self._recorder.samples, self._recorder.batch, self._recorder.threads
+        self.samples, self.batch, self.threads = self._context.samples, self._context.batch, self._context.threads
 
     def call(self, *arguments: Any, **options: Any) -> None:
-        self._recorder.call(*arguments, **options)
+        self._context.call(*arguments, **options)
 
     def scratch(self, shape: Sequence[int], per_sample: bool = False, dtype: np.dtype = FLOAT32) -> View:
-        return self._recorder.scratch(shape, per_sample, dtype)
+        return self._context.scratch(shape, per_sample, dtype)
 
     def lasting(self, shape: Sequence[int]) -> View:
-        return self._recorder.lasting(shape)
+        return self._context.lasting(shape)
 
     def constant(self, values: np.ndarray) -> View:
-        return self._recorder.constant(values)
+        return self._context.constant(values)
 
     @property
     def control(self) -> View:
-        return self._recorder.control
+        return self._context.control
 
     def input(self, slot: int) -> View:
         return self._schedule.value(self._operator.inputs[slot])
 
     def indices(self, slot: int) -> View:
-        return self.input(slot)
+        return self._schedule.indices(self._operator.inputs[slot])
 
     def output(self, slot: int = 0) -> View:
         return self._schedule.value(self._operator.outputs[slot])

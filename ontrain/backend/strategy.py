@@ -2,22 +2,35 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from ontrain._arithmetic import ceil_div
 from ontrain._container_limits import memory_limit
-from ontrain.backend.context import BackendContext, Strategy
+from ontrain.backend.context import Strategy
 from ontrain.backend.flow import Flow
-from ontrain.backend.store import Store
+from ontrain.backend.graph_plan import GraphPlan
+from ontrain.backend.parameters import Parameters
 from ontrain.errors import MemoryBudgetError
-from ontrain.graph import Graph
+from ontrain.kernels.calls.views import FLOAT32
 from ontrain.kernels.target import Target
 from ontrain.ops import OPS
 
 _SEGMENT_COUNTS = (2, 3, 4, 6, 9, 14, 24)
 _MOST_INVOCATIONS = 2**31  # a larger batch has the same best plan, and could overflow the estimates
 _SPARE_ARENAS_BYTES = 256 * 2**20  # with no budget, more teams than fit here are not worth their memory
+
+# The cost model.
 _REGION_CYCLES, _MEETING_CYCLES, _CALL_CYCLES = 12_000, 600, 300  # to start threads, to share a call, to make one
+_REGIONS = 2  # in a step
+_PASSES = 3  # over a layer that trains: forward, and two gradients
+_VECTORS_A_CYCLE = 1.5  # of multiply-adds
+_CYCLES_A_CELL = 0.5  # to finish and store a result
+_WEIGHT_BYTES_A_CYCLE, _UPDATE_BYTES_A_CYCLE = 6, 8
+_UPDATE_SWEEPS = 3  # over arrays as large as the gradient, besides one for each team
+_MEMBER_SCALING, _UPDATE_SCALING = 0.8, 0.7  # n threads are as fast as n to this power
+_L3_SHARE = 8  # a core's, in sizes of its L2
+_OUTWEIGHS = 3  # activations of so many times the weights' bytes make reading those again cheap
 
 
 @dataclass(frozen=True)
@@ -25,40 +38,42 @@ class _Load:
     """Rough costs of one invocation, from the graph alone. They only have to rank strategies."""
 
     cycles: float
-    activation_bytes: int
+    arena_bytes: int  # its activations and their gradients
     weight_bytes: int
     gradient_bytes: int
     calls: int
     l2_bytes: int
 
     @classmethod
-    def of(cls, flow: Flow, store: Store, target: Target) -> "_Load":
+    def of(cls, flow: Flow, parameters: Parameters, target: Target) -> "_Load":
         graph, cycles, calls = flow.graph, 0.0, 0
-        kept = sum(4 * graph.tensors[n].size for n in graph.inputs)  # they are copied into the arena
+        cells = sum(graph.tensors[n].size for n in graph.inputs)  # they are copied into the arena
         for operator in graph.operators:
             if OPS[operator.kind].is_view:
                 continue
-            output, passes = graph.tensors[operator.outputs[0]], 3 if operator in flow.wanted else 1
+            output, passes = graph.tensors[operator.outputs[0]], _PASSES if operator in flow.wanted else 1
             weights = max(
                 (graph.tensors[n].size for n in operator.inputs if n >= 0 and graph.tensors[n].weight), default=0
             )
             depth = weights / output.shape[-1] if output.shape else 0
-            cycles += passes * output.size * (depth / (1.5 * target.lanes) + 0.5)
-            kept, calls = kept + 4 * output.size, calls + passes
-        return cls(cycles, max(kept, 4), store.weight_bytes, store.trainable_bytes, calls, target.l2_bytes)
+            cycles += passes * output.size * (depth / (_VECTORS_A_CYCLE * target.lanes) + _CYCLES_A_CELL)
+            cells, calls = cells + output.size, calls + passes
+        arena_bytes = 2 * FLOAT32.itemsize * max(cells, 1)
+        return cls(cycles, arena_bytes, parameters.weight_bytes, parameters.gradient_bytes, calls, target.l2_bytes)
 
     def step_cycles(self, strategy: Strategy) -> float:
-        teams, members, rounds = strategy.teams, strategy.members, -(-strategy.batch // strategy.micro_batch)
-        work = strategy.batch * self.cycles + rounds * (self.weight_bytes + self.gradient_bytes) / 6
-        work *= 1 + (1 - 1 / strategy.segments) / 3
+        members, threads, rounds = strategy.members, strategy.threads, ceil_div(strategy.batch, strategy.micro_batch)
+        work = strategy.batch * self.cycles + rounds * (self.weight_bytes + self.gradient_bytes) / _WEIGHT_BYTES_A_CYCLE
+        work *= 1 + (1 - 1 / strategy.segments) / _PASSES
         overhead = rounds * self.calls * (_CALL_CYCLES + _MEETING_CYCLES * math.log2(members))
-        update = self.gradient_bytes * (teams + 3) / 8 / strategy.threads**0.7
-        return work / members**0.8 + overhead + update + 2 * _REGION_CYCLES * (strategy.threads > 1)
+        swept = self.gradient_bytes * (strategy.teams + _UPDATE_SWEEPS)
+        update = swept / _UPDATE_BYTES_A_CYCLE / threads**_UPDATE_SCALING
+        return work / members**_MEMBER_SCALING + overhead + update + _REGIONS * _REGION_CYCLES * (threads > 1)
 
     def micro_batch(self, batch: int, members: int) -> int:
         """As many samples as stay in a core's share of L3, or else enough to outweigh reading the weights again."""
-        most = max(max(8 * self.l2_bytes * members, 3 * self.weight_bytes) // (2 * self.activation_bytes), 1)
-        return -(-batch // -(-batch // most))
+        room = max(_L3_SHARE * self.l2_bytes * members, _OUTWEIGHS * self.weight_bytes)
+        return ceil_div(batch, ceil_div(batch, max(room // self.arena_bytes, 1)))
 
 
 def _team_shapes(threads: int, invocations: int, parallel: str) -> list[tuple[int, int]]:
@@ -74,36 +89,32 @@ def _team_shapes(threads: int, invocations: int, parallel: str) -> list[tuple[in
 
 def _candidates(load: _Load, shapes: list[tuple[int, int]], invocations: int) -> Iterator[Strategy]:
     for teams, members in shapes:
-        batch = -(-invocations // teams)
+        batch = ceil_div(invocations, teams)
         samples = load.micro_batch(batch, members)
         while True:
             yield Strategy(teams, members, samples, batch)
             if samples == 1:
                 break
-            samples = -(-samples // 2)
+            samples = ceil_div(samples, 2)
 
 
 def choose(
-    graph: Graph,
-    store: Store,
-    seeds: Collection[int],
-    build: Callable[[Strategy], BackendContext],
+    flow: Flow,
+    parameters: Parameters,
+    build: Callable[[Strategy], GraphPlan],
     *,
     invocations: int,
     threads: int,
     parallel: str,
     budget: int | None,
     target: Target,
-) -> BackendContext:
-    """The planned context of the fastest strategy that fits `budget`, or else this machine's memory."""
-    load, limit = (
-        _Load.of(Flow(graph, store.gradients, seeds), store, target),
-        min(budget or math.inf, available_bytes()),
-    )
+) -> GraphPlan:
+    """The placed plan of the fastest strategy that fits `budget`, or else this machine's memory."""
+    load, limit = _Load.of(flow, parameters, target), min(budget or math.inf, available_bytes())
     invocations = min(invocations, _MOST_INVOCATIONS)
     shapes = _team_shapes(threads, invocations, parallel)
     if budget is None and parallel == "auto":
-        per_team = load.gradient_bytes + 2 * load.activation_bytes
+        per_team = load.gradient_bytes + load.arena_bytes
         shapes = [shape for shape in shapes if shape[0] <= max(_SPARE_ARENAS_BYTES // per_team, 2)]
     strategies = list(_candidates(load, shapes, invocations))
     # Only under pressure: fewer teams than asked for, then one thread, then recomputing.
@@ -112,42 +123,41 @@ def choose(
     ]
     tight = [each for each in _candidates(load, spare, invocations) if each not in strategies]
     single = [each for each in strategies + tight if each.micro_batch == 1]
-    counts = [count for count in _SEGMENT_COUNTS if count <= len(graph.operators) // 2]
+    counts = [count for count in _SEGMENT_COUNTS if count <= len(flow.graph.operators) // 2]
     tight += [replace(each, segments=count) for each in single for count in counts]
     order = sorted(strategies, key=load.step_cycles)[:1]
     order += sorted([each for each in strategies + tight if each not in order], key=load.step_cycles)
 
     too_large: list[tuple[int, Strategy]] = []  # with a lower bound on each one's total
     for strategy in order:
-        least = store.weight_bytes + store.state.buffer.bytes + strategy.teams * store.trainable_bytes
+        least = parameters.weight_bytes + parameters.state_bytes + strategy.teams * parameters.gradient_bytes
         if least <= limit:
-            context = build(strategy)
-            least += strategy.teams * context.training.lower_bound
+            plan = build(strategy)
+            least += strategy.teams * plan.arena_lower_bound
             if least <= limit:
-                context.plan()
-                if (least := context.total_bytes) <= limit:
-                    return context
+                plan.place()
+                if (least := plan.total_bytes(plan.arena_bytes)) <= limit:
+                    return plan
         too_large.append((least, strategy))
-    raise _refusal(_smallest(too_large, build), int(limit), limit == budget, store)
+    raise _refusal(_smallest(too_large, build), int(limit), limit == budget, parameters)
 
 
-def _smallest(bounds: list[tuple[int, Strategy]], build: Callable[[Strategy], BackendContext]) -> int:
+def _smallest(bounds: list[tuple[int, Strategy]], build: Callable[[Strategy], GraphPlan]) -> int:
     smallest = math.inf
     for least, strategy in sorted(bounds, key=lambda pair: (pair[1].teams, pair[1].micro_batch, pair[0])):
         if least < smallest:
-            context = build(strategy)
-            lasting = sum(context.lasting_bytes([context.training]).values())
-            if lasting + strategy.teams * context.training.lower_bound < smallest:
-                context.plan()
-                smallest = min(smallest, context.total_bytes)
+            plan = build(strategy)
+            if plan.total_bytes(plan.arena_lower_bound) < smallest:
+                plan.place()
+                smallest = min(smallest, plan.total_bytes(plan.arena_bytes))
     return int(smallest)
 
 
-def _refusal(smallest: int, limit: int, is_budget: bool, store: Store) -> MemoryBudgetError:
+def _refusal(smallest: int, limit: int, is_budget: bool, parameters: Parameters) -> MemoryBudgetError:
     remedies = []
-    if store.state.buffer.bytes:
-        remedies.append(f"plain SGD would save {mebibytes(store.state.buffer.bytes)} of optimizer state")
-    if store.gradients:
+    if parameters.state_bytes:
+        remedies.append(f"plain SGD would save {mebibytes(parameters.state_bytes)} of optimizer state")
+    if parameters.gradients:
         remedies.append("training fewer layers (trainable=) would save their gradients and activations")
     remedies.append("a smaller input (input_shapes=) would shrink every activation")
     return MemoryBudgetError(

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ontrain.backend.context import BackendContext
 from ontrain.backend.executor import Chain, Executor
-from ontrain.backend.program import INPUT, Call, Program
+from ontrain.backend.program import INPUT, Call
+from ontrain.backend.stages import once, over_samples
 from ontrain.kernels.calls.views import Buffer, Kind
 
 _WATCHED = (Kind.ACTIVATION, Kind.BACK_PROP, Kind.GRADIENT)
@@ -24,18 +26,20 @@ class Trace:
     An infinity that does no harm, such as a mask's, is traced only as far as it lasts.
     """
 
-    def __init__(self, executor: Executor, program: Program, leave_out: str = "", then: Sequence[Call] = ()) -> None:
-        self._executor, self._program = executor, program
+    def __init__(
+        self, executor: Executor, context: BackendContext, calls: Sequence[Call], then: Sequence[Call] = ()
+    ) -> None:
+        self._executor = executor
         groups: list[list[Call]] = []
         owner = None
-        for call in (call for call in program.calls if call.phase != leave_out):
+        for call in calls:
             # An input is fed where it is first needed, which may be amid an operator's calls.
             if not groups or (call.phase != INPUT and (call.phase, call.operator) != owner):
                 groups.append([])
             owner = owner if call.phase == INPUT else (call.phase, call.operator)
             groups[-1].append(call)
-        self._groups = [(calls, Chain([executor.in_first_arena(calls, program)])) for calls in groups]
-        self._then = Chain([executor.once(then)]) if then else None
+        self._groups = [(each, Chain([executor.bind(over_samples(context, each, teams=1))])) for each in groups]
+        self._then = Chain([executor.bind(once(context, then))]) if then else None
         self._origins: dict[Buffer, Origin] = {}
         self.reaching: dict[str, Origin] = {}  # by phase, the earliest among what it read
 
@@ -48,7 +52,7 @@ class Trace:
                 self.reaching[first.phase] = min(self.reaching.get(first.phase, inherited), inherited)
             origin = inherited or Origin(order, first.phase, first.operator.index if first.operator else None)
             for buffer in {buffer for call in calls for buffer in call.writes if buffer.kind in _WATCHED}:
-                if np.isfinite(self._executor.cells(buffer, self._program)).all():
+                if np.isfinite(self._executor.copies(buffer)[0]).all():
                     self._origins.pop(buffer, None)
                 else:
                     self._origins[buffer] = origin

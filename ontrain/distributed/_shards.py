@@ -1,12 +1,12 @@
 """A session's steps, with each rank taking its share of every batch."""
 
 import math
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ontrain._arithmetic import ceil_div
 from ontrain.data.arrays import Arrays, Weights, each
 from ontrain.distributed._ranks import Purpose, Ranks
 from ontrain.errors import DataError, DivergenceError
@@ -24,7 +24,7 @@ class ShardedSteps:
 
     def __init__(self, session: Session, ranks: Ranks, losses_are_means: bool, on_stop: Callable[[], None]) -> None:
         self._session, self._ranks, self._losses_are_means = session, ranks, losses_are_means
-        self._on_stop: Any = weakref.WeakMethod(on_stop)  # it is a method of the trainer that holds this
+        self._on_stop = on_stop
         self.sums, self.take_means = session.sums, session.take_means
         self.wants_stop = False
 
@@ -61,7 +61,7 @@ class ShardedSteps:
                 f"the file has a fixed batch of {unit}, so it takes a multiple of that, not {count} samples"
             )
         # Rounding up gives the first ranks the work, when there is too little for all.
-        start, stop = (unit * -(-(count // unit) * part // size) for part in (rank, rank + 1))
+        start, stop = (unit * ceil_div(count // unit * part, size) for part in (rank, rank + 1))
         return slice(start, stop)
 
     def _run(self, purpose: Purpose, inputs: Arrays, targets: Arrays, weights: Weights, from_front: bool) -> float:
@@ -86,7 +86,7 @@ class ShardedSteps:
             self.sums += figures[1:]
             if stop:
                 self.wants_stop = False
-                self._on_stop()()
+                self._on_stop()
         return loss
 
     def _own_loss(self, purpose: Purpose, inputs: Arrays, targets: Arrays, weights: Weights, from_front: bool) -> float:
@@ -99,7 +99,7 @@ class ShardedSteps:
         if rows.stop == rows.start:
             session.flat_gradient[...] = 0
             return 0.0
-        whole = inputs, targets, session.weights_for(targets, weights)
+        whole = inputs, targets, session.scores.weights_for(targets, weights)
         shard: Any = [each(arrays, lambda array: array[rows]) for arrays in whole]
         if purpose == Purpose.EVALUATE:
             return session.evaluate(shard[0], shard[1], shard[2], from_front, total=count)

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, DoublesOut, In, InOut, Out, Work
+from ontrain.kernels.arguments import Arguments, DoublesOut, In, InOut, IntsIn, Out, Work
 from ontrain.kernels.control import BAD_DATA
 from ontrain.kernels.jit.compiler import inline, kernel
-from ontrain.kernels.jit.simd import LANES, at, load, share, splat, store_first
+from ontrain.kernels.jit.simd import LANES, at, ceil_div, load, share, splat, store_first
 
 
 class Lookup(Arguments):
-    """The sizes are those of one invocation. A step of 0 means that all invocations share that tensor."""
+    """The sizes are those of one invocation. A stride of 0 means that all invocations share that tensor."""
 
-    indices: In
+    indices: IntsIn
     groups: int
     blocks: int
     rows: int
@@ -37,16 +37,19 @@ class Gather(Arguments):
 
 @kernel
 def gather(g: Gather, work: Work) -> None:
-    """An index that is out of range is reported, and gives zeros."""
+    """An index that is out of range is reported, and gives zeros.
+
+    Assumes dense tensors, and a `y` that overlaps neither of the others.
+    """
     p, width = g.lookup, g.lookup.width
     start, stop = share(work.count * p.groups * p.blocks * p.picks, work.part, work.parts, 1)
-    for block in range(start // p.picks, (stop + p.picks - 1) // p.picks):
+    for block in range(start // p.picks, ceil_div(stop, p.picks)):
         x_at, index_at = _starts(p, block)
         first = block * p.picks
         for pick in range(max(start - first, 0), min(stop - first, p.picks)):
             index, y = p.indices[index_at + pick], at(g.y, (first + pick) * width)
             if 0 <= index < p.rows:
-                x = at(g.x, x_at + int(index) * width)
+                x = at(g.x, x_at + index * width)
                 for j in range(0, width, LANES):
                     store_first(y, j, load(x, j), width - j)
             else:
@@ -63,7 +66,10 @@ class Scatter(Arguments):
 
 @kernel
 def scatter(s: Scatter, work: Work) -> None:
-    """dx[index] += dy. Each row belongs to one part, so its sum has the same order on any number of threads."""
+    """dx[index] += dy. Each row belongs to one part, so its sum has the same order on any number of threads.
+
+    Assumes dense tensors, and that `dx` holds the gradient so far. An index that is out of range is skipped.
+    """
     p, width = s.lookup, s.lookup.width
     first_row, stop_row = share(p.rows, work.part, work.parts, 1)
     for block in range(work.count * p.groups * p.blocks):
@@ -71,6 +77,6 @@ def scatter(s: Scatter, work: Work) -> None:
         for pick in range(p.picks):
             index = p.indices[index_at + pick]
             if first_row <= index < stop_row:
-                dx, dy = at(s.dx, x_at + int(index) * width), at(s.dy, (block * p.picks + pick) * width)
+                dx, dy = at(s.dx, x_at + index * width), at(s.dy, (block * p.picks + pick) * width)
                 for j in range(0, width, LANES):
                     store_first(dx, j, load(dx, j) + load(dy, j), width - j)

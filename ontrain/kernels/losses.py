@@ -1,11 +1,15 @@
-"""Losses and metrics, with Keras' formulas. A metric is a loss with no gradient."""
+"""Losses and metrics, with Keras' formulas. A metric is a loss with no gradient.
+
+Predictions, targets and gradients are dense rows. A part adds to its own total, which `summarize` gathers and clears.
+"""
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, Out, Static, WordsIn, Work
+from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, IntsIn, Out, Static, WordsIn, Work
 from ontrain.kernels.control import BAD_DATA, LOSS, SAMPLES, TOTAL
+from ontrain.kernels.handles import ADDRESS, SPAN, floats_of
 from ontrain.kernels.jit import lanes
-from ontrain.kernels.jit.compiler import kernel
+from ontrain.kernels.jit.compiler import inline, kernel
 from ontrain.kernels.jit.lanes import where
 from ontrain.kernels.jit.simd import (
     LANES,
@@ -13,7 +17,6 @@ from ontrain.kernels.jit.simd import (
     chosen_formula,
     exp,
     first_lanes,
-    floats_at,
     formula,
     inside,
     lane_sum,
@@ -29,7 +32,8 @@ from ontrain.kernels.softmax import largest_logit
 from ontrain.kernels.target import LINE
 
 EPSILON = 1e-7  # Keras keeps probabilities this far from 0 and 1
-WEIGHTS, CELLS_PER_WEIGHT = range(2)  # the words of a port for weights; WEIGHTS is an address, or 0 for none
+SAMPLE_COUNT, WHOLE_LOSS, FIRST_SCORE = range(3)  # in the running sums
+_STRETCH = 4096  # cells summed at a time, so that their float32 sum stays accurate
 
 
 def _huber(p: Any, y: Any, _: Any, delta: Any) -> tuple[Any, Any]:
@@ -92,9 +96,8 @@ class Criterion(Arguments):
     """Adds scale * the sum of the weighted losses to the total of its part, and writes their gradient."""
 
     prediction: In
-    target: In
     gradient: Out  # optional
-    weights: WordsIn  # optional: a port
+    weights: WordsIn  # optional: a handle
     rows: int  # in one invocation
     columns: int
     total: DoublesOut
@@ -107,28 +110,31 @@ class Criterion(Arguments):
     spread: float = 0.0
     alpha: float = 0.0
     gamma: float = 0.0
-    beta: float = 1.0  # multiplies logits
     formula: Static
-    from_logits: Static = False
+
+
+class CellCriterion(Criterion):
+    target: In
 
 
 @kernel
-def cell_loss(c: Criterion, work: Work) -> None:
+def cell_loss(c: CellCriterion, work: Work) -> None:
+    """Assumes a dense prediction, target and gradient of one size, and float32 weights that cover the batch."""
     size = c.rows * c.columns
-    weighted = present(c.weights) and c.weights[WEIGHTS] != 0
-    group = c.weights[CELLS_PER_WEIGHT] if weighted else 0
+    weighted = present(c.weights) and c.weights[ADDRESS] != 0
+    group = c.weights[SPAN] if weighted else 0
     factor = splat(c.scale * c.gradient_scale / (c.control[TOTAL] if c.averaged else 1))
     position, stop = share(size * work.count, work.part, work.parts, LINE)
     value = 0.0
     while position < stop:
         # Runs that share one weight, and are short enough for a float32 sum.
-        end, weight, total = min(position + 4096, stop), splat(1), splat(0)
+        end, weight, total = min(position + _STRETCH, stop), splat(1), splat(0)
         if group > 1:
             index, used = divmod(work.first * size + position, group)
-            end, weight = min(end, position + group - used), splat(floats_at(c.weights[WEIGHTS])[index])
+            end, weight = min(end, position + group - used), splat(floats_of(c.weights)[index])
         for j in range(position, end, LANES):
             if group == 1:
-                weight = load_first(floats_at(c.weights[WEIGHTS]), work.first * size + j, end - j)
+                weight = load_first(floats_of(c.weights), work.first * size + j, end - j)
             loss, slope = _cell_loss(c, load(c.prediction, j), load(c.target, j) * c.keep + c.spread, c.alpha, c.gamma)
             total += first_lanes(_weighed(loss, weight), end - j, 0)
             if present(c.gradient):
@@ -137,18 +143,42 @@ def cell_loss(c: Criterion, work: Work) -> None:
     c.total[work.part * c.total_stride] += value * c.scale
 
 
+class ClassCriterion(Criterion):
+    given: WordsIn  # the targets' handle. Distributions are read there; class numbers are in `classes`
+    classes: IntsIn  # [rows]
+    smoothing: In = None  # [2, columns]: a `keep` and a `spread` for each class, in place of those two
+    beta: float = 1.0  # multiplies logits
+    from_logits: Static = False
+
+
+@inline
+def _smoothed_targets(c: Any, first_row: int, row: int, j: int) -> Any:
+    """Those of one row, from class j on. A one-hot row is only ever made in registers."""
+    if c.given[SPAN] > 1:
+        lane = c.classes[row] - j
+        y = first_lanes(splat(1), lane + 1, 0) - first_lanes(splat(1), lane, 0)
+    else:
+        y = load_first(floats_of(c.given), (first_row + row) * c.columns + j, c.columns - j)
+    if present(c.smoothing):
+        return y * load(c.smoothing, j) + load(c.smoothing, c.columns + j)
+    return y * c.keep + c.spread
+
+
 @kernel
-def class_loss(c: Criterion, work: Work) -> None:
-    """Cross-entropy over the last axis: of softmax(beta * logits), or of probabilities that it first normalizes."""
+def class_loss(c: ClassCriterion, work: Work) -> None:
+    """Cross-entropy over the last axis: of softmax(beta * logits), or of probabilities that it first normalizes.
+
+    Assumes dense rows, targets that `feed_classes` has seen, and float32 weights that each span whole rows.
+    """
     columns, value = c.columns, 0.0
-    weighted = present(c.weights) and c.weights[WEIGHTS] != 0
+    weighted = present(c.weights) and c.weights[ADDRESS] != 0
     factor = c.scale * c.gradient_scale / (c.control[TOTAL] if c.averaged else 1)
     start, stop = share(c.rows * work.count, work.part, work.parts, 1)
     for row in range(start, stop):
-        x, y, dx = at(c.prediction, row * columns), at(c.target, row * columns), at(c.gradient, row * columns)
+        x, dx = at(c.prediction, row * columns), at(c.gradient, row * columns)
         weight = 1.0
         if weighted:
-            weight = floats_at(c.weights[WEIGHTS])[(work.first * c.rows + row) * columns // c.weights[CELLS_PER_WEIGHT]]
+            weight = floats_of(c.weights)[(work.first * c.rows + row) * columns // c.weights[SPAN]]
         top = splat(largest_logit(x, columns, c.beta)) if c.from_logits else splat(0)
         norm, total, slopes = splat(0), splat(0), splat(0)
         for j in range(0, columns, LANES):
@@ -157,7 +187,7 @@ def class_loss(c: Criterion, work: Work) -> None:
         log_norm = log(norm)
         for j in range(0, columns, LANES):
             log_p = load(x, j) * c.beta - top - log_norm if c.from_logits else log(_clipped(load(x, j) / norm))
-            loss, slope = _class_loss(c, log_p, load(y, j) * c.keep + c.spread, c.alpha, c.gamma)
+            loss, slope = _class_loss(c, log_p, _smoothed_targets(c, work.first * c.rows, row, j), c.alpha, c.gamma)
             if not c.from_logits:
                 slope = inside(load(x, j) / norm, EPSILON, 1 - EPSILON, slope)
             total, slopes = total + first_lanes(loss, columns - j, 0), slopes + first_lanes(slope, columns - j, 0)
@@ -179,8 +209,8 @@ class Ranking(Arguments):
     """Counts the rows whose true class is among the k best. With k = 0 it must be the first best, as argmax has it."""
 
     prediction: In
-    target: In
-    weights: WordsIn = None  # a port; rows that weigh 0 do not count
+    classes: IntsIn  # [rows]
+    weights: WordsIn = None  # a handle; rows that weigh 0 do not count
     rows: int
     columns: int
     k: int
@@ -191,17 +221,14 @@ class Ranking(Arguments):
 
 @kernel
 def ranking(r: Ranking, work: Work) -> None:
-    hits, weighted = 0, present(r.weights) and r.weights[WEIGHTS] != 0
+    """Assumes classes below `columns`. One that is negative has been reported, and counts as the first."""
+    hits, weighted = 0, present(r.weights) and r.weights[ADDRESS] != 0
     start, stop = share(r.rows * work.count, work.part, work.parts, 1)
     for row in range(start, stop):
         cell = (work.first * r.rows + row) * r.columns
-        if weighted and floats_at(r.weights[WEIGHTS])[cell // r.weights[CELLS_PER_WEIGHT]] == 0:
+        if weighted and floats_of(r.weights)[cell // r.weights[SPAN]] == 0:
             continue
-        x, y = at(r.prediction, row * r.columns), at(r.target, row * r.columns)
-        truth, best, ahead = 0, y[0], 0
-        for j in range(1, r.columns):
-            if y[j] > best:
-                truth, best = j, y[j]
+        x, truth, ahead = at(r.prediction, row * r.columns), max(r.classes[row], 0), 0
         for j in range(r.columns):
             ahead += (x[j] > x[truth]) | ((x[j] == x[truth]) & (j < truth) & (r.k == 0))
         hits += (ahead < max(r.k, 1)) & (x[truth] == x[truth])
@@ -222,6 +249,7 @@ class Summary(Arguments):
 
 @kernel
 def summarize(s: Summary, work: Work) -> None:
+    """Assumes one part, and that every team has finished."""
     loss, total, counts = 0.0, s.control[TOTAL], s.control[BAD_DATA] == 0
     for score in range(s.scores):
         value = 0.0
@@ -232,8 +260,8 @@ def summarize(s: Summary, work: Work) -> None:
         if s.rules[2 * score]:
             loss += s.rules[2 * score] * value
         if counts:
-            s.sums[2 + score] += value * total
+            s.sums[FIRST_SCORE + score] += value * total
     s.control[LOSS] = loss
     if counts:
-        s.sums[0] += s.control[SAMPLES]
-        s.sums[1] += loss * total
+        s.sums[SAMPLE_COUNT] += s.control[SAMPLES]
+        s.sums[WHOLE_LOSS] += loss * total

@@ -1,14 +1,38 @@
 """From the teams' gradients to new weights: their sum, its norm, clipping, and Keras' update rules.
 
-Every array here is a whole number of cache lines long. The weights of pruned layers come first, in the first
-`pruned` cells. Among those, a zero stays and nothing else becomes one, so the weights are their own mask.
+Every array of weights, gradients or state is a whole number of cache lines long. The weights of pruned layers come
+first, in the first `pruned` cells. Among those, a zero stays and nothing else becomes one, so the weights are their
+own mask.
 """
 
 import math
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, InOut, Static, WordsIn, Work
-from ontrain.kernels.control import APPROVED, AVERAGING, BAD_DATA, DECAY, FACTOR, LOSS, NORM, OVERWRITE, PULL, RATE
+from ontrain.kernels.arguments import (
+    Arguments,
+    Double,
+    DoublesIn,
+    DoublesOut,
+    In,
+    InOut,
+    Static,
+    WordsIn,
+    WordsOut,
+    Work,
+)
+from ontrain.kernels.control import (
+    APPROVED,
+    AVERAGING,
+    BAD_DATA,
+    DECAY,
+    FACTOR,
+    LEARNING_RATE,
+    LOSS,
+    OVERWRITE,
+    PULL,
+    RATE,
+)
+from ontrain.kernels.handles import floats_of
 from ontrain.kernels.jit.compiler import kernel, subroutine
 from ontrain.kernels.jit.lanes import at_least, sqrt, where
 from ontrain.kernels.jit.simd import (
@@ -17,7 +41,6 @@ from ontrain.kernels.jit.simd import (
     chosen_formula,
     clip,
     first_lane,
-    floats_at,
     fma,
     formula,
     lane_sum,
@@ -29,6 +52,7 @@ from ontrain.kernels.jit.simd import (
 from ontrain.kernels.target import LINE
 
 _STRETCH = 2048  # floats summed at a time: they stay in L1, and their float32 sum stays accurate
+_NEARLY_DENORMAL = 1e-36
 _root = formula(lambda x: sqrt(x))
 _masked = formula(lambda value, weight: where(weight == 0, 0, value))
 _with_same_zeros = formula(lambda new, old: where((old == 0) | (new == 0), old, new))
@@ -59,6 +83,7 @@ class Reduction(Arguments):
 
 @kernel
 def reduce_gradients(r: Reduction, work: Work) -> None:
+    """Assumes that every team that took samples has finished, and a cell of `squares` for each part."""
     start, stop = share(r.size, work.part, work.parts, LINE)
     total = 0.0
     for position in range(start, stop, _STRETCH):
@@ -75,7 +100,7 @@ class Adjustment(Arguments):
 
     gradients: InOut
     weights: In
-    anchor: WordsIn  # the address of weights laid out as these are; read only if there is a pull
+    anchor: WordsIn  # a handle, of weights laid out as these are; read only if there is a pull
     size: int
     pruned: int
     largest: float
@@ -85,6 +110,7 @@ class Adjustment(Arguments):
 
 @kernel
 def adjust_gradients(a: Adjustment, work: Work) -> None:
+    """Assumes a cell of `squares` for each part, and that the anchor is lent wherever there is a pull."""
     start, stop = share(a.size, work.part, work.parts, LINE)
     pull, total = a.control[PULL], 0.0
     for position in range(start, stop, _STRETCH):
@@ -92,7 +118,7 @@ def adjust_gradients(a: Adjustment, work: Work) -> None:
         for j in range(position, end, LANES):
             gradient = load(a.gradients, j)
             if pull:
-                gradient += (load(a.weights, j) - load(floats_at(a.anchor[0]), j)) * pull
+                gradient += (load(a.weights, j) - load(floats_of(a.anchor), j)) * pull
             if j < a.pruned:
                 gradient = _masked(gradient, load(a.weights, j))
             store(a.gradients, j, clip(gradient, -a.largest, a.largest))
@@ -111,13 +137,38 @@ class Verdict(Arguments):
 
 @kernel
 def judge(v: Verdict, work: Work) -> None:
+    """Assumes one part, after the loss is summarized and the squares are summed."""
     total = 0.0
     for part in range(v.parts):
         total += v.squares[part]
     norm = first_lane(_root(total))
-    v.control[NORM] = norm
     v.control[FACTOR] = v.largest_norm / norm if norm > v.largest_norm else 1.0
     v.control[APPROVED] = norm < math.inf and -math.inf < v.control[LOSS] < math.inf and v.control[BAD_DATA] == 0
+
+
+class Advance(Arguments):
+    """Counts an approved update, and works out what depends on its number or on the learning rate."""
+
+    step: WordsOut  # the number of updates so far
+    beta_1: Double = 0.0  # these two correct the bias of moments that started at 0
+    beta_2: Double = 0.0
+    weight_decay: Double = 0.0
+    ema_momentum: Double = 0.0
+    overwrite_every: int = 0  # 0 for never
+    control: DoublesOut
+
+
+@kernel
+def advance(a: Advance, work: Work) -> None:
+    """Assumes one part, after `judge`, and betas below 1."""
+    if not a.control[APPROVED]:
+        return
+    number, rate = a.step[0] + 1, a.control[LEARNING_RATE]
+    correction = math.sqrt(1 - a.beta_2 ** float(number)) / (1 - a.beta_1 ** float(number))
+    a.control[RATE], a.control[DECAY] = rate * correction, rate * a.weight_decay
+    a.control[AVERAGING] = a.ema_momentum if number > 1 else 0.0
+    a.control[OVERWRITE] = a.overwrite_every > 0 and number % a.overwrite_every == 0
+    a.step[0] = number
 
 
 class Clipping(Arguments):
@@ -128,6 +179,7 @@ class Clipping(Arguments):
 
 @kernel
 def clip_norm(c: Clipping, work: Work) -> None:
+    """Assumes one part, and zeros in the padding that `size` includes."""
     norm = first_lane(_root(_sum_of_squares(c.gradient, 0, c.size)))
     if norm > c.largest_norm:
         for j in range(0, c.size, LANES):
@@ -194,7 +246,7 @@ def _rule_named(name: str) -> Any:
     def apply(g: Any, first: Any, second: Any, third: Any, *settings: Any) -> tuple[Any, ...]:
         change, *state = _RULES[name](g, (first, second, third), *settings)
         # The state of a dead unit decays into denormals, which many processors handle a hundred times slower.
-        return change, *(where(abs(value) < 1e-36, 0, value) for value in state), *[0] * (3 - len(state))
+        return change, *(where(abs(value) < _NEARLY_DENORMAL, 0, value) for value in state), *[0] * (3 - len(state))
 
     return apply
 
@@ -218,6 +270,7 @@ class Update(Arguments):
 
 @kernel
 def update(u: Update, work: Work) -> None:
+    """Assumes that `judge` and `advance` have run, and a rule with just so many `slots`, of at most three."""
     if not u.control[APPROVED]:
         return
     rate, factor, decay = splat(u.control[RATE]), splat(u.control[FACTOR]), splat(u.control[DECAY])
@@ -256,6 +309,7 @@ class Averaging(Arguments):
 
 @kernel
 def follow_weights(a: Averaging, work: Work) -> None:
+    """Assumes that `advance` and `update` have run."""
     if not a.control[APPROVED]:
         return
     kept, taken, overwrites = splat(a.control[AVERAGING]), splat(1 - a.control[AVERAGING]), a.control[OVERWRITE] != 0
@@ -268,3 +322,29 @@ def follow_weights(a: Averaging, work: Work) -> None:
         store(a.average, j, average)
         if overwrites:
             store(a.weights, j, average)
+
+
+class Following(Arguments):
+    """Moves a quantized range after a step. It grows at once, so that nothing stays clipped, and shrinks slowly."""
+
+    ends: InOut  # the highest value, and the negated lowest
+    extremes: In  # the same two, as the first team saw them
+    team_stride: int
+    kept: float  # the shares of the old end and of the extreme, in an end that shrinks
+    taken: float
+    control: DoublesIn
+
+
+@kernel
+def follow_range(f: Following, work: Work) -> None:
+    """Where no team took samples, as when the caller gave the gradient, there is nothing to follow.
+
+    Assumes one part, after `judge`.
+    """
+    if not f.control[APPROVED] or not work.teams:
+        return
+    for end in range(2):
+        latest = first_lane(splat(0))
+        for team in range(work.teams):
+            latest = max(latest, f.extremes[team * f.team_stride + end])
+        f.ends[end] = max(latest, f.kept * f.ends[end] + f.taken * latest)

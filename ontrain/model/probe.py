@@ -5,10 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ontrain.backend.caller_arrays import Passage
+from ontrain._arithmetic import ceil_div
 from ontrain.backend.context import BackendContext, Strategy
 from ontrain.backend.executor import Chain, Executor
-from ontrain.backend.store import Store
+from ontrain.backend.graph_plan import GraphPlan
+from ontrain.backend.harness import Harness
+from ontrain.backend.lending import Lender
+from ontrain.backend.parameters import Parameters
+from ontrain.backend.stages import over_samples
+from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.graph import Graph, computed_from
 from ontrain.kernels.target import host
 from ontrain.model.model import Model
@@ -26,7 +31,7 @@ class Invocations:
     batch: int
 
     def __len__(self) -> int:
-        return -(-self.count // self.batch)
+        return ceil_div(self.count, self.batch)
 
     def in_groups(self, invocations: int) -> Iterator[list[np.ndarray]]:
         """The last invocation is filled up with samples from the start."""
@@ -63,26 +68,31 @@ class Probe:
     def __init__(self, real: Graph, tensors: Iterable[int], weights: Mapping[str, np.ndarray]) -> None:
         self._graph = graph = prepare(real, list(dict.fromkeys(tensors)))
         read = (graph.tensors[number] for operator in graph.operators for number in operator.inputs if number >= 0)
-        store = Store({tensor.weight: tensor.shape for tensor in read if tensor.weight}, (), ())
-        self._passage = Passage(graph, store, 1, name="probe ")
-        context = BackendContext(graph, store, self._passage, Strategy(1, 1, 1, 1), None, host())
-        context.plan()
-        self._executor = executor = Executor(context)
-        for name, view in store.weights.items():
+        registry, strategy = TensorRegistry(), Strategy(teams=1, members=1, micro_batch=1, batch=1)
+        parameters = Parameters(registry, {tensor.weight: tensor.shape for tensor in read if tensor.weight})
+        context, harness = (
+            BackendContext(registry, parameters, strategy, host()),
+            Harness(graph, registry, prefix="probe "),
+        )
+        plan = GraphPlan(context, harness)
+        plan.place()
+        registry.log()
+        executor = Executor(registry, strategy.teams, context.target)
+        for name, view in parameters.weights.items():
             executor.array(view)[...] = weights[name]
-        self._passage.connect(executor)
-        self._chain = Chain([executor.over_samples(context.inference)])
+        self._inputs, self._outputs = Lender(executor, harness.inputs), Lender(executor, harness.outputs)
+        self._chain = Chain([executor.bind(over_samples(context, plan.inference.calls))])
         cells = sum(graph.tensors[number].size for number in graph.inputs + graph.outputs)
         self.invocations_at_once = max(_CELLS_AT_ONCE // cells, 1)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
-        graph, passage = self._graph, self._passage
-        count = inputs[0].size // passage.inputs.sizes[0]
+        graph = self._graph
+        count = inputs[0].size // graph.tensors[graph.inputs[0]].size
         results = {number: np.empty((count, *graph.tensors[number].shape), np.float32) for number in graph.outputs}
-        passage.outputs.receive_into(list(results.values()))
+        self._outputs.receive_into(list(results.values()))
         try:
-            passage.inputs.point_at(inputs, count)
+            self._inputs.lend_batch(inputs, count)
             self._chain.run(count)
         finally:
-            passage.inputs.held.clear()
+            self._inputs.held.clear()
         return results

@@ -8,12 +8,13 @@ import numpy as np
 from ontrain.errors import DataError
 from ontrain.graph import Port
 from ontrain.model.model import Model
-from ontrain.training import losses
+from ontrain.passes.outputs import squashed_by
 from ontrain.training.losses import Loss, get_loss
-from ontrain.training.step.trained_outputs import squashed_by
+from ontrain.training.targets import BinaryTargets, ClassTargets, classes_of
 
 CLASSES, BINARY, VALUES = "categorical_crossentropy", "binary_crossentropy", "mean_squared_error"
 FAMILIES = (CLASSES, BINARY, VALUES)
+_BY_TARGETS = {ClassTargets.family: CLASSES, BinaryTargets.family: BINARY}
 _SQUASHES = {"SOFTMAX": CLASSES, "LOGISTIC": BINARY}
 _MOSTLY = 0.8
 _LEAST_CORRELATION = 0.3  # of scores with targets of 0 and 1, for the scores to be a trained classifier's
@@ -27,9 +28,7 @@ def usual_loss(model: Model, position: int) -> Loss:
 
 
 def family_of(loss: object) -> str:
-    if isinstance(loss, losses.Crossentropy):
-        return BINARY if isinstance(loss, losses.BINARY) else CLASSES
-    return VALUES
+    return _BY_TARGETS.get(loss.target_type.family, VALUES) if isinstance(loss, Loss) else VALUES
 
 
 def family_for(model: Model, position: int, targets: np.ndarray, answers: Callable[[], list[np.ndarray]]) -> str:
@@ -42,10 +41,10 @@ def family_for(model: Model, position: int, targets: np.ndarray, answers: Callab
         return usual
     if are_class_numbers:
         return CLASSES
-    rows = targets.reshape(-1, _width(port)).astype(np.float64)
+    rows = targets.reshape(-1, classes_of(port)).astype(np.float64)
     if not (rows.min() >= 0 and rows.max() <= 1):
         return VALUES
-    are_distributions = _width(port) > 1 and np.allclose(rows.sum(1), 1, atol=1e-3)
+    are_distributions = classes_of(port) > 1 and np.allclose(rows.sum(1), 1, atol=1e-3)
     are_flags = bool(np.isin(rows, (0, 1)).all())
     if model.network.new_head:
         return CLASSES if are_distributions else BINARY if are_flags else VALUES
@@ -58,7 +57,7 @@ def family_for(model: Model, position: int, targets: np.ndarray, answers: Callab
         centred = scores - scores.mean(1, keepdims=True)
         return CLASSES if are_flags or _correlation(centred, rows) > _LEAST_CORRELATION else VALUES
     # Where ones are rare or absent, the scores' side of 0 tells more than a correlation.
-    are_sure = _width(port) == 1 and np.mean(scores * (2 * rows - 1) > 1) > _MOSTLY
+    are_sure = classes_of(port) == 1 and np.mean(scores * (2 * rows - 1) > 1) > _MOSTLY
     can_be_logits = scores.min() < 0  # a distance cannot
     return BINARY if can_be_logits and (are_sure or _correlation(scores, rows) > _LEAST_CORRELATION) else VALUES
 
@@ -70,7 +69,7 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 def _check_distributions(port: Port, targets: np.ndarray) -> None:
     """A row of zeros leaves its sample out."""
-    sums = targets.reshape(-1, _width(port)).sum(1, dtype=np.float64)
+    sums = targets.reshape(-1, classes_of(port)).sum(1, dtype=np.float64)
     worst = sums[np.argmax(np.minimum(abs(sums), abs(sums - 1)))]
     if targets.min() < 0 or min(abs(worst), abs(worst - 1)) > 0.05:
         raise DataError(
@@ -104,7 +103,3 @@ def _recorded(model: Model, position: int) -> str | None:
 
 def _is_cut(model: Model) -> bool:
     return model.network.stored.outputs != model.source.graph.outputs
-
-
-def _width(port: Port) -> int:
-    return port.shape[-1] if port.shape else 1

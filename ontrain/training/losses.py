@@ -248,8 +248,6 @@ class BinaryFocalCrossentropy(Crossentropy):
         return math.log(2) * 0.5**self.gamma * (0.5 if self.apply_class_balancing else 1)
 
 
-OVER_CLASSES = (CategoricalCrossentropy, CategoricalFocalCrossentropy)
-BINARY = (BinaryCrossentropy, BinaryFocalCrossentropy)
 LOSSES: dict[str, type[Loss]] = {
     "mean_squared_error": MeanSquaredError,
     "mse": MeanSquaredError,

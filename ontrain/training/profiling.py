@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from ontrain._arithmetic import ceil_div
 from ontrain.backend.executor import Chain
 from ontrain.backend.plan import MemoryPlan
 from ontrain.backend.program import BACKWARD, RECOMPUTE
+from ontrain.backend.stages import Stage
 from ontrain.backend.strategy import mebibytes
 from ontrain.errors import OptionError
 from ontrain.graph import Port
@@ -112,7 +114,8 @@ def profile(model: Any, *, steps: int = 5, **options: Any) -> Profile:
         raise OptionError("profile cannot make up targets for a loss function; name a built-in loss")
     session, count, random = trainer.parts.engine.session, trainer.batch_size, np.random.default_rng(0)
     session.optimizer = dataclasses.replace(session.optimizer, learning_rate=0.0)  # so that noise cannot diverge
-    timed = Chain(session.steps.stages(), timed=True)
+    stages = session.plan.stages()
+    timed = Chain([session.executor.bind(stage) for stage in stages], timed=True)
     peaks.append(peak_rss())
     inputs = [_made_up(port, count, random, -1) for port in model.inputs]
     targets = [_made_up(model.outputs[position], count, random, 0) for position in trainer.parts.engine.settings.losses]
@@ -127,16 +130,18 @@ def profile(model: Any, *, steps: int = 5, **options: Any) -> Profile:
     planned = (0, 0, plan.total_bytes, plan.total_bytes)
     memory = map(PhaseMemory, ("import", "load", "prepare", "train"), planned, (*peaks, peak_rss()))
     kinds = {operator.index: operator.kind for operator in model.network.stored.operators}
-    rows = _rows(timed, steps, kinds, -(-count // session.unit))
+    rows = _rows(stages, timed, steps, kinds, ceil_div(count, session.unit))
     return Profile(count, 1e3 * statistics.median(seconds), rows, tuple(memory), plan)
 
 
-def _rows(chain: Chain, steps: int, kinds: dict[int, str], invocations: int) -> tuple[OperatorTime, ...]:
+def _rows(
+    stages: list[Stage], chain: Chain, steps: int, kinds: dict[int, str], invocations: int
+) -> tuple[OperatorTime, ...]:
     """Times are the first thread's; the others do the same work beside it."""
     totals: dict[tuple[int | None, str], list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
-    for stage, nanoseconds in zip(chain.stages, chain.nanoseconds, strict=True):
+    for stage, nanoseconds in zip(stages, chain.nanoseconds, strict=True):
         for call, spent in zip(stage.calls, nanoseconds.tolist(), strict=True):
-            row = totals[(call.operator.index, kinds[call.operator.index]) if call.operator else (None, call.phase)]
+            row = totals[call.operator, call.phase if call.operator is None else kinds[call.operator]]
             row[call.phase in (BACKWARD, RECOMPUTE)] += spent / steps / 1e6
             row[2] += call.flops * invocations
     whole = sum(forward + backward for forward, backward, _ in totals.values()) or 1.0

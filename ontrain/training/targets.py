@@ -63,4 +63,4 @@ class ClassTargets(Targets):
         if self.are_class_numbers(given):
             return super().find_void(given, weights)
         void = values.void_cells(given, self.bounds(given)._replace(ignored=()), weights).any(-1)
-        return void | np.isin(given.argmax(-1), self.void) if self.void else void
+        return np.asarray(void | np.isin(given.argmax(-1), self.void) if self.void else void)

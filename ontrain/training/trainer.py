@@ -27,7 +27,7 @@ from ontrain.training.parts.intake import Intake
 from ontrain.training.parts.rate_source import RateSource
 from ontrain.training.parts.state_arrays import assign, flatten
 from ontrain.training.settings import resolve
-from ontrain.training.step import session
+from ontrain.training.step import planning
 
 
 class Parts(NamedTuple):
@@ -323,4 +323,4 @@ class Trainer:
 def plan_memory(model: Any, **options: Any) -> MemoryPlan:
     """The `memory_plan` that `Trainer(model, **options)` would have, without allocating it."""
     settings = resolve(model, **options)
-    return session.plan_memory(settings.model, **settings.session_options())
+    return planning.plan_memory(settings.model, **settings.session_options())

@@ -1,6 +1,5 @@
 import itertools
 import json
-import logging
 import re
 import tracemalloc
 
@@ -12,8 +11,6 @@ from hypothesis import strategies as st
 import ontrain
 from bench import models
 from ontrain.backend import strategy
-from ontrain.backend.tensor_registry import TensorRegistry
-from ontrain.kernels.calls.views import Buffer, Kind
 from ontrain.kernels.jit import runtime
 from tests.support.random_graphs import assert_same_gradients, batch_for, branching_models
 from tests.support.shared import model_files
@@ -138,29 +135,6 @@ def test_a_step_allocates_nothing():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4096  # a few Python floats and lists
-
-
-def test_every_tensor_is_registered_and_logged(caplog):
-    with caplog.at_level(logging.DEBUG, "ontrain"):
-        trainer = ontrain.Trainer(models.small_cnn())
-    lines = [line for line in caplog.messages if line.startswith("register ")]
-    for pattern in (
-        r"register layer-scope tensor for Conv2D: @1-\d+, \d+ bytes, backward",
-        r"register layer-scope tensor for Conv2D: @0-0, \d+ bytes, forward",
-        r"register layer-scope tensor for Pool2D: @2-0, \d+ bytes, forward to backward",
-        r"register trainable tensor: 0/kernel, 576 bytes, whole run",
-    ):
-        assert any(re.fullmatch(pattern, line) for line in lines), pattern
-    context = trainer.parts.engine.session.plan.context
-    named = {buffer for call in context.training.calls for buffer in call.reads + call.writes}
-    assert named <= set(context.registry) and len(list(context.registry)) == len(lines)
-
-
-def test_the_registry_refuses_a_name_twice():
-    registry = TensorRegistry()
-    registry.register(Buffer("@4-0", Kind.LAYER_SCOPE, 64), "backward")
-    with pytest.raises(ValueError, match="twice"):
-        registry.register(Buffer("@4-0", Kind.LAYER_SCOPE, 64), "backward")
 
 
 def test_a_plan_prints_serializes_and_draws(tmp_path):

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ontrain.backend import memory_planner
-from ontrain.backend.memory_planner import ALIGNMENT, Claim, extent
+from ontrain.backend.memory_planner import Claim, extent
+from ontrain.backend.tensor_registry import ALIGNMENT
 
 claims = st.lists(
     st.builds(

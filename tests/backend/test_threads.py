@@ -74,7 +74,7 @@ def test_a_wide_head_sweeps_its_gradient_once_for_many_samples(count):
     net = models.Net()
     model = ontrain.load(net.build(net.dense(net.mean(net.conv(net.start(48, 48, 4), 256)), 200)))
     stashing, plain = (ontrain.Trainer(model, batch_size=size, threads=1) for size in (32, 1))
-    calls = stashing.parts.engine.session.plan.context.training.calls
+    calls = stashing.parts.engine.session.plan.main.training.calls
     assert any(call.cadence > 0 for call in calls)
     assert_same_gradients(stashing.gradients(*batch_for(model, count)), plain.gradients(*batch_for(model, count)))
 
@@ -107,7 +107,7 @@ def test_members_sum_a_gradient_over_their_own_rows(count):
     net = models.Net()
     model = net.build(net.conv(net.conv(net.start(40, 40, 16), 72), 19, activation="NONE"))
     shared, alone = (ontrain.Trainer(model, batch_size=3, threads=n, parallel="operators") for n in (2, 1))
-    calls = shared.parts.engine.session.plan.context.training.calls
+    calls = shared.parts.engine.session.plan.main.training.calls
     assert sum(call.kernel.name == "product" and call.arguments.split == BATCH for call in calls) == 2
     x, y = batch_for(alone.model, count)
     assert_same_gradients(shared.gradients(x, y), alone.gradients(x, y))

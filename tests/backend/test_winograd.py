@@ -8,7 +8,7 @@ from tests.support.rig import assert_close
 
 
 def kernels_by_phase(trainer):
-    return {(call.kernel.name, call.phase) for call in trainer.parts.engine.session.plan.context.training.calls}
+    return {(call.kernel.name, call.phase) for call in trainer.parts.engine.session.plan.main.training.calls}
 
 
 @pytest.mark.parametrize("parallel", ["samples", "operators"])

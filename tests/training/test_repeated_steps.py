@@ -13,7 +13,6 @@ def warmed_up():
     trainer = ontrain.Trainer(models.two_inputs(), loss="mse", metrics=["mae"])
     x, y = batch_for(trainer.model, 6)
     trainer.train_step(x, y)
-    assert trainer.parts.engine.session.repeatable
     return trainer, x, y
 
 
@@ -44,6 +43,7 @@ def test_any_mix_of_calls_gives_what_the_long_way_does(monkeypatch):
 
 def test_bad_data_is_still_refused_and_nothing_is_lost():
     trainer, (a, b), y = warmed_up()
+    assert trainer.parts.engine.session.train_again([a, b], y) is not None
     weights, poisoned = trainer.get_weights(), b.copy()
     poisoned[4, 2] = np.nan
     with pytest.raises(ontrain.DataError, match="sample 4"):
@@ -55,7 +55,7 @@ def test_bad_data_is_still_refused_and_nothing_is_lost():
     trainer.train_step([a, b], y)
     with pytest.raises(ontrain.DivergenceError):
         trainer.train_step([a * np.float32(1e30), b], y)
-    assert trainer.step == 2
+    assert trainer.step == 3
 
 
 def test_a_schedule_that_evaluates_is_called_once_a_step_and_does_not_swap_the_data():

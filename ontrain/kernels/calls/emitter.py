@@ -15,7 +15,7 @@ _WORTH_SHARING = 3000  # cycles: below this, meeting at a counter costs more tha
 
 
 class Emitter(abc.ABC):
-    """Takes kernel calls. Nothing runs yet: calls and buffers are recorded, to be planned."""
+    """Takes kernel calls. The backend's context records them, to be planned; others may run each at once."""
 
     target: Target  # the processor that the calls are for
     samples: int  # the most invocations that a call gets

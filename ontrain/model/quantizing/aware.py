@@ -1,6 +1,4 @@
-"""Training with the file's rounding in the forward pass, and ranges that follow the values."""
-
-from collections.abc import Mapping
+"""Training with the file's rounding in the forward pass."""
 
 import numpy as np
 
@@ -14,8 +12,6 @@ from ontrain.model.storing.ranges import movable_tensors
 from ontrain.passes.dependence import downstream
 from ontrain.passes.prepare import prepare
 from ontrain.passes.rounding import as_the_file_runs, with_rounding
-
-_RANGE_MEMORY = 0.9  # of a quantized range, from one step to the next
 
 
 def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarray]]:
@@ -46,12 +42,3 @@ class FixedRanges(Rewrite):
 def with_fixed_ranges(model: Model) -> Model:
     """The model as quantization-aware training sees it."""
     return model.rewritten(FixedRanges())
-
-
-def follow_ranges(ranges: Mapping[str, np.ndarray], extremes: np.ndarray) -> None:
-    """Move the ranges after a step, in which each team saw one row of `extremes`."""
-    latest = extremes.max(0).clip(0).reshape(-1, 2)
-    # A range grows at once, so that nothing stays clipped, and shrinks slowly.
-    followed = np.maximum(latest, _RANGE_MEMORY * np.array(list(ranges.values())) + (1 - _RANGE_MEMORY) * latest)
-    for ends, new in zip(ranges.values(), followed, strict=True):
-        ends[:] = new

@@ -11,34 +11,36 @@ from ontrain.data.arrays import Arrays, NamedArrays, each
 from ontrain.data.ports import position_of
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape
-from ontrain.training.metrics import Metric
+from ontrain.training.metrics import BINARY_ACCURACY, Metric
 from ontrain.training.step import voids
-from ontrain.training.step.objective import BINARY_ACCURACY, Objective
+from ontrain.training.step.scores import Scores
 
 Valuation = Callable[[Arrays, Arrays], float]  # the loss of these outputs and targets
 
 
 class FunctionMetrics:
-    """`own` are the heads whose loss is a function."""
+    """`own` are the trained outputs whose loss is a function."""
 
-    def __init__(self, objective: Objective, metrics: Sequence[Metric], own: Sequence[int]) -> None:
-        self._objective, self._metrics, self._own = objective, metrics, own
-        heads = objective.heads
-        self._figures = [(slot, metric) for slot in range(len(heads)) for metric in metrics]
-        self.names = [f"{heads[slot].port.name}_" * (len(heads) > 1) + metric.name for slot, metric in self._figures]
-        has_accuracy = any(metric.kind == "accuracy" for metric in metrics)
-        self._unknown = [slot for slot in own if has_accuracy and not heads[slot].squashed_by]
+    def __init__(self, scores: Scores, metrics: Sequence[Metric], own: Sequence[int]) -> None:
+        self._scores, self._metrics, self._own = scores, metrics, own
+        trained = scores.outputs
+        self._figures = [(slot, metric) for slot in range(len(trained)) for metric in metrics]
+        self.names = [
+            f"{trained[slot].port.name}_" * (len(trained) > 1) + metric.name for slot, metric in self._figures
+        ]
+        has_accuracy = any(metric.measure.binary_formula for metric in metrics)
+        self._unknown = [slot for slot in own if has_accuracy and not trained[slot].squashed_by]
 
     def true_targets(self, targets: Arrays, count: int) -> Arrays:
         """Copies of the functions' targets, as the metrics take them."""
-        heads, truths = self._objective.heads, []
+        trained, truths = self._scores.outputs, []
         places = self._places(targets, count) if self._metrics else []
         for slot in self._own if self._metrics else ():
-            name, target, port = self._metrics[0].name, targets[places[slot]], heads[slot].port
+            name, target, port = self._metrics[0].name, targets[places[slot]], trained[slot].port
             if (shape := _fitted_shape(target, port, count)) is None:
                 raise DataError(f"{name} cannot compare outputs {(count, *port.shape)} with targets {target.shape}")
             truths.append(truth := target.reshape(shape).copy())
-            bounds = voids.bounds_of(heads[slot], truth, self._metrics)
+            bounds = voids.beside_a_function(trained[slot], truth, self._metrics).bounds(truth)
             if bounds.whole and (wrong := truth[values.outside(truth, bounds) & ~np.isin(truth, bounds.ignored)]).size:
                 raise DataError(
                     f"{name} cannot take a target of {wrong[0]:g}: {bounds.expected}, or 255 or -1 for none"
@@ -46,8 +48,8 @@ class FunctionMetrics:
         return truths
 
     def _places(self, targets: Arrays, count: int) -> list[int]:
-        """Where among the targets each head's is. The keys of a dict count if they name the outputs."""
-        ports = [head.port for head in self._objective.heads]
+        """Where among the targets each output's is. The keys of a dict count if they name the outputs."""
+        ports = [output.port for output in self._scores.outputs]
         if len(targets) != len(ports):
             raise DataError(f"metrics need one target array for each of the {len(ports)} outputs")
         slots = list(range(len(ports)))
@@ -75,7 +77,7 @@ class FunctionMetrics:
             place = self._places(targets, len(outputs[0]))[slot]
             losses = [_loss_at(level, slot, place, loss_of, outputs, targets) for level in (-0.5, -0.25, 0.25, 0.5)]
             below, above = (high - low > 1e-4 * abs(high) for low, high in (losses[:2], losses[2:]))
-            self._objective.thresholds[slot] = 0.5 if above and not below else 0.0
+            self._scores.thresholds[slot] = 0.5 if above and not below else 0.0
             if above and below and targets[place].size == outputs[slot].size:
                 self._figures = [
                     (at, BINARY_ACCURACY if at == slot and metric.may_be_binary else metric)
@@ -84,9 +86,8 @@ class FunctionMetrics:
 
     def figures(self, sums: np.ndarray) -> tuple[list[float], list[float]]:
         """From a session's sums: each metric times its samples, and the samples that it left out."""
-        heads, measured = len(self._objective.heads), self._objective.metrics
-        totals = [sums[2 + heads + slot * len(measured) + measured.index(metric)] for slot, metric in self._figures]
-        return totals, [sums[slot - heads] for slot, _ in self._figures]
+        pairs = [self._scores.total_of(sums, slot, metric) for slot, metric in self._figures]
+        return [total for total, _ in pairs], [left_out for _, left_out in pairs]
 
 
 def _fitted_shape(target: np.ndarray, port: Port, count: int) -> Shape | None:

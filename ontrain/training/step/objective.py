@@ -1,215 +1,187 @@
 """Losses and metrics as kernel calls."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ontrain.backend.caller_arrays import Ports
-from ontrain.backend.executor import Executor
+from ontrain._arithmetic import round_up
+from ontrain.backend.harness import Handles
 from ontrain.backend.schedule import Schedule
-from ontrain.backend.store import Store
-from ontrain.data import values
-from ontrain.errors import DataError, OptionError
+from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import compute, copy
-from ontrain.kernels.calls.views import Destination, View
-from ontrain.kernels.losses import Criterion, Ranking, Summary, cell_loss, class_loss, ranking, summarize
-from ontrain.training import losses as spec
-from ontrain.training.metrics import Metric
-from ontrain.training.step import voids
-from ontrain.training.step.trained_outputs import Head
+from ontrain.kernels.calls.views import FLOAT32, INT32, View
+from ontrain.kernels.losses import (
+    FIRST_SCORE,
+    CellCriterion,
+    ClassCriterion,
+    Ranking,
+    Summary,
+    cell_loss,
+    class_loss,
+    ranking,
+    summarize,
+)
+from ontrain.kernels.transfer import FeedClasses, feed_classes
+from ontrain.training.metrics import BINARY_ACCURACY, Metric
+from ontrain.training.step.trained_outputs import TrainedOutput
 
-Weights = Sequence[np.ndarray | None] | None
-BINARY_ACCURACY = Metric("binary_accuracy", "accuracy")
-_CELL_METRICS = {"mean_absolute_error": "absolute_error", "mean_squared_error": "squared_error"}
-
-
-def _settings(head: Head) -> dict[str, Any]:
-    """The fields of `Criterion` that say which loss it is."""
-    loss = head.loss
-    if not isinstance(loss, spec.Crossentropy):
-        name = {spec.MeanSquaredError: "squared_error", spec.MeanAbsoluteError: "absolute_error"}
-        formula = next((formula for kind, formula in name.items() if isinstance(loss, kind)), "huber")
-        return {"formula": formula, "gamma": getattr(loss, "delta", 0.0)}
-    focal = isinstance(loss, spec.BinaryFocalCrossentropy | spec.CategoricalFocalCrossentropy)
-    takes_logits = bool(head.squash) or head.gives_logits
-    smoothing, alpha = loss.label_smoothing, getattr(loss, "alpha", 0.0)
-    settings: dict[str, Any] = {"keep": 1 - smoothing, "gamma": getattr(loss, "gamma", 0.0)}
-    if isinstance(loss, spec.BINARY):
-        formula = "binary" + "_focal" * focal + "_from_logits" * takes_logits
-        balanced = getattr(loss, "apply_class_balancing", False)
-        return {**settings, "formula": formula, "spread": smoothing / 2, "alpha": alpha if balanced else -1.0}
-    return {
-        **settings,
-        "formula": "focal" if focal else "plain",
-        "spread": smoothing / head.classes,
-        "alpha": alpha,
-        "from_logits": takes_logits,
-        "beta": head.squash.options.get("beta", 1.0) if head.squash else 1.0,
-    }
+_TOTALS_APART = 16  # float64 cells: two cache lines, which processors fetch together
 
 
 class Objective:
-    """Each head's loss, then each head's metrics, are the scores. Every thread keeps its own total of each.
+    """Each output's loss, then each output's metrics, are the scores. Every thread keeps its own total of each.
 
-    The target of a head with a function for its loss is that function's gradient. If there are metrics, the true
-    targets of such heads follow those of all the heads.
+    The target of an output with a function for its loss is that function's gradient. If there are metrics, the true
+    targets of such outputs follow those of all the outputs.
     """
 
-    def __init__(self, store: Store, heads: list[Head], metrics: Sequence[Metric], threads: int) -> None:
-        self.heads, self._threads = heads, threads
-        self.metrics = list(metrics)
-        own = [position for position, head in enumerate(heads) if head.loss is None and metrics]
-        if own and BINARY_ACCURACY not in metrics and any(metric.kind == "accuracy" for metric in metrics):
+    def __init__(
+        self,
+        registry: TensorRegistry,
+        outputs: Sequence[TrainedOutput],
+        metrics: Sequence[Metric],
+        threads: int,
+        unit: int,
+    ) -> None:
+        """One invocation holds `unit` samples."""
+        self.outputs, self.metrics, self._threads, self._unit = outputs, list(metrics), threads, unit
+        with_function = [position for position, output in enumerate(outputs) if output.loss is None and metrics]
+        if with_function and BINARY_ACCURACY not in metrics and any(each.measure.binary_formula for each in metrics):
             self.metrics.append(BINARY_ACCURACY)  # which of the two a function calls for shows only when it runs
-        self._settings = list(map(_settings, heads))
-        for head, settings in zip(heads, self._settings, strict=True):
-            if np.shape(settings.get("alpha", 0)) not in ((), (head.classes,)):
-                raise OptionError(f"alpha has {len(settings['alpha'])} values, but there are {head.classes} classes")
-        sizes = [int(np.prod(head.port.shape)) for head in heads]
-        fed = [*range(len(heads)), *own]
-        self._true_target = {position: slot for slot, position in enumerate(fed) if heads[position].loss or own}
-        self.targets = Ports(store, "targets", [sizes[n] for n in fed], [heads[n].classes for n in fed])
-        self._weights = Ports(store, "sample weights", sizes * 2)  # of the losses, then of the metrics
-        self.expects_voids = bool(own) or any(voids.labels_of(head.loss) for head in heads)
-        self._left_out: dict[int, float] = {}
-        several = len(heads) > 1
-        self.names = [f"{head.port.name}_loss" if several else "" for head in heads]
-        self.names += [f"{head.port.name}_" * several + metric.name for head in heads for metric in self.metrics]
-        rules = [(head.weight, head.loss is None or head.loss.reduction != "sum") for head in heads]
-        rules += [(0.0, True)] * (len(heads) * len(self.metrics))
-        self._step = -(-len(rules) // 16) * 16
-        self._rules = store.words("rules", np.array(rules, np.float64).ravel())
-        self._totals = store.words("totals", np.zeros(threads * self._step), per_team=True)
-        # After the kernel's own come, for each head, the samples' worth of targets that its metrics left out.
-        self._sums = store.words("sums", np.zeros(2 + len(rules) + len(heads) * bool(metrics)))
-        self._thresholds = store.words("thresholds", np.zeros(len(heads), np.float32) + 0.5) if own else None
+        self._formulas = [
+            each.loss and each.loss.formula(each.classes, bool(each.squash) or each.gives_logits) for each in outputs
+        ]
+        several = len(outputs) > 1
+        self.names = [f"{output.port.name}_loss" if several else "" for output in outputs]
+        self.names += [f"{each.port.name}_" * several + metric.name for each in outputs for metric in self.metrics]
 
-    def connect(self, executor: Executor) -> None:
-        self.targets.connect(executor)
-        self._weights.connect(executor)
-        self.sums = executor.copies(self._sums)[0]
-        self.thresholds = executor.copies(self._thresholds)[0] if self._thresholds else np.empty(0)
+        sizes, fed = [math.prod(output.port.shape) for output in outputs], [*range(len(outputs)), *with_function]
+        # For each output that has true targets, their place among all the targets.
+        self.truths = {position: slot for slot, position in enumerate(fed) if outputs[position].loss or metrics}
+        self.targets = Handles(registry, "targets", [sizes[n] for n in fed], [outputs[n].classes for n in fed])
+        self.weights = Handles(registry, "sample weights", sizes * 2)  # of the losses, then of the metrics
+        rules = [(output.weight, output.loss is None or output.loss.is_mean) for output in outputs]
+        rules += [(0.0, True)] * (len(outputs) * len(self.metrics))
+        self._rules = registry.register_words("rules", np.array(rules, np.float64))
+        totals = np.zeros((threads, round_up(len(rules), _TOTALS_APART)))
+        self._totals = registry.register_words("totals", totals, per_team=True)
+        # After the kernel's own come, for each output, the samples' worth of targets that its metrics left out.
+        self.sums = registry.register_words("sums", np.zeros(FIRST_SCORE + len(rules) + len(outputs) * bool(metrics)))
+        halves = np.full(len(outputs), 0.5, FLOAT32)
+        self.thresholds = registry.register_words("thresholds", halves) if with_function else None
 
-    def weigh(self, targets: Sequence[np.ndarray], weights: Weights, count: int) -> Sequence[np.ndarray]:
-        """Point the kernels at these weights until `release`. Returns the targets, with zeros for void ones."""
-        for position, head in enumerate(self.heads):
-            given = weights[position] if weights else None
-            self._point(position, given, count)
-            may_be_void = self.expects_voids or (given is not None and np.count_nonzero(given) < given.size)
-            if may_be_void and (slot := self._true_target.get(position)) is not None:
-                void = voids.find(head, targets[slot], given, self.metrics)
-                if void is not None:
-                    known = np.where(values.widened(void, targets[slot].ndim), 0, targets[slot])
-                    targets = [*targets[:slot], known, *targets[slot + 1 :]]
-                    self._point(len(self.heads) + position, ~void, count)
-                    self._left_out[position] = count * np.count_nonzero(void) / void.size
-        return targets
+    def score_of(self, position: int, metric_number: int) -> int:
+        return len(self.outputs) + position * len(self.metrics) + metric_number
 
-    def release(self, was_counted: bool) -> None:
-        self._weights.clear()
-        while self._left_out:
-            position, samples = self._left_out.popitem()
-            if was_counted and self.metrics:
-                self.sums[position - len(self.heads)] += samples
-
-    def _point(self, port: int, given: np.ndarray | None, count: int) -> None:
-        if given is not None:
-            head = self.heads[port % len(self.heads)]
-            group, rest = divmod(count * self._weights.sizes[port], given.size or -1)
-            if rest or group < 1 or (isinstance(head.loss, spec.OVER_CLASSES) and group % head.classes):
-                raise DataError(f"weights shaped {given.shape} do not fit the loss of {head.port.name!r}")
-            self._weights.words[2 * port], self._weights.words[2 * port + 1] = self._weights.hold(given), group
-
-    def score(self, schedule: Schedule, training: bool, unit: int) -> None:
-        emitter = schedule.recorder
-        for position, head in enumerate(self.heads):
-            x = _for_each_sample(emitter, schedule.value(head.seed))
-            target = emitter.scratch(x.shape, per_sample=True)
-            self.targets.feed(emitter, position, target)
-            truth = target
-            if (slot := self._true_target.get(position, position)) != position:
-                truth = emitter.scratch(x.shape, per_sample=True)
-                self.targets.feed(emitter, slot, truth)
+    def score(self, schedule: Schedule, training: bool) -> None:
+        emitter = schedule.context
+        for position, output in enumerate(self.outputs):
+            x = _for_each_sample(emitter, schedule.value(output.seed))
+            fed = functools.cache(functools.partial(self._fed, emitter, output))
+            target = fed(position, output.targets.dtype)
             for number, metric in enumerate(self.metrics):
-                score = len(self.heads) + position * len(self.metrics) + number
-                self._metric(schedule, position, metric, truth, self._place(score, x, head, unit, True))
-            wanted = training and head.seed in schedule.flow.carrying
-            gradient = schedule.contribution(head.seed) if wanted else None
-            if head.loss is None:
+                score = self.score_of(position, number)
+                self._metric(schedule, position, metric, score, functools.partial(fed, self.truths[position]))
+            wanted = training and output.seed in schedule.flow.carrying
+            gradient = schedule.contribution(output.seed) if wanted else None
+            if output.loss is None:
                 if gradient:
-                    copy(emitter, target, gradient)
+                    copy(emitter, target.reshape(*x.shape), gradient)
                 continue
             direct = gradient and not (gradient.addend or gradient.gate) and gradient.view.sample_stride
             dx = None if gradient is None else gradient.view if direct else emitter.scratch(x.shape, per_sample=True)
-            self._loss(emitter, position, x, target, dx, unit)
+            self._loss(emitter, position, x, target, dx)
             if gradient and dx and not direct:
                 copy(emitter, dx, gradient)
 
-    def _place(self, score: int, x: View, head: Head, unit: int, averaged: bool) -> dict[str, Any]:
-        rows = x.size // head.classes
+    def _fed(self, emitter: Emitter, output: TrainedOutput, slot: int, dtype: np.dtype) -> View:
+        """A micro-batch of targets in the arena: as int32, a class for each row; as float32, a value for each cell."""
+        if dtype == FLOAT32:
+            y = emitter.scratch((self._unit, *output.port.shape), per_sample=True)
+            self.targets.feed(emitter, slot, y)
+            return y
+        y = emitter.scratch((self._unit, *output.port.shape[:-1]), per_sample=True, dtype=dtype)
+        arguments = FeedClasses(
+            source=self.targets[slot],
+            y=y,
+            rows=y.size,
+            classes=output.classes,
+            finds_likeliest=any(_formula_of(metric, output) is None for metric in self.metrics),
+            control=emitter.control,
+        )
+        emitter.call(feed_classes, arguments, emitter.parts(y.size * output.classes * emitter.samples / 2))
+        return y
+
+    def _tally(self, score: int, x: View, classes: int, is_mean: bool, per_cell: bool) -> dict[str, Any]:
+        """The arguments that say what a score is summed over, and where to."""
+        rows = x.size // classes
         return {
+            "prediction": x,
             "rows": rows,
-            "columns": head.classes,
-            "total": self._totals.shifted(2 * score),
-            "total_stride": self._step,
-            "scale": unit / rows if averaged else 1.0,
+            "columns": classes,
+            "total": self._totals[0, score],
+            "total_stride": self._totals.strides[0],
+            "scale": (self._unit / rows if is_mean else 1.0) / (classes if per_cell else 1),
         }
 
-    def _loss(self, emitter: Emitter, position: int, x: View, target: View, dx: View | None, unit: int) -> None:
-        head, settings = self.heads[position], self._settings[position]
-        averaged = head.loss is not None and head.loss.reduction != "sum"
-        place, over_classes = self._place(position, x, head, unit, averaged), isinstance(head.loss, spec.OVER_CLASSES)
-        if np.ndim(settings.get("alpha", 0)):  # one for each class, which weighs the target
-            alpha, weighed = (
-                np.array(settings["alpha"]),
-                emitter.scratch((place["rows"], head.classes), per_sample=True),
-            )
-            compute(
-                emitter, "MUL", [target.reshape(-1, head.classes), emitter.constant(alpha * settings["keep"])], weighed
-            )
-            copy(emitter, emitter.constant(alpha * settings["spread"]), Destination(weighed, addend=weighed.buffer))
-            target, settings = weighed, {**settings, "alpha": 1.0, "keep": 1.0, "spread": 0.0}
-        place["scale"] /= 1 if over_classes else head.classes
-        arguments = Criterion(
-            prediction=x,
-            target=target,
-            gradient=dx,
-            weights=self._weights[position],
-            control=emitter.control,
-            gradient_scale=head.weight,
-            averaged=averaged,
-            **place,
-            **settings,
+    def _loss(self, emitter: Emitter, position: int, x: View, target: View, dx: View | None) -> None:
+        output, formula, per_cell = self.outputs[position], self._formulas[position], target.dtype == FLOAT32
+        assert output.loss and formula
+        common: dict[str, Any] = self._tally(position, x, output.classes, output.loss.is_mean, per_cell) | {
+            "gradient": dx,
+            "weights": self.weights[position],
+            "control": emitter.control,
+            "gradient_scale": output.weight,
+            "averaged": output.loss.is_mean,
+            "formula": formula.name,
+            "alpha": formula.alpha,
+            "gamma": formula.gamma,
+            "keep": formula.keep,
+            "spread": formula.spread,
+        }
+        parts = emitter.parts(x.size * emitter.samples)
+        if per_cell:
+            return emitter.call(cell_loss, CellCriterion(target=target, **common), parts)
+        smoothing = np.outer((formula.keep, formula.spread), formula.class_weights)
+        arguments = ClassCriterion(
+            given=self.targets[position],
+            classes=target,
+            smoothing=emitter.constant(smoothing) if smoothing.size else None,
+            from_logits=bool(output.squash) or output.gives_logits,
+            beta=output.beta,
+            **common,
         )
-        emitter.call(class_loss if over_classes else cell_loss, arguments, emitter.parts(x.size * emitter.samples))
+        emitter.call(class_loss, arguments, parts)
 
-    def _metric(self, schedule: Schedule, position: int, metric: Metric, target: View, place: dict[str, Any]) -> None:
-        head, emitter, counted = self.heads[position], schedule.recorder, self._weights[len(self.heads) + position]
-        binary = head.counts_each_cell(metric)
-        ranks = not binary and metric.kind not in _CELL_METRICS
+    def _metric(
+        self, schedule: Schedule, position: int, metric: Metric, score: int, truth_as: Callable[[np.dtype], View]
+    ) -> None:
+        output, emitter, counted = self.outputs[position], schedule.context, self.weights[len(self.outputs) + position]
+        formula = _formula_of(metric, output)
         # A softmax keeps the order of its logits, so a ranking need not wait for it.
-        skips = ranks and head.squash and head.squash.options.get("beta", 1.0) > 0
-        x = _for_each_sample(emitter, schedule.value(head.squash.inputs[0] if head.squash and skips else head.tensor))
+        tensor = output.squash.inputs[0] if output.squash and formula is None and output.beta > 0 else output.tensor
+        x = _for_each_sample(emitter, schedule.value(tensor))
         parts = emitter.parts(2 * x.size * emitter.samples)
-        if ranks:
-            k = min(metric.k if metric.kind == "top_k" else 0, head.classes)
-            return emitter.call(ranking, Ranking(prediction=x, target=target, weights=counted, k=k, **place), parts)
-        threshold = head.threshold
-        if binary and head.loss is None and self._thresholds:
-            output, x, threshold = x, emitter.scratch(x.shape, per_sample=True), 0.0
-            compute(emitter, "SUB", [output, View.of(self._thresholds.buffer, ()).shifted(position)], x)
-        arguments = Criterion(
-            prediction=x,
-            target=target,
+        if formula is None:
+            k = min(metric.k, output.classes) if metric.measure.takes_k else 0
+            tally = self._tally(score, x, output.classes, is_mean=True, per_cell=False)
+            return emitter.call(ranking, Ranking(classes=truth_as(INT32), weights=counted, k=k, **tally), parts)
+        threshold = output.threshold
+        if output.loss is None and self.thresholds and output.counts_each_cell(metric):
+            values, x, threshold = x, emitter.scratch(x.shape, per_sample=True), 0.0
+            compute(emitter, "SUB", [values, self.thresholds[position]], x)
+        arguments = CellCriterion(
+            target=truth_as(FLOAT32),
             gradient=None,
             weights=counted,
             control=emitter.control,
             alpha=threshold,
-            formula="binary_accuracy" if binary else _CELL_METRICS[metric.kind],
-            **{**place, "scale": place["scale"] / head.classes},
+            formula=formula,
+            **self._tally(score, x, output.classes, is_mean=True, per_cell=True),
         )
         emitter.call(cell_loss, arguments, parts)
 
@@ -217,21 +189,18 @@ class Objective:
         arguments = Summary(
             totals=self._totals,
             threads=teams * self._threads,
-            total_stride=self._step,
+            total_stride=self._totals.strides[0],
             scores=len(self.names),
             rules=self._rules,
-            sums=self._sums,
+            sums=self.sums,
             control=emitter.control,
         )
         emitter.call(summarize, arguments)
 
-    def take_means(self) -> dict[str, float]:
-        count, *totals = self.sums.tolist()
-        self.sums[:] = 0
-        heads = len(self.heads)
-        counts = [count] * (1 + heads) + [count - left_out for left_out in totals[-heads:] for _ in self.metrics]
-        figures = zip(["loss", *self.names], totals, counts, strict=False)
-        return {name: total / count if count > 1e-9 else math.nan for name, total, count in figures if name}
+
+def _formula_of(metric: Metric, output: TrainedOutput) -> str | None:
+    """None if it ranks the classes."""
+    return metric.measure.binary_formula if output.counts_each_cell(metric) else metric.measure.formula
 
 
 def _for_each_sample(emitter: Emitter, x: View) -> View:

@@ -1,24 +1,27 @@
-"""Puts a model, its losses and its optimizer together as a planned backend context. Nothing is allocated."""
+"""Puts a model, its losses and its optimizer together as a planned step. Nothing is allocated or compiled."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from ontrain._arithmetic import ceil_div
 from ontrain.backend import strategy
-from ontrain.backend.caller_arrays import Passage, limits_of
-from ontrain.backend.context import BackendContext
+from ontrain.backend.context import BackendContext, Strategy
 from ontrain.backend.flow import Flow
+from ontrain.backend.graph_plan import GraphPlan
+from ontrain.backend.harness import Harness, limits_of
 from ontrain.backend.memory_planner import PLANNERS
-from ontrain.backend.plan import describe
+from ontrain.backend.parameters import Parameters
+from ontrain.backend.plan import MemoryPlan, describe
+from ontrain.backend.program import REDUCE, UPDATE, Call
 from ontrain.backend.schedule import Schedule
-from ontrain.backend.store import Store
+from ontrain.backend.stages import Stage, once, over_samples
+from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.errors import OptionError, UnsupportedModelError
 from ontrain.graph import Graph
-from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.loops import compute
-from ontrain.kernels.calls.views import Destination, View
-from ontrain.kernels.control import CONTROL_SIZE
+from ontrain.kernels.calls.views import FLOAT32, Destination
 from ontrain.kernels.jit import runtime
 from ontrain.kernels.target import Target, host
 from ontrain.model.model import Model
@@ -29,50 +32,34 @@ from ontrain.training.losses import Loss
 from ontrain.training.metrics import Metric
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.options import integer
-from ontrain.training.step import updates
 from ontrain.training.step.objective import Objective
 from ontrain.training.step.pruning import pruned_weights
-from ontrain.training.step.trained_outputs import find_heads
+from ontrain.training.step.trained_outputs import find_trained_outputs
+from ontrain.training.step.updates import Updates, follow_ranges
 
 _WAYS = ("auto", "samples", "operators")
 
 
-class Training(Passage):
-    """A passage with losses. The graph's outputs past the heads are extremes for quantization-aware training."""
+class LossHarness(Harness):
+    """The graph's outputs past those that are trained are the extremes that quantized ranges follow."""
 
-    def __init__(self, graph: Graph, store: Store, unit: int, objective: Objective, name: str = "") -> None:
-        super().__init__(graph, store, unit, len(objective.heads), name)
-        self.objective, self.seeds = objective, [head.seed for head in objective.heads]
-        self._watched = graph.outputs[len(objective.heads) :]
-        self.extremes = store.words(f"{name}extremes", np.zeros(len(self._watched) or 1, np.float32), per_team=True)
+    def __init__(self, graph: Graph, registry: TensorRegistry, objective: Objective, **options: Any) -> None:
+        super().__init__(graph, registry, outputs=len(objective.outputs), **options)
+        self._objective, self.seeds = objective, [output.seed for output in objective.outputs]
+        self._watched = graph.outputs[len(objective.outputs) :]
+        if self._watched:
+            self.extremes = registry.register_words("extremes", np.zeros(len(self._watched), FLOAT32), per_team=True)
 
     def score(self, schedule: Schedule, training: bool) -> None:
-        self.objective.score(schedule, training, self.unit)
+        self._objective.score(schedule, training)
         for position, tensor in enumerate(self._watched if training else ()):
-            cell = View.of(self.extremes.buffer, ()).shifted(position)
-            target = Destination(cell, addend=cell.buffer, fresh=True)
-            compute(schedule.recorder, "COPY", [schedule.value(tensor)], target, maximum=True)
+            target = Destination(self.extremes[position], addend=self.extremes.buffer, fresh=True)
+            compute(schedule.context, "COPY", [schedule.value(tensor)], target, maximum=True)
 
 
-class Remainder(Training):
-    """What follows a frozen front. Its inputs are the model's own values, such as a mask of -inf, and not data."""
+class StepPlan:
+    """`main` is the whole graph under the strategy that was chosen, and `context` has its registry."""
 
-    def __init__(self, graph: Graph, store: Store, objective: Objective) -> None:
-        super().__init__(graph, store, 1, objective, "head ")
-        self._unheeded = store.words("head reports", np.zeros(CONTROL_SIZE))
-
-    def feed(self, emitter: Emitter, position: int, target: View) -> None:
-        self.inputs.feed(emitter, position, target, report=self._unheeded)
-
-
-def runnable(graph: Graph, outputs: Sequence[int], batch: int, extremes: Collection[int] = ()) -> tuple[Graph, int]:
-    """The prepared graph, and the number of samples in one invocation of it."""
-    graph = prepare(graph, outputs)
-    single = for_one_sample(graph, batch, extremes) if batch > 1 else None
-    return (single, 1) if single else (graph, batch)
-
-
-class Assembly:
     def __init__(
         self,
         model: Model,
@@ -91,55 +78,87 @@ class Assembly:
         keep_zeros: bool = True,
         target: Target | None = None,
     ) -> None:
-        target = target or host()
         if not isinstance(parallel, str) or parallel not in _WAYS:
             raise OptionError(f"parallel must be one of {', '.join(_WAYS)}, not {parallel!r}")
         if planner is not None and (not isinstance(planner, str) or planner not in PLANNERS):
             raise OptionError(f"planner must be None or one of {', '.join(PLANNERS)}, not {planner!r}")
-        threads = (
+        self.threads = threads = (
             runtime.default_threads() if threads is None else min(integer("threads", threads), runtime.most_threads())
         )
-        real = cut(model.network.graph, [model.network.graph.outputs[position] for position in losses])
-        self.ranges: dict[str, np.ndarray] = {}
-        if quantization_aware:
-            real, self.ranges = rounded_graph(model, real)
-        extremes = real.outputs[len(losses) :]
-        self.graph, self.unit = graph, unit = runnable(
-            real, real.outputs, model.network.samples_per_invocation, extremes
-        )
+        processor = target or host()
+        self.graph, self.unit, self.ranges = graph, unit, ranges = _runnable(model, list(losses), quantization_aware)
+
+        common = TensorRegistry()  # all that does not depend on the strategy
         shapes = {weight.name: weight.shape for weight in model.network.weights}
-        shapes.update({name: ends.shape for name, ends in self.ranges.items()})
+        shapes.update({name: ends.shape for name, ends in ranges.items()})
         pruned = pruned_weights(model, trainable) if keep_zeros else set()
-        self.store = store = Store(shapes, trainable, updates.slots_of(optimizer), pruned)
-        self.optimizer = optimizer
-        self.anchor = store.words("anchor", np.zeros(1, np.int64))
-        self.squares = store.words("squares", np.zeros(threads))
-        heads = find_heads(graph, model, losses, loss_weights)
-        self.task = task = Training(graph, store, unit, Objective(store, heads, metrics, threads))
-        task.limits = [limits_of(port) for port in model.inputs]
-        if trainable and not Flow(graph, trainable, task.seeds).carrying:
+        self.parameters = parameters = Parameters(common, shapes, trainable, optimizer.slots, pruned)
+        self.updates = Updates(common, parameters, optimizer, threads)
+        outputs = find_trained_outputs(graph, model, losses, loss_weights)
+        self.objective = Objective(common, outputs, metrics, threads, unit)
+        self._harness = LossHarness(graph, common, self.objective, unit=unit, limits=list(map(limits_of, model.inputs)))
+        flow = Flow(graph, trainable, self._harness.seeds)
+        if trainable and not flow.carrying:
             raise UnsupportedModelError(
                 "no gradient reaches any weight that trains: between them and the loss lie only operators that have "
                 "none, such as ARG_MAX, FLOOR or a comparison. Cut the model before those, with load(..., outputs=)"
             )
-        self.context = strategy.choose(
-            graph,
-            store,
-            task.seeds,
-            lambda chosen: BackendContext(graph, store, task, chosen, planner, target),
-            invocations=-(-batch_size // unit),
+
+        def candidate(chosen: Strategy) -> GraphPlan:
+            context = BackendContext(common.copy(), parameters, chosen, processor, planner)
+            return GraphPlan(context, self._harness, chosen.segments)
+
+        self.main = strategy.choose(
+            flow,
+            parameters,
+            candidate,
+            invocations=ceil_div(batch_size, unit),
             threads=threads,
             parallel=parallel,
             budget=memory_budget,
-            target=target,
+            target=processor,
         )
-        self.threads = threads
-        self.context.register_tensors()
-        self.memory_plan = describe(self.context, unit)
+        self.context = self.main.context
+        self.context.registry.log()
+        self.memory_plan = describe(self.main)
 
-    def context_for(self, task: Passage) -> BackendContext:
-        """A further graph on the same weights."""
-        main = self.context
-        return BackendContext(
-            task.graph, self.store, task, replace(main.strategy, segments=1), main.planner, main.target
-        )
+    def stages(self) -> list[Stage]:
+        """A whole training step, as plain data."""
+        closing = self.summary() + self.reduction() + self.update()
+        return [over_samples(self.context, self.main.training.calls), once(self.context, closing)]
+
+    def summary(self) -> list[Call]:
+        """The calls that gather the teams' losses and metrics."""
+        with self.context.recording("summary", self.threads) as program, self.context.in_phase(REDUCE):
+            self.objective.summarize(self.context, self.context.strategy.teams)
+        return program.calls
+
+    def reduction(self, is_summed: bool = False) -> list[Call]:
+        """The calls that make one gradient of the teams', unless the caller has, and measure it."""
+        with self.context.recording("reduction", self.threads) as program, self.context.in_phase(REDUCE):
+            self.updates.reduce(self.context, 1 if is_summed else self.context.strategy.teams)
+        return program.calls
+
+    def update(self, pulls: bool = False) -> list[Call]:
+        """The calls that apply that gradient. With `pulls`, they heed an anchor."""
+        with self.context.recording("update", self.threads) as program, self.context.in_phase(UPDATE):
+            self.updates.apply(self.context, pulls)
+            if self.ranges:
+                ranges = [self.parameters.weights[name] for name in self.ranges]
+                follow_ranges(self.context, ranges, self._harness.extremes)
+        return program.calls
+
+
+def plan_memory(model: Model, **options: Any) -> MemoryPlan:
+    """The options are `StepPlan`'s."""
+    return StepPlan(model, **options).memory_plan
+
+
+def _runnable(model: Model, outputs: Sequence[int], rounds: bool) -> tuple[Graph, int, dict[str, np.ndarray]]:
+    """The prepared graph, the samples in one invocation of it, and if it `rounds` the ranges that it starts with."""
+    network = model.network
+    real = cut(network.graph, [network.graph.outputs[position] for position in outputs])
+    real, ranges = rounded_graph(model, real) if rounds else (real, {})
+    graph, batch = prepare(real, real.outputs), network.samples_per_invocation
+    single = for_one_sample(graph, batch, real.outputs[len(outputs) :]) if batch > 1 else None
+    return (single, 1, ranges) if single else (graph, batch, ranges)

@@ -1,89 +1,115 @@
-"""An optimizer's step as kernel calls: reduce to one gradient, judge it, clip it, update."""
+"""An optimizer's step as kernel calls: reduce to one gradient, judge it, clip it, count the step, update."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from ontrain.backend.memory_planner import aligned
-from ontrain.backend.recorder import Recorder
+import numpy as np
+
+from ontrain.backend.context import BackendContext
+from ontrain.backend.harness import Handles
+from ontrain.backend.parameters import Parameters
+from ontrain.backend.tensor_registry import TensorRegistry, padded_size
 from ontrain.kernels import optimizers as kernels
-from ontrain.kernels.calls.views import View
-from ontrain.training.optimizers import AVERAGE, SGD, Adadelta, Adam, Optimizer, RMSprop
+from ontrain.kernels.calls.views import INT64, View
+from ontrain.training.optimizers import Optimizer
+
+MOST_STEPS = 2**62  # the step is counted in int64
+_CELLS_A_CYCLE = 16
+_RANGE_MEMORY = 0.9  # of a quantized range, from one step to the next
 
 
-def slots_of(optimizer: Optimizer) -> tuple[str, ...]:
-    return _rule_of(optimizer)[0] + (AVERAGE,) * optimizer.use_ema
+class Updates:
+    """Python gives these calls only the learning rate, so nothing else of the optimizer can change later."""
+
+    def __init__(self, registry: TensorRegistry, parameters: Parameters, optimizer: Optimizer, threads: int) -> None:
+        self._parameters, self._optimizer = parameters, optimizer
+        self.step = registry.register_words("step", np.zeros(1, INT64))
+        self.anchor = Handles(registry, "anchor", [parameters.flat_weights.size])
+        self._squares = registry.register_words("squares", np.zeros(threads))
+
+    def _parts(self, context: BackendContext) -> int:
+        return context.parts(self._parameters.flat_weights.size / _CELLS_A_CYCLE)
+
+    def reduce(self, context: BackendContext, teams: int) -> None:
+        """Sum the gradients of so many teams, and measure the sum."""
+        gradients = self._parameters.flat_gradient
+        arguments = kernels.Reduction(
+            gradients=gradients, size=gradients.size, copy_stride=gradients.size * (teams > 1), squares=self._squares
+        )
+        context.call(kernels.reduce_gradients, arguments, self._parts(context))
+
+    def apply(self, context: BackendContext, pulls: bool) -> None:
+        """It changes nothing unless the loss and the gradient that `reduce` saw are finite."""
+        parameters, optimizer, rule, parts = (
+            self._parameters,
+            self._optimizer,
+            self._optimizer.rule,
+            self._parts(context),
+        )
+        gradients = parameters.flat_gradient
+        common: dict[str, Any] = {
+            "weights": parameters.flat_weights,
+            "size": gradients.size,
+            "pruned": parameters.pruned_cells,
+            "control": context.control,
+        }
+        if pulls or parameters.pruned_cells or optimizer.clipvalue:
+            adjustment = kernels.Adjustment(
+                gradients=gradients,
+                anchor=self.anchor[0] if pulls else None,
+                largest=optimizer.clipvalue or math.inf,
+                squares=self._squares,
+                **common,
+            )
+            context.call(kernels.adjust_gradients, adjustment, parts)
+        self._judge_and_count(context, parts)
+        if optimizer.clipnorm:
+            for gradient in parameters.gradients.values():
+                size = padded_size(gradient.buffer)
+                clipping = kernels.Clipping(gradient=gradient, size=size, largest_norm=optimizer.clipnorm)
+                context.call(kernels.clip_norm, clipping)
+        update = kernels.Update(
+            gradients=gradients,
+            state=parameters.state,
+            formula=rule.name,
+            slots=len(rule.slots),
+            first=rule.first,
+            second=rule.second,
+            epsilon=rule.epsilon or 0.0,
+            **common,
+        )
+        context.call(kernels.update, update, parts)
+        if optimizer.use_ema:
+            context.call(kernels.follow_weights, kernels.Averaging(average=parameters.state[-1], **common), parts)
+
+    def _judge_and_count(self, context: BackendContext, parts: int) -> None:
+        optimizer, largest_norm = self._optimizer, self._optimizer.global_clipnorm or math.inf
+        verdict = kernels.Verdict(
+            squares=self._squares, parts=parts, largest_norm=largest_norm, control=context.control
+        )
+        context.call(kernels.judge, verdict)
+        advance = kernels.Advance(
+            step=self.step,
+            beta_1=optimizer.rule.betas[0],
+            beta_2=optimizer.rule.betas[1],
+            weight_decay=optimizer.weight_decay or 0.0,
+            ema_momentum=optimizer.ema_momentum,
+            overwrite_every=min(optimizer.ema_overwrite_frequency or 0, MOST_STEPS),
+            control=context.control,
+        )
+        context.call(kernels.advance, advance)
 
 
-def loses_epsilon(optimizer: Optimizer) -> bool:
-    return getattr(optimizer, "epsilon", 1.0) < 1.2e-38
-
-
-def safe_rate(optimizer: Optimizer) -> float:
-    """Up to this rate no update can overflow, since a gradient whose square is finite stays below 2e19."""
-    if loses_epsilon(optimizer):
-        return -1.0
-    return min(1e3, 1e18 * getattr(optimizer, "epsilon", 1.0), 1 / (optimizer.weight_decay or 1e-3))
-
-
-def _rule_of(optimizer: Optimizer) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The names of its slots of state, and its fields of `Update`."""
-    slots: tuple[str, ...]
-    if isinstance(optimizer, Adam):
-        rates = {"first": 1 - optimizer.beta_1, "second": 1 - optimizer.beta_2}
-        slots, formula = (("m", "v", "v_hat"), "amsgrad") if optimizer.amsgrad else (("m", "v"), "adam")
-        return slots, {"formula": formula, **rates, "epsilon": optimizer.epsilon}
-    if isinstance(optimizer, RMSprop):
-        centered, with_momentum = optimizer.centered, optimizer.momentum > 0
-        slots = ("velocity", *["average_gradient"] * centered, *["momentum"] * with_momentum)
-        rates = {"first": 1 - optimizer.rho, "second": optimizer.momentum}
-        formula = "rmsprop" + "_centered" * centered + "_momentum" * with_momentum
-        return slots, {"formula": formula, **rates, "epsilon": optimizer.epsilon}
-    if isinstance(optimizer, Adadelta):
-        slots = ("accumulated_grad", "accumulated_delta_var")
-        return slots, {"formula": "adadelta", "first": 1 - optimizer.rho, "epsilon": optimizer.epsilon}
-    assert isinstance(optimizer, SGD)
-    if not optimizer.momentum:
-        return (), {"formula": "sgd"}
-    return ("momentum",), {"formula": "nesterov" if optimizer.nesterov else "momentum", "first": optimizer.momentum}
-
-
-def _parts(recorder: Recorder) -> int:
-    return recorder.parts(recorder.store.all_weights.size / 16)  # enough work to be worth waking the threads
-
-
-def reduce(recorder: Recorder, squares: View, teams: int) -> None:
-    gradients = recorder.store.all_gradients
-    arguments = kernels.Reduction(
-        gradients=gradients, size=gradients.size, copy_stride=gradients.size * (teams > 1), squares=squares
-    )
-    recorder.call(kernels.reduce_gradients, arguments, _parts(recorder))
-
-
-def apply(recorder: Recorder, squares: View, optimizer: Optimizer, anchor: View | None) -> None:
-    """It changes nothing unless the loss and the gradient that `reduce` saw are finite."""
-    store, parts = recorder.store, _parts(recorder)
-    weights, gradients = store.all_weights, store.all_gradients
-    common: dict[str, Any] = {
-        "weights": weights,
-        "size": weights.size,
-        "pruned": store.pruned_bytes // 4,
-        "control": store.control,
-    }
-    if anchor or store.pruned_bytes or optimizer.clipvalue:
-        largest = optimizer.clipvalue or math.inf
-        adjustment = kernels.Adjustment(gradients=gradients, anchor=anchor, largest=largest, squares=squares, **common)
-        recorder.call(kernels.adjust_gradients, adjustment, parts)
-    largest_norm = optimizer.global_clipnorm or math.inf
-    verdict = kernels.Verdict(squares=squares, parts=parts, largest_norm=largest_norm, control=store.control)
-    recorder.call(kernels.judge, verdict)
-    if optimizer.clipnorm:
-        for gradient in store.gradients.values():
-            size = aligned(gradient.buffer.bytes) // 4
-            clipping = kernels.Clipping(gradient=gradient, size=size, largest_norm=optimizer.clipnorm)
-            recorder.call(kernels.clip_norm, clipping)
-    slots, rule = _rule_of(optimizer)
-    update = kernels.Update(gradients=gradients, state=store.state, slots=len(slots), **common, **rule)
-    recorder.call(kernels.update, update, parts)
-    if optimizer.use_ema:
-        average = store.state.shifted(len(slots) * weights.size)
-        recorder.call(kernels.follow_weights, kernels.Averaging(average=average, **common), parts)
+def follow_ranges(context: BackendContext, ranges: Sequence[View], extremes: View) -> None:
+    """Each team has left two `extremes` for each quantized range."""
+    for position, ends in enumerate(ranges):
+        arguments = kernels.Following(
+            ends=ends,
+            extremes=extremes[position * ends.size],
+            team_stride=padded_size(extremes.buffer),
+            kept=_RANGE_MEMORY,
+            taken=1 - _RANGE_MEMORY,
+            control=context.control,
+        )
+        context.call(kernels.follow_range, arguments)

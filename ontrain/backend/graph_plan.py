@@ -1,0 +1,77 @@
+"""One graph under one strategy: its programs are recorded in a context, and their tensors planned."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from ontrain.backend.context import BackendContext
+from ontrain.backend.flow import Flow
+from ontrain.backend.harness import Harness
+from ontrain.backend.memory_planner import ArenaPlanner, plan_whole_run, whole_run_bytes
+from ontrain.backend.program import FORWARD, LOSS, OUTPUT, Program
+from ontrain.backend.schedule import Schedule
+from ontrain.backend.segments import split_into_segments
+from ontrain.backend.tensor_registry import TRAINING
+
+
+class GraphPlan:
+    """A program is recorded when it is first asked for, so a strategy that cannot fit is given up early.
+
+    Several graphs can share a context, and with it their weights and arena.
+    """
+
+    def __init__(self, context: BackendContext, harness: Harness, segments: int = 1) -> None:
+        self.context, self.harness, self._segments = context, harness, segments
+        self.arena_bytes = 0  # until it is placed
+
+    @cached_property
+    def training(self) -> Program:
+        """Forward, loss and backward for one micro-batch."""
+        flow = Flow(self.harness.graph, self.context.parameters.gradients, self.harness.seeds)
+        with self._scored(TRAINING, flow) as (program, schedule):
+            schedule.backward(split_into_segments(flow, self._segments))
+        return program
+
+    @cached_property
+    def inference(self) -> Program:
+        """Forward, with the calls of both evaluation and prediction; a run leaves out one or the other."""
+        with self._scored("inference", Flow(self.harness.graph)) as (program, schedule), self.context.in_phase(OUTPUT):
+            self.harness.fetch(schedule)
+        return program
+
+    @contextmanager
+    def _scored(self, name: str, flow: Flow) -> Iterator[tuple[Program, Schedule]]:
+        with self.context.recording(self.harness.prefix + name) as program:
+            schedule = Schedule(flow, self.context, self.harness.feed)
+            schedule.forward(flow.graph.operators, FORWARD)
+            with self.context.in_phase(LOSS):
+                self.harness.score(schedule, training=name == TRAINING)
+            yield program, schedule
+
+    @property
+    def programs(self) -> list[Program]:
+        return [self.training, self.inference] if self.harness.seeds else [self.inference]
+
+    @cached_property
+    def arena_lower_bound(self) -> int:
+        return ArenaPlanner(self.context.registry, self.training.name).lower_bound
+
+    def place(self, enough: int = 0) -> None:
+        """Give every registered tensor its offset. No effort goes into an arena smaller than `enough` bytes."""
+        registry = self.context.registry
+        for program in self.programs:
+            size = ArenaPlanner(registry, program.name).place(self.context.planner, max(self.arena_bytes, enough))
+            self.arena_bytes = max(self.arena_bytes, size)
+        plan_whole_run(registry)
+
+    def total_bytes(self, arena_bytes: int) -> int:
+        """Of all that is registered, if an arena takes so much."""
+        teams = self.context.strategy.teams
+        return sum(whole_run_bytes(self.context.registry, teams).values()) + teams * arena_bytes
+
+    def withdraw(self) -> None:
+        """Give up its claim on the arena."""
+        registry = self.context.registry
+        for program in self.programs:
+            for entry in registry.in_arena(program.name):
+                registry.drop(entry.buffer)

@@ -1,0 +1,58 @@
+"""What a session can do with one graph, as chains that are bound, and so compiled, when they are first used."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from ontrain.backend.executor import BoundStage, Chain, Executor
+from ontrain.backend.graph_plan import GraphPlan
+from ontrain.backend.lending import Lender
+from ontrain.backend.program import LOSS, OUTPUT, Call
+from ontrain.backend.stages import once, over_samples
+from ontrain.training.step.planning import StepPlan
+
+
+class Routines:
+    """`graph` is the plan's main one, or a further one on the same weights."""
+
+    def __init__(self, plan: StepPlan, graph: GraphPlan, executor: Executor) -> None:
+        self._plan, self.graph, self._executor, self.pulls = plan, graph, executor, False
+        self.unit = graph.harness.unit
+        self.inputs, self.outputs = Lender(executor, graph.harness.inputs), Lender(executor, graph.harness.outputs)
+
+    def heed_anchor(self) -> None:
+        """From now on, updates also pull the weights towards the anchor."""
+        if not self.pulls:
+            self.pulls = True
+            for name in ("train", "update"):
+                vars(self).pop(name, None)
+
+    def _over_samples(self, calls: Sequence[Call]) -> BoundStage:
+        return self._executor.bind(over_samples(self._plan.context, calls))
+
+    def _once(self, calls: Sequence[Call]) -> BoundStage:
+        return self._executor.bind(once(self._plan.context, calls))
+
+    @cached_property
+    def _gradients(self) -> BoundStage:
+        return self._over_samples(self.graph.training.calls)
+
+    @cached_property
+    def train(self) -> Chain:
+        plan = self._plan
+        return Chain([self._gradients, self._once(plan.summary() + plan.reduction() + plan.update(self.pulls))])
+
+    @cached_property
+    def accumulate(self) -> Chain:
+        return Chain([self._gradients, self._once(self._plan.summary() + self._plan.reduction())])
+
+    @cached_property
+    def update(self) -> Chain:
+        return Chain([self._once(self._plan.reduction(is_summed=True) + self._plan.update(self.pulls))])
+
+    @cached_property
+    def evaluate(self) -> Chain:
+        return Chain([self._over_samples(self.graph.inference.without(OUTPUT)), self._once(self._plan.summary())])
+
+    @cached_property
+    def predict(self) -> Chain:
+        return Chain([self._over_samples(self.graph.inference.without(LOSS))])
