@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import re
@@ -128,13 +129,19 @@ def test_views_and_elementwise_operators_take_no_memory_of_their_own():
 def test_a_step_allocates_nothing():
     trainer = ontrain.Trainer(models.small_cnn(), batch_size=8, loss="mse")
     x, y = batch_for(trainer.model, 8)
-    trainer.train_step(x, y)
-    tracemalloc.start()
-    for _ in range(20):
+    for _ in range(2):  # the first imports the compiler, which empties caches of Python's that the second fills
         trainer.train_step(x, y)
-    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.start()
+    peak = 0
+    for _ in range(20):
+        tracemalloc.reset_peak()
+        before = tracemalloc.get_traced_memory()[0]
+        trainer.train_step(x, y)
+        peak = max(peak, tracemalloc.get_traced_memory()[1] - before)
+    gc.collect()  # it empties Python's lists of freed objects, which would count as kept
+    kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert peak < 4096  # a few Python floats and lists
+    assert peak < 4096 and kept < 1024  # a few Python floats and lists
 
 
 def test_a_plan_prints_serializes_and_draws(tmp_path):
