@@ -22,6 +22,7 @@ class GraphPlan:
 
     def __init__(self, context: BackendContext, harness: Harness, segments: int = 1) -> None:
         self.context, self.harness, self._segments = context, harness, segments
+        self._planners: dict[str, ArenaPlanner] = {}
         self.arena_bytes = 0  # until it is placed
 
     @cached_property
@@ -52,17 +53,21 @@ class GraphPlan:
     def programs(self) -> list[Program]:
         return [self.training, self.inference] if self.harness.seeds else [self.inference]
 
-    @cached_property
+    def planner_of(self, program: Program) -> ArenaPlanner:
+        if program.name not in self._planners:
+            self._planners[program.name] = ArenaPlanner(self.context.registry, program.name)
+        return self._planners[program.name]
+
+    @property
     def arena_lower_bound(self) -> int:
-        return ArenaPlanner(self.context.registry, self.training.name).lower_bound
+        return self.planner_of(self.training).lower_bound
 
     def place(self, enough: int = 0) -> None:
         """Give every registered tensor its offset. No effort goes into an arena smaller than `enough` bytes."""
-        registry = self.context.registry
         for program in self.programs:
-            size = ArenaPlanner(registry, program.name).place(self.context.planner, max(self.arena_bytes, enough))
+            size = self.planner_of(program).place(self.context.planner, max(self.arena_bytes, enough))
             self.arena_bytes = max(self.arena_bytes, size)
-        plan_whole_run(registry)
+        plan_whole_run(self.context.registry)
 
     def total_bytes(self, arena_bytes: int) -> int:
         """Of all that is registered, if an arena takes so much."""
@@ -71,7 +76,6 @@ class GraphPlan:
 
     def withdraw(self) -> None:
         """Give up its claim on the arena."""
-        registry = self.context.registry
         for program in self.programs:
-            for entry in registry.in_arena(program.name):
-                registry.drop(entry.buffer)
+            for entry in self.planner_of(program).entries:
+                self.context.registry.drop(entry.buffer)

@@ -30,10 +30,10 @@ class ArenaPlanner:
     """Plans one program's tensors. Those that take one another's place make one claim."""
 
     def __init__(self, registry: TensorRegistry, program: str) -> None:
-        self._entries = registry.in_arena(program)
+        self.entries = registry.in_arena(program)
         self._claims: list[Claim] = []
         self._claim_of: dict[Buffer, int] = {}
-        for entry in self._entries:
+        for entry in self.entries:
             assert entry.lifetime is not None
             if entry.replaces is None:
                 self._claim_of[entry.buffer] = len(self._claims)
@@ -41,21 +41,19 @@ class ArenaPlanner:
             else:
                 n = self._claim_of[entry.buffer] = self._claim_of[entry.replaces]
                 self._claims[n] = self._claims[n]._replace(last=entry.lifetime.last)
-
-    @property
-    def lower_bound(self) -> int:
-        return int(bytes_alive(self._claims).max())
+        alive = bytes_alive(self._claims)
+        self.lower_bound, self._peak = int(alive.max()), int(alive.argmax())
 
     def alive_at_peak(self) -> list[Entry]:
         """One tensor for each claim that is alive when most bytes are."""
-        peak = int(bytes_alive(self._claims).argmax())
-        alive = (each for each in self._entries if each.lifetime and each.lifetime.first <= peak <= each.lifetime.last)
+        peak = self._peak
+        alive = (each for each in self.entries if each.lifetime and each.lifetime.first <= peak <= each.lifetime.last)
         return list({self._claim_of[entry.buffer]: entry for entry in alive}.values())
 
     def place(self, planner: str | None, enough: int = 0) -> int:
         """Write the offsets into the registry, and return the bytes that they take."""
         offsets = PLANNERS[planner](self._claims) if planner else best(self._claims, enough)
-        for entry in self._entries:
+        for entry in self.entries:
             entry.offset = offsets[self._claim_of[entry.buffer]]
         return extent(self._claims, offsets)
 

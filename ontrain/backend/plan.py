@@ -9,7 +9,7 @@ from typing import Any
 from tabulate import tabulate
 
 from ontrain.backend.graph_plan import GraphPlan
-from ontrain.backend.memory_planner import ArenaPlanner, whole_run_bytes
+from ontrain.backend.memory_planner import whole_run_bytes
 from ontrain.backend.plot import draw_arena
 from ontrain.backend.program import IN_ARENA, RECOMPUTE
 from ontrain.backend.strategy import mebibytes
@@ -78,25 +78,25 @@ class MemoryPlan:
 def describe(plan: GraphPlan) -> MemoryPlan:
     """A report of what the registry holds, once the plan is placed."""
     registry, strategy = plan.context.registry, plan.context.strategy
-    fullest = max((ArenaPlanner(registry, each.name) for each in plan.programs), key=lambda each: each.lower_bound)
+    arenas = list(map(plan.planner_of, plan.programs))
+    fullest = max(arenas, key=lambda each: each.lower_bound)
     sizes = {str(kind): size for kind, size in whole_run_bytes(registry, strategy.teams).items()}
     sizes.update(dict.fromkeys(map(str, IN_ARENA), 0))
     for entry in fullest.alive_at_peak():
         sizes[entry.buffer.kind] += strategy.teams * padded_bytes(entry.buffer)
     sizes["gaps"] = strategy.teams * (plan.arena_bytes - fullest.lower_bound)
-    arenas = [registry.in_arena(program.name) for program in plan.programs]
     return MemoryPlan(
         total_bytes=plan.total_bytes(plan.arena_bytes),
         bytes_by_kind=sizes,
         arena_bytes=plan.arena_bytes,
-        no_reuse_bytes=max(sum(padded_bytes(entry.buffer) for entry in entries) for entries in arenas),
+        no_reuse_bytes=max(sum(padded_bytes(entry.buffer) for entry in arena.entries) for arena in arenas),
         lower_bound_bytes=fullest.lower_bound,
         arenas=strategy.teams,
         threads=strategy.threads,
         micro_batch=strategy.micro_batch * plan.harness.unit,
         recomputed_operators=len({call.operator for call in plan.training.calls if call.phase == RECOMPUTE}),
         planner=plan.context.planner or "default",
-        tensors=tuple(map(_planned_tensor, registry.in_arena(plan.training.name))),
+        tensors=tuple(map(_planned_tensor, plan.planner_of(plan.training).entries)),
     )
 
 

@@ -3,7 +3,6 @@
 The context enters tensors, the memory planner gives them offsets, and the executor and all reports read those.
 """
 
-import copy
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -119,7 +118,7 @@ class TensorRegistry:
         """For a candidate plan, which adds its own tensors and places them all in its own way."""
         registry = TensorRegistry()
         for entry in self:
-            registry.register(copy.copy(entry))
+            registry.register(Entry(**vars(entry)))
         return registry
 
     def set_lifetime(self, buffer: Buffer, lifetime: Lifetime, replaces: Buffer | None) -> None:
@@ -147,7 +146,8 @@ class TensorRegistry:
 
     def log(self) -> None:
         """Show each tensor at DEBUG, once. Call this only for a plan that will be used."""
-        new, self._logged = list(self)[self._logged :], len(self._entries)
+        new = list(self)[self._logged :] if _log.isEnabledFor(logging.DEBUG) else []
+        self._logged = len(self._entries)
         for entry in sorted(new, key=lambda entry: entry.program is not None):
             if entry.buffer.size and not entry.is_overlay:
                 _log.debug("register %s", entry)

@@ -1,6 +1,7 @@
 """Storage that is yet to be placed, and strided views of it. Offsets and strides count cells of the storage's type."""
 
 import enum
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +55,8 @@ class View:
 
     @classmethod
     def of(cls, buffer: Buffer, shape: Sequence[int], per_sample: bool = False) -> "View":
-        return cls(buffer, tuple(shape), dense_strides(shape), 0, math.prod(shape) if per_sample else 0)
+        shape = tuple(shape)
+        return cls(buffer, shape, dense_strides(shape), 0, math.prod(shape) if per_sample else 0)
 
     @property
     def size(self) -> int:
@@ -102,11 +104,12 @@ class View:
         return View(self.buffer, self.shape, self.strides, self.offset + cells, self.sample_stride)
 
 
-def dense_strides(shape: Sequence[int]) -> Shape:
+@functools.lru_cache(maxsize=512)  # planning asks for the same few shapes thousands of times
+def dense_strides(shape: Shape) -> Shape:
     strides, stride = [], 1
     for size in reversed(shape):
         strides.append(stride)
-        stride *= size
+        stride *= int(size)
     return tuple(reversed(strides))
 
 

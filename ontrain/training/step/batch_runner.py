@@ -112,10 +112,11 @@ class BatchRunner:
         return next(str(operator) for operator in self._stored.operators if operator.index == index)
 
     def allow_repeats(self, count: int) -> None:
-        inputs, targets = self.whole.inputs.staged, self.scores.targets.staged
-        staged = [(position, *each[1:]) for position, each in enumerate(inputs + targets)]
+        """It does nothing unless each array of the last batch was small enough to be copied."""
+        inputs, staged = self.whole.inputs.staged, self.whole.inputs.staged + self.scores.targets.staged
         if all(dtype is not None for _, _, dtype, _ in staged) and not self.scores.expects_voids:
-            self._repeatable = count // self.whole.unit, len(inputs), staged
+            renumbered = [(position, *each[1:]) for position, each in enumerate(staged)]
+            self._repeatable = count // self.whole.unit, len(inputs), renumbered
 
     def stage_again(self, x: Any, y: Any) -> tuple[int, Arrays, Arrays] | None:
         """Copy in a batch that is just like the last, and give its invocations, inputs and targets. Else None."""
