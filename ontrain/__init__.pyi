@@ -1,3 +1,4 @@
+from . import kernels as kernels
 from .backend.plan import MemoryPlan as MemoryPlan
 from .data.arrays import Quantized as Quantized
 from .data.dataset import Dataset as Dataset

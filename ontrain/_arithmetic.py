@@ -2,7 +2,7 @@
 
 
 def ceil_div(total: int, each: int) -> int:
-    """How many pieces of `each` it takes to hold `total`."""
+    """How many pieces of `each` (above 0) it takes to hold `total`."""
     return (total + each - 1) // each
 
 

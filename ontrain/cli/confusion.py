@@ -16,7 +16,7 @@ from ontrain._files import atomic_write
 from ontrain._text import printable
 from ontrain.cli.data_options import has_class_numbers
 from ontrain.data.classes import class_count
-from ontrain.data.readers.sources import as_list
+from ontrain.data.dataset import as_list
 from ontrain.graph import Port
 
 _MOST_WITH_COUNTS = 25

@@ -13,8 +13,7 @@ import ontrain
 from ontrain.cli.arguments import several
 
 if TYPE_CHECKING:
-    from ontrain.data.readers.source_files import Source
-    from ontrain.data.readers.sources import Reading
+    from ontrain.data.readers.reader import Reading, Source
     from ontrain.graph import Port
 
 
@@ -43,8 +42,8 @@ def add_data(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 def reading(args: argparse.Namespace, model: ontrain.Model, parts: tuple[str, ...]) -> Reading:
     from ontrain.data.pictures import PictureOptions
-    from ontrain.data.readers.sources import Reading
-    from ontrain.data.readers.tables.table import TableOptions
+    from ontrain.data.readers.reader import Reading
+    from ontrain.data.readers.table_options import TableOptions
     from ontrain.tasks.photos import range_source
 
     model.network.check_static()
@@ -120,7 +119,7 @@ def read(
 
 
 def labels(args: argparse.Namespace, model: ontrain.Model) -> Sequence[str] | None:
-    from ontrain.data.classes import read_labels
+    from ontrain.data.readers.labels import read_labels
     from ontrain.tasks.classes import own_labels
 
     if args.labels:

@@ -19,9 +19,9 @@ _MOST_NUMBERED_CLASSES = 100_000  # a larger number among the targets is an id o
 
 def target_ports(args: argparse.Namespace, model: ontrain.Model) -> Sequence[Port]:
     """What the targets are read for, before the head exists."""
-    from ontrain.data.readers.source_files import is_raw
+    from ontrain.data.readers.raw import RawReader
 
-    if not any(map(is_raw, args.targets or ())):
+    if not any(map(RawReader.recognizes, args.targets or ())):
         return model.outputs[:1]
     if args.new_head == FROM_DATA:
         raise ontrain.OptionError("a raw file does not say how many classes it has: give N, as in --new-head 10")
@@ -32,7 +32,7 @@ def attach(
     args: argparse.Namespace, model: ontrain.Model, data: ontrain.Dataset
 ) -> tuple[ontrain.Model, Sequence[str] | None]:
     """The model with a head for the data's classes, and their names: those in --labels, else the data's."""
-    from ontrain.data.classes import read_labels
+    from ontrain.data.readers.labels import read_labels
 
     names = read_labels(args.labels, args.encoding) if args.labels else data.classes
     if not (names or args.new_head or args.keep is not None or _void_labels(args, data)):

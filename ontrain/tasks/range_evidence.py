@@ -11,6 +11,7 @@ from ontrain.errors import Error
 from ontrain.formats.metadata import as_range, same_range
 from ontrain.graph import Port
 from ontrain.model.model import Model
+from ontrain.passes.dependence import reads_values
 from ontrain.tasks.layer_evidence import Layer, Probe, convolutions, is_untrained, layers_of, made_scenes
 
 # These are tried so that they are not mistaken for a usual range, and never chosen: they are rare, and centred bytes
@@ -85,7 +86,7 @@ def _fits(
 def _first_layer(model: Model, number: int, layers: Sequence[Layer]) -> Layer | None:
     """The one that an input reaches first, if its way there does not branch."""
     real, by_operator = model.network.graph, {layer.operator: layer for layer in layers}
-    while readers := [reader for reader in real.consumers[number] if reader.kind != "SHAPE"]:
+    while readers := [reader for reader in real.consumers[number] if reads_values(reader)]:
         if readers[0] in by_operator:
             return by_operator[readers[0]]
         if len(readers) > 1 or not readers[0].outputs:

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.data.classes import matched, numbered, read_labels
+from ontrain.data.classes import matched, numbered
 from ontrain.data.dataset import Dataset
+from ontrain.data.readers.labels import read_labels
 from ontrain.graph import Port
 from tests.support.linear import linear
 

@@ -4,7 +4,8 @@ import pytest
 import ontrain
 from ontrain.data.described import check_agreement, described
 from ontrain.data.readers import spool
-from ontrain.data.readers.sources import Reading, read_sources
+from ontrain.data.readers.reader import Reading
+from ontrain.data.readers.sources import read_sources
 from ontrain.data.readers.tables.table import TableOptions, table_dataset
 from ontrain.formats.conventions import Conventions
 from ontrain.graph import Port

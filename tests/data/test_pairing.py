@@ -6,8 +6,9 @@ from PIL import Image
 
 import ontrain
 from ontrain.data.pictures import PictureOptions
-from ontrain.data.readers.sources import Reading, read_sources
-from ontrain.data.readers.tables.table import TableOptions
+from ontrain.data.readers.reader import Reading
+from ontrain.data.readers.sources import read_sources
+from ontrain.data.readers.table_options import TableOptions
 from ontrain.graph import Port
 
 PHOTO, PAIR, ONE = Port("photo", (2, 2, 1), "float32"), Port("pair", (2,), "float32"), Port("one", (1,), "float32")

@@ -3,8 +3,9 @@ import pytest
 
 import ontrain
 from ontrain.data.pictures import PictureOptions
-from ontrain.data.readers.sources import Reading, read_sources
-from ontrain.data.readers.tables.table import TableOptions
+from ontrain.data.readers.reader import Reading
+from ontrain.data.readers.sources import read_sources
+from ontrain.data.readers.table_options import TableOptions
 from ontrain.graph import Port
 
 IMAGE, SIDE, OUT = Port("image", (4, 4, 1), "float32"), Port("side", (2,), "float32"), Port("out", (3,), "float32")

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.data.classes import read_labels
 from ontrain.data.readers import spool
+from ontrain.data.readers.labels import read_labels
 from ontrain.data.readers.tables.table import Table, TableOptions, table_dataset
 from ontrain.graph import Port
 from tests.support.disks import files_limited_to

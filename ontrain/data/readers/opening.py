@@ -1,6 +1,7 @@
 """Opening data files, so that every failure names its file."""
 
 import gzip
+import io
 import os
 import zlib
 from collections.abc import Iterator
@@ -32,3 +33,11 @@ def open_bytes(path: FilePath) -> IO[bytes]:
     with open(path, "rb") as file:
         packed = file.read(3) == b"\x1f\x8b\x08"
     return cast(IO[bytes], gzip.open(path)) if packed else open(path, "rb")
+
+
+def checked_encoding(encoding: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except (LookupError, TypeError, ValueError) as problem:
+        raise OptionError(f"{encoding!r} is not the name of a text encoding") from problem
+    return encoding

@@ -17,6 +17,7 @@ from ontrain.data.readers.pairing import Pairing
 from ontrain.data.readers.reader import Reader, Source
 from ontrain.errors import DataError
 from ontrain.graph import Port
+from ontrain.graph.quantization import unclipped_codes
 
 _VALUES_LOOKED_AT = 4096
 _CHUNK_BYTES = 16 << 20
@@ -109,7 +110,7 @@ def _stored(values: np.ndarray, port: Port, first: int) -> np.ndarray:
             fits = stored == values
         else:
             limits = np.iinfo(dtype)
-            codes = np.rint(values / float(port.quantization.scale[0])) + int(port.quantization.zero_point[0])
+            codes = unclipped_codes(values, port.quantization)
             stored = codes.clip(limits.min, limits.max).astype(dtype)
             # Calibrated ranges cut off the tails of real data, so only values far outside are mistakes.
             fits = np.abs(codes - stored) <= (limits.max - limits.min) / 2

@@ -18,10 +18,6 @@ from ontrain.graph import Port
 READERS: tuple[type[Reader], ...] = (FolderReader, RawReader, ArchiveReader, ArrayReader, TableReader)
 
 
-def is_raw(path: str) -> bool:
-    return RawReader.recognizes(path)
-
-
 def source(text: str, ports: Sequence[Port] = ()) -> Source:
     """From `[TENSOR=]PATH[:ARRAY]`."""
     path, port, member = text, None, None

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ontrain._text import decoded
 from ontrain.data.cells import is_number
-from ontrain.data.readers.opening import FilePath, open_bytes, reading
-from ontrain.errors import DataError, OptionError
+from ontrain.data.readers.opening import FilePath, checked_encoding, open_bytes, reading
+from ontrain.errors import DataError
 
 _log = logging.getLogger(__name__)
 _BLOCK_BYTES = 1 << 16
@@ -100,14 +100,6 @@ class TableText:
             if 2 * spaced > len(lines):
                 return " "
         return max(present, key=characters_in_numbers, default=",")
-
-
-def checked_encoding(encoding: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
-    except (LookupError, TypeError, ValueError) as problem:
-        raise OptionError(f"{encoding!r} is not the name of a text encoding") from problem
-    return encoding
 
 
 def _telling_bytes(path: FilePath) -> bytes:
