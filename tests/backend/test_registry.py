@@ -124,3 +124,19 @@ def test_a_probe_registers_too(caplog):
     graph = model.network.graph
     _, lines = logged(caplog, lambda: Probe(graph, graph.outputs, source_weights(model)))
     assert any(re.fullmatch(r"register activation tensor: t\d+, .* \(probe inference\)", line) for line in lines)
+
+
+def test_halves_that_do_not_fit_the_arena_leave_no_claim_on_it():
+    net = models.Net()
+    x = net.conv(net.start(21, 21, 8), 8)
+    for _ in range(12):
+        x = net.conv(net.conv(x, 48), 8)
+    model, options = net.build(net.mean(x)), {"trainable": 24, "batch_size": 1}
+    with pytest.raises(ontrain.MemoryBudgetError) as refusal:
+        ontrain.plan_memory(model, memory_budget=1, **options)
+    roomy, tight = (
+        session_of(model, **options),
+        session_of(model, memory_budget=refusal.value.smallest_bytes, **options),
+    )
+    assert roomy.front_shapes() and tight.front_shapes() is None
+    assert tight.plan.context.registry.block_bytes()[ARENA] == tight.memory_plan.arena_bytes

@@ -7,7 +7,7 @@ import ontrain
 from bench import models
 from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.calls.views import INT32
-from tests.support.random_graphs import batch_for
+from tests.support.random_graphs import assert_same_gradients, batch_for
 
 CLASSES = 1000
 NUMBERS = np.array([3, 0, 127, 64])
@@ -72,3 +72,18 @@ def test_token_ids_reach_a_lookup_as_int32_and_are_floats_only_where_they_are_co
         np.testing.assert_equal(trainer.predict(ids.astype(dtype)), TABLE[ids + shift])
     with pytest.raises(ontrain.DataError):
         trainer.predict(ids + 3)
+
+
+def test_token_ids_are_fed_again_where_their_lookup_is_computed_again():
+    net = models.Net()
+    x = net.apply(
+        "GATHER", [net.random.standard_normal((10, 16), "f"), net.input((1, 9, 9), dtype="int32")], (1, 9, 9, 16)
+    )
+    for _ in range(8):
+        x = net.conv(x, 16)
+    model, ids, y = net.build(net.mean(x)), net.random.integers(10, size=(3, 9, 9)), np.ones((3, 16))
+    with pytest.raises(ontrain.MemoryBudgetError) as refusal:
+        ontrain.plan_memory(model, memory_budget=1)
+    tight = ontrain.Trainer(model, loss="mse", memory_budget=refusal.value.smallest_bytes)
+    assert sum(tensor.dtype == "int32" for tensor in tight.memory_plan.tensors) == 2
+    assert_same_gradients(tight.gradients(ids, y), ontrain.Trainer(model, loss="mse").gradients(ids, y))
