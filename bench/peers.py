@@ -21,7 +21,7 @@ def installed() -> list[str]:
 
 
 def write_outline(path: Path) -> None:
-    """The graph as plain values beside the file, so that a framework's process need not load ontrain and Numba."""
+    """The graph as plain values beside the file, so that a framework's process need not load ontrain."""
     import ontrain
 
     graph = ontrain.load(path).network.stored
@@ -70,7 +70,7 @@ def torch(path: Path, batch: int, loss: str) -> Step:
     def convolve(options: dict, x: Any, w: Any, bias: Any) -> Any:
         x, stride, before = x.permute(0, 3, 1, 2), options["stride_h"], 0
         if options["padding"] == 0:
-            before, uneven = divmod(max((-(-x.shape[2] // stride) - 1) * stride + w.shape[2] - x.shape[2], 0), 2)
+            before, uneven = divmod(max((x.shape[2] - 1) // stride * stride + w.shape[2] - x.shape[2], 0), 2)
             x = functional.pad(x, (0, 1, 0, 1)) if uneven else x
         return functional.conv2d(x, w, bias, stride, before, groups=x.shape[1] // w.shape[1]).permute(0, 2, 3, 1)
 

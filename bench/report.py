@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 import ontrain
+from bench import convolutions
 from bench.models import WORKLOADS, mobilenet_v2
 from bench.peers import TITLES
 from ontrain.kernels.jit.runtime import describe
@@ -53,6 +54,16 @@ def _kernels(rows: Rows) -> str:
     headers = ["Layer", *(product.capitalize() for product in next(iter(groups.values())))]
     table = _table(headers, ([layer, *map(speed, runs.values())] for layer, runs in groups.items()))
     return f"GFLOP/s, and the share of one core's measured limit of {rows[0]['limit']:.0f}.\n\n{table}"
+
+
+def _convolutions(rows: Rows) -> str:
+    times: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        for each in row["rows"]:
+            times[each["layer"]][each["pass"]].append(_time(each["seconds"]))
+    lines = ([layer, *map(" / ".join, passes.values())] for layer, passes in times.items())
+    table = _table(["Layer", *(title.capitalize() for title in convolutions.PASSES)], lines)
+    return f"A call on {convolutions.BATCH} images: {' / '.join(TITLES[row['peer']] for row in rows)}.\n\n{table}"
 
 
 def _scaling(rows: Rows) -> str:
@@ -103,6 +114,7 @@ def _phases(rows: Rows) -> str:
 _WRITERS = {
     "steps": _steps,
     "kernels": _kernels,
+    "convolutions": _convolutions,
     "scaling": _scaling,
     "last layer": lambda rows: _compared(rows, lambda row: f"`{row['call']}`"),
     "fit": lambda rows: _compared(rows, lambda row: f"`{row['call']}`: {WORKLOADS[row['workload']].title}"),
