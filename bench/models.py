@@ -1,5 +1,6 @@
 """The benchmark's models, with seeded random weights."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -46,7 +47,7 @@ class Net(ModelBuilder):
         """No filters: depthwise."""
         _, height, width, channels = self.shapes[x]
         lost = taps - 1 if padding == "VALID" else 0
-        shape = (1, -(-(height - lost) // stride), -(-(width - lost) // stride), filters or channels)
+        shape = (1, math.ceil((height - lost) / stride), math.ceil((width - lost) / stride), filters or channels)
         weights = self.weights((filters or 1, taps, taps, channels), shape[3], activation)
         options = {"stride_h": stride, "stride_w": stride, "padding": padding, "fused_activation_function": activation}
         return self.apply("CONV_2D" if filters else "DEPTHWISE_CONV_2D", [x, *weights], shape, **options)

@@ -19,8 +19,8 @@ read from the image where they lie. `calls/convolution.py` takes two short cuts 
 convolution is its own patch matrix, and a plain 3 x 3 one may go by Winograd's method.
 
 Every kernel is a serial loop over one part of its work, such as some lines of patches or some tiles of a product, and
-no two parts write the same cell. Here `_in_parallel` runs the parts of each call. A training step gets the same calls
-from the same code, but keeps them in a table, which `runner.py` runs under one `prange`.
+no two parts write the same cell. Here `_in_parallel` goes through a pass's calls, and runs the parts of each side by
+side. A training step gets its calls from the same code, and `runner.py` runs all of its layers' under one `prange`.
 """
 
 from collections.abc import Sequence
@@ -29,17 +29,18 @@ import numpy as np
 
 from ontrain.errors import DataError
 from ontrain.kernels.calls import convolution
-from ontrain.kernels.calls.views import Destination, Shape
+from ontrain.kernels.calls.views import Shape
 from ontrain.kernels.eager import checks
-from ontrain.kernels.eager.emitter import EagerEmitter, run_part
+from ontrain.kernels.eager.running import parts_of, run, run_part
 from ontrain.kernels.jit.compiler import njit, prange
 from ontrain.kernels.window import Pair, Window, output_shape
 
 
 @njit(parallel=True)
-def _in_parallel(kernel: int, arguments: int, work: int, parts: int) -> None:
-    for part in prange(parts):
-        run_part(kernel, arguments, work, part)
+def _in_parallel(table: int, calls: int) -> None:
+    for call in range(calls):
+        for part in prange(parts_of(table, call)):
+            run_part(table, call, part)
 
 
 def conv2d(
@@ -56,11 +57,8 @@ def conv2d(
     window = _window(checks.array_shape("x", x), checks.array_shape("filters", filters), stride, dilation, padding)
     if bias is not None:
         checks.exact_shape("bias", bias, filters.shape[:1])
-    clamp, emitter = checks.clamp(activation), EagerEmitter(_in_parallel)
-    y = emitter.scratch(output_shape(window, len(filters)))
-    result = Destination(y, None if bias is None else emitter.operand(bias), clamp=clamp)
-    convolution.forward(emitter, emitter.operand(x), emitter.operand(filters), result, window)
-    return emitter.array(y)
+    shape, clamp = output_shape(window, len(filters)), checks.clamp(activation)
+    return run(_in_parallel, convolution.forward, (x, filters), shape, window, bias, clamp)
 
 
 def conv2d_input_gradient(
@@ -76,10 +74,7 @@ def conv2d_input_gradient(
     shape = checks.given_shape("input_shape", input_shape)
     window = _window(shape, checks.array_shape("filters", filters), stride, dilation, padding)
     checks.exact_shape("dy", dy, output_shape(window, len(filters)))
-    emitter = EagerEmitter(_in_parallel)
-    dx = emitter.scratch(shape)
-    convolution.input_gradient(emitter, emitter.operand(dy), emitter.operand(filters), Destination(dx), window)
-    return emitter.array(dx)
+    return run(_in_parallel, convolution.input_gradient, (dy, filters), shape, window)
 
 
 def conv2d_weight_gradient(
@@ -95,10 +90,7 @@ def conv2d_weight_gradient(
     shape = checks.given_shape("filter_shape", filter_shape)
     window = _window(checks.array_shape("x", x), shape, stride, dilation, padding)
     checks.exact_shape("dy", dy, output_shape(window, shape[0]))
-    emitter = EagerEmitter(_in_parallel)
-    dw = emitter.scratch(shape)
-    convolution.weight_gradient(emitter, emitter.operand(x), emitter.operand(dy), Destination(dw), window)
-    return emitter.array(dw)
+    return run(_in_parallel, convolution.weight_gradient, (x, dy), shape, window)
 
 
 def _window(input_shape: Shape, filter_shape: Shape, stride: int | Pair, dilation: int | Pair, padding: str) -> Window:

@@ -23,17 +23,18 @@ import numpy as np
 
 from ontrain.errors import DataError, OptionError
 from ontrain.kernels.calls import depthwise
-from ontrain.kernels.calls.views import Destination, Shape
+from ontrain.kernels.calls.views import Shape
 from ontrain.kernels.eager import checks
-from ontrain.kernels.eager.emitter import EagerEmitter, run_part
+from ontrain.kernels.eager.running import parts_of, run, run_part
 from ontrain.kernels.jit.compiler import njit, prange
 from ontrain.kernels.window import Pair, Window, output_shape
 
 
 @njit(parallel=True)
-def _in_parallel(kernel: int, arguments: int, work: int, parts: int) -> None:
-    for part in prange(parts):
-        run_part(kernel, arguments, work, part)
+def _in_parallel(table: int, calls: int) -> None:
+    for call in range(calls):
+        for part in prange(parts_of(table, call)):
+            run_part(table, call, part)
 
 
 def depthwise_conv2d(
@@ -50,11 +51,8 @@ def depthwise_conv2d(
     window = _window(checks.array_shape("x", x), checks.array_shape("filters", filters), stride, dilation, padding)
     if bias is not None:
         checks.exact_shape("bias", bias, filters.shape[3:])
-    clamp, emitter = checks.clamp(activation), EagerEmitter(_in_parallel)
-    y = emitter.scratch(output_shape(window, filters.shape[3]))
-    result = Destination(y, None if bias is None else emitter.operand(bias), clamp=clamp)
-    depthwise.forward(emitter, emitter.operand(x), emitter.operand(filters), result, window)
-    return emitter.array(y)
+    shape, clamp = output_shape(window, filters.shape[3]), checks.clamp(activation)
+    return run(_in_parallel, depthwise.forward, (x, filters), shape, window, bias, clamp)
 
 
 def depthwise_conv2d_input_gradient(
@@ -70,10 +68,7 @@ def depthwise_conv2d_input_gradient(
     shape = checks.given_shape("input_shape", input_shape)
     window = _window(shape, checks.array_shape("filters", filters), stride, dilation, padding)
     checks.exact_shape("dy", dy, output_shape(window, filters.shape[3]))
-    emitter = EagerEmitter(_in_parallel)
-    dx = emitter.scratch(shape)
-    depthwise.backward(emitter, None, emitter.operand(filters), emitter.operand(dy), window, dx=Destination(dx))
-    return emitter.array(dx)
+    return run(_in_parallel, depthwise.input_gradient, (dy, filters), shape, window)
 
 
 def depthwise_conv2d_weight_gradient(
@@ -89,10 +84,7 @@ def depthwise_conv2d_weight_gradient(
     shape = checks.given_shape("filter_shape", filter_shape)
     window = _window(checks.array_shape("x", x), shape, stride, dilation, padding)
     checks.exact_shape("dy", dy, output_shape(window, shape[3]))
-    emitter = EagerEmitter(_in_parallel)
-    dw, filters = emitter.scratch(shape), emitter.scratch(shape)  # only dx would read the filters
-    depthwise.backward(emitter, emitter.operand(x), filters, emitter.operand(dy), window, dw=Destination(dw))
-    return emitter.array(dw)
+    return run(_in_parallel, depthwise.weight_gradient, (x, dy), shape, window)
 
 
 def _window(input_shape: Shape, filter_shape: Shape, stride: int | Pair, dilation: int | Pair, padding: str) -> Window:

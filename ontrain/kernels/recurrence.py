@@ -39,7 +39,7 @@ class Cell(Arguments):
     """What both directions need to know."""
 
     sequences: int  # in one invocation
-    steps: int  # time steps
+    time_steps: int
     gates: int
     units: int
     outputs: int
@@ -143,7 +143,7 @@ def _open_gate(r: Any, moment: int, number: int, state: Any) -> None:
 
 @subroutine
 def _advance(r: Any, sequence: int, time: int) -> None:
-    c, units, moment = r.cell, r.cell.units, sequence * r.cell.steps + time
+    c, units, moment = r.cell, r.cell.units, sequence * r.cell.time_steps + time
     before, gates = at(r.states, (moment + sequence) * units), at(r.gates, moment * c.gates * units)
     after, forget = at(before, units), at(gates, (c.gates - 3) * units)
     hidden = at(r.hidden if present(c.projection) else r.y, moment * units)
@@ -165,23 +165,25 @@ def _advance(r: Any, sequence: int, time: int) -> None:
 @kernel
 def recur(r: Recur, work: Work) -> None:
     """Assumes dense tensors, 3 or 4 gates, and as many outputs as units unless there is a projection."""
-    c, steps, units, outputs = r.cell, r.cell.steps, r.cell.units, r.cell.outputs
+    c, length, units, outputs = r.cell, r.cell.time_steps, r.cell.units, r.cell.outputs
     wide = c.gates * units
     start, stop = share(c.sequences * work.count, work.part, work.parts, 1)
     for first in range(start, stop, _TOGETHER):
         rows = min(_TOGETHER, stop - first)
-        for time in range(steps):
-            moment = first * steps + time
+        for time in range(length):
+            moment = first * length + time
             y, gates, z = at(r.y, moment * outputs), at(r.gates, moment * wide), at(r.z, moment * wide)
             sizes = (rows, outputs if time else 0, wide)
-            _product(gates, steps * wide, z, steps * wide, at(y, -outputs), steps * outputs, c.recurrent, sizes)
+            _product(gates, length * wide, z, length * wide, at(y, -outputs), length * outputs, c.recurrent, sizes)
             for sequence in range(first, first + rows):
                 _advance(r, sequence, time)
             if present(c.projection):
                 hidden, bias_stride = at(r.hidden, moment * units), 0 if present(r.projection_bias) else -1
                 sizes = (rows, units, outputs)
-                _product(y, steps * outputs, r.projection_bias, bias_stride, hidden, steps * units, c.projection, sizes)
-                for row in range(0, rows * steps * outputs, steps * outputs):
+                _product(
+                    y, length * outputs, r.projection_bias, bias_stride, hidden, length * units, c.projection, sizes
+                )
+                for row in range(0, rows * length * outputs, length * outputs):
                     for j in range(0, outputs, LANES):
                         store_first(y, row + j, clip(load(y, row + j), -c.output_limit, c.output_limit), outputs - j)
 
@@ -224,14 +226,14 @@ def _close_gate(g: Any, moment: int, number: int, d_state: Any) -> None:
 
 @subroutine
 def _retreat(g: Any, sequence: int, time: int) -> None:
-    c, units, moment = g.cell, g.cell.units, sequence * g.cell.steps + time
+    c, units, moment = g.cell, g.cell.units, sequence * g.cell.time_steps + time
     before, d_state = at(g.states, (moment + sequence) * units), at(g.d_state, sequence * units)
     after, gates, dz = at(before, units), at(g.gates, moment * c.gates * units), at(g.dz, moment * c.gates * units)
     forget, d_forget = at(gates, (c.gates - 3) * units), at(dz, (c.gates - 3) * units)
     d_hidden = at(g.d_hidden, sequence * units) if present(c.projection) else at(g.d_outputs, moment * units)
     for j in range(0, units, LANES):
         shown, content, d = load(forget, 2 * units + j), _activated(c, load(after, j)), load(d_hidden, j)
-        later = load(d_state, j) if time < c.steps - 1 else splat(0)
+        later = load(d_state, j) if time < c.time_steps - 1 else splat(0)
         store_first(d_forget, 2 * units + j, d * content * shown * (1 - shown), units - j)
         store_first(d_state, j, later + _through_activation(c, content, d * shown), units - j)
     _close_gate(g, moment, c.gates - 1, d_state)
@@ -253,16 +255,16 @@ def _retreat(g: Any, sequence: int, time: int) -> None:
 @kernel
 def recur_gradient(g: RecurGradient, work: Work) -> None:
     """Assumes what `recur` wrote for the same cell, and that the cell's two matrices are now transposed."""
-    c, steps, units, outputs = g.cell, g.cell.steps, g.cell.units, g.cell.outputs
-    wide, apart = c.gates * units, steps * outputs
+    c, length, units, outputs = g.cell, g.cell.time_steps, g.cell.units, g.cell.outputs
+    wide, apart = c.gates * units, length * outputs
     start, stop = share(c.sequences * work.count, work.part, work.parts, 1)
     for first in range(start, stop, _TOGETHER):
         rows = min(_TOGETHER, stop - first)
-        for time in range(steps - 1, -1, -1):
-            moment = first * steps + time
+        for time in range(length - 1, -1, -1):
+            moment = first * length + time
             d, dy = at(g.d_outputs, moment * outputs), at(g.dy, moment * outputs)
-            sizes = (rows, wide if time < steps - 1 else 0, outputs)
-            _product(d, apart, dy, apart, at(g.dz, (moment + 1) * wide), steps * wide, c.recurrent, sizes)
+            sizes = (rows, wide if time < length - 1 else 0, outputs)
+            _product(d, apart, dy, apart, at(g.dz, (moment + 1) * wide), length * wide, c.recurrent, sizes)
             if present(c.projection):
                 for row in range(0, rows * apart, apart):
                     for j in range(0, outputs, LANES):

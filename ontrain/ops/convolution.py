@@ -6,9 +6,9 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls import convolution
-from ontrain.kernels.window import Window
+from ontrain.kernels.window import Window, output_shape
 from ontrain.ops.common.products import BIAS, Choose, ProductLayer, W, X, bias_gradient, check_bias
-from ontrain.ops.common.windows import output_shape, patch_rows, window_of
+from ontrain.ops.common.windows import patch_rows, window_of
 from ontrain.ops.facts import FLOATS, Fused, Implied, Scales, Types, Versions, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node

@@ -4,8 +4,8 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls import depthwise
+from ontrain.kernels.window import output_shape
 from ontrain.ops.common.products import BIAS, W, X, check_bias
-from ontrain.ops.common.windows import output_shape
 from ontrain.ops.convolution import KERNEL_TYPES, Filtering
 from ontrain.ops.facts import Implied, Scales, Types, Weights
 from ontrain.ops.layer import Layer

@@ -7,8 +7,8 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.jit.compiler import Kernel
 from ontrain.kernels.pooling import Pool, PoolGradient, pool, pool_gradient, tiled_pool_gradient
-from ontrain.kernels.window import Window
-from ontrain.ops.common.windows import output_shape, window_of
+from ontrain.kernels.window import Window, output_shape
+from ontrain.ops.common.windows import window_of
 from ontrain.ops.facts import CODES, FLOATS, Fused, RangeRule, Scales, Trait, Types, Versions
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node

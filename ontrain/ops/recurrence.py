@@ -43,7 +43,7 @@ def _cell(layer: Layer, recurrent: View | None, projection: View | None) -> Cell
     low, high = CLAMPS.get(activation, (-math.inf, math.inf))
     return Cell(
         sequences=sequences,
-        steps=time_steps,
+        time_steps=time_steps,
         gates=wide // node.option("units"),
         units=node.option("units"),
         outputs=node.shape(RECURRENT)[1],
@@ -61,7 +61,7 @@ def _cell(layer: Layer, recurrent: View | None, projection: View | None) -> Cell
 
 def _run(layer: Layer, kernel: Any, arguments: Recur | RecurGradient) -> None:
     c = arguments.cell
-    cost = c.sequences * c.steps * c.units * c.outputs * (c.gates + layer.node.has(PROJECTION))
+    cost = c.sequences * c.time_steps * c.units * c.outputs * (c.gates + layer.node.has(PROJECTION))
     parts = min(layer.parts((cost / 8 + 4 * layer.input(Z).size) * layer.samples), c.sequences * layer.samples)
     layer.call(kernel, arguments, parts, flops=2 * cost)
 
@@ -87,11 +87,11 @@ class Recurrence(Op):
             offsets=_optional(layer, OFFSETS),
             projection_bias=_optional(layer, PROJECTION_BIAS),
             y=layer.output(),
-            gates=_for_each_sequence(layer, c.steps, c.gates * c.units),
-            states=_for_each_sequence(layer, c.steps + 1, c.units),
-            hidden=_for_each_sequence(layer, c.steps, c.units, wanted=layer.node.has(PROJECTION)),
-            normalized=_for_each_sequence(layer, c.steps, c.gates * c.units, wanted=normalizes),
-            inverses=_for_each_sequence(layer, c.steps, c.gates, wanted=normalizes),
+            gates=_for_each_sequence(layer, c.time_steps, c.gates * c.units),
+            states=_for_each_sequence(layer, c.time_steps + 1, c.units),
+            hidden=_for_each_sequence(layer, c.time_steps, c.units, wanted=layer.node.has(PROJECTION)),
+            normalized=_for_each_sequence(layer, c.time_steps, c.gates * c.units, wanted=normalizes),
+            inverses=_for_each_sequence(layer, c.time_steps, c.gates, wanted=normalizes),
             cell=c,
         )
         _run(layer, recur, arguments)
@@ -106,9 +106,9 @@ class Recurrence(Op):
             states=kept.states,
             normalized=kept.normalized,
             inverses=kept.inverses,
-            dz=_for_each_sequence(layer, c.steps, c.gates * c.units),
-            d_offsets=_for_each_sequence(layer, c.steps, c.gates * c.units, wanted=layer.node.has(SCALES)),
-            d_outputs=_for_each_sequence(layer, c.steps, c.outputs),
+            dz=_for_each_sequence(layer, c.time_steps, c.gates * c.units),
+            d_offsets=_for_each_sequence(layer, c.time_steps, c.gates * c.units, wanted=layer.node.has(SCALES)),
+            d_outputs=_for_each_sequence(layer, c.time_steps, c.outputs),
             d_hidden=_for_each_sequence(layer, c.units, wanted=projects),
             d_state=_for_each_sequence(layer, c.units),
             cell=c,
@@ -120,12 +120,12 @@ class Recurrence(Op):
 
     def _weight_gradients(self, layer: Layer, kept: Recur, found: RecurGradient) -> None:
         c, wanted = kept.cell, set(filter(layer.wants, layer.node.slots))
-        if RECURRENT in wanted and c.steps == 1:
+        if RECURRENT in wanted and c.time_steps == 1:
             fill(layer, layer.gradient(RECURRENT))
         elif RECURRENT in wanted:
             matmul(layer, flipped(found.dz[:, 1:]), layer.output()[:, :-1], layer.gradient(RECURRENT))
         if PEEPHOLES in wanted:
-            target, dz = layer.gradient(PEEPHOLES), found.dz.reshape(c.sequences, c.steps, c.gates, c.units)
+            target, dz = layer.gradient(PEEPHOLES), found.dz.reshape(c.sequences, c.time_steps, c.gates, c.units)
             rows = target.view.reshape(c.gates, c.units)
             compute(layer, "MUL", [dz[:, :, :-1], kept.states[:, :-1, None]], target.at(rows[:-1]))
             compute(layer, "MUL", [dz[:, :, -1], kept.states[:, 1:]], target.at(rows[-1]))

@@ -12,9 +12,9 @@ import numpy as np
 from ontrain.graph import ABSENT, Shape
 from ontrain.kernels.calls.patches import convolve, convolve_back, filter_gradient
 from ontrain.kernels.calls.views import View
-from ontrain.kernels.window import Window
+from ontrain.kernels.window import Window, output_shape
 from ontrain.ops.common.products import Choose, ProductLayer, bias_gradient, check_bias
-from ontrain.ops.common.windows import SAME, VALID, output_shape, patch_rows, window_of
+from ontrain.ops.common.windows import SAME, VALID, patch_rows, window_of
 from ontrain.ops.facts import FLOATS, Fused, Implied, Scales, Types, Versions, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node

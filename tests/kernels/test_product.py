@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from ontrain.kernels.calls import products
+from ontrain.kernels.calls.factors import axis, sample_axis
 from ontrain.kernels.calls.products import multiply
 from ontrain.kernels.calls.views import Destination
-from ontrain.kernels.calls.walks import axis, sample_axis
 from ontrain.kernels.target import host
 from tests.support.rig import Rig, assert_close
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ontrain.kernels.calls import dot_products, patches, products, sparse_products
+from ontrain.kernels.calls.factors import axis, sample_axis
 from ontrain.kernels.calls.products import multiply
 from ontrain.kernels.calls.views import Destination
-from ontrain.kernels.calls.walks import axis, sample_axis
 from ontrain.kernels.target import host
 from tests.kernels.test_windows import Case
 from tests.support import naive

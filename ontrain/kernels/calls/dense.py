@@ -2,10 +2,10 @@
 
 from ontrain._arithmetic import round_up
 from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.factors import axis, sample_axis
 from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.calls.products import least_cycles, multiply
 from ontrain.kernels.calls.views import Destination, View
-from ontrain.kernels.calls.walks import axis, sample_axis
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.target import LINE, Target
 from ontrain.kernels.transfer import Stash, stash

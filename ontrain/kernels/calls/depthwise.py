@@ -115,6 +115,14 @@ def forward(layer: Emitter, x: View, w: View, result: Destination, window: Windo
     correlate(layer, _widened(layer, x, w.shape[3]), w, result, _changed(window, channels=w.shape[3]))
 
 
+def input_gradient(layer: Emitter, dy: View, w: View, result: Destination, window: Window) -> None:
+    backward(layer, None, w, dy, window, dx=result)
+
+
+def weight_gradient(layer: Emitter, x: View, dy: View, result: Destination, window: Window) -> None:
+    backward(layer, x, layer.scratch(result.view.shape), dy, window, dw=result)  # only dx would read the filters
+
+
 def backward(
     layer: Emitter,
     x: View | None,

@@ -1,8 +1,8 @@
 """When a product has so few rows that transposing B would cost as much as the arithmetic, and the call for it."""
 
 from ontrain.kernels.calls.emitter import Emitter
+from ontrain.kernels.calls.factors import A, B, C, Factors, axis
 from ontrain.kernels.calls.views import Destination
-from ontrain.kernels.calls.walks import A, B, C, Factors, axis
 from ontrain.kernels.dots import Dots, dots
 from ontrain.kernels.target import Target
 

@@ -3,43 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from ontrain._arithmetic import round_up
 from ontrain.errors import UnsupportedModelError
 from ontrain.kernels.arguments import MOST_AXES
+from ontrain.kernels.calls.axes import Axis, merged
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import Buffer, Destination, View
 from ontrain.kernels.elementwise import ALONG_ROWS, DOWN_ROWS, EACH, Map, Nest, Transpose, elementwise, transpose
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
 
 _EVEN_ENOUGH = 0.9  # the share of the threads' time that is work: beyond it, the outer axis wins
-
-
-class Axis(NamedTuple):
-    """A loop, and the stride that it takes in each tensor."""
-
-    size: int
-    strides: tuple[int, ...]
-    per_sample: bool = False  # it repeats for each invocation in the micro-batch
-
-    def length(self, samples: int) -> int:
-        return self.size * samples if self.per_sample else self.size
-
-
-def merged(axes: Sequence[Axis], samples: int) -> list[Axis]:
-    """The same walk in as few axes as can be. An axis for the samples must come first."""
-    kept: list[Axis] = []
-    for axis in axes:
-        if axis.length(samples) == 1:
-            continue
-        if kept and all(
-            outer == inner * axis.size for outer, inner in zip(kept[-1].strides, axis.strides, strict=True)
-        ):
-            kept[-1] = Axis(kept[-1].size * axis.size, axis.strides, kept[-1].per_sample)
-        else:
-            kept.append(axis)
-    return kept
 
 
 def compute(

@@ -7,10 +7,10 @@ from typing import Any
 from ontrain._arithmetic import ceil_div, round_up
 from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls import dot_products, sparse_products
+from ontrain.kernels.calls.axes import Axis, merged
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.loops import Axis, merged
+from ontrain.kernels.calls.factors import A, B, C, Factors, even_block, walk
 from ontrain.kernels.calls.views import INT64, Destination, Kind, View
-from ontrain.kernels.calls.walks import A, B, C, Factors, even_block, walk
 from ontrain.kernels.gemm import ROW_BLOCK, Product, product
 from ontrain.kernels.packing import BATCH, COLUMNS, ROWS
 from ontrain.kernels.runner import EVERY_MICRO_BATCH

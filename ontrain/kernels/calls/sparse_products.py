@@ -3,10 +3,10 @@
 import math
 
 from ontrain._arithmetic import ceil_div
+from ontrain.kernels.calls.axes import Axis
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.loops import Axis
+from ontrain.kernels.calls.factors import A, B, C, Factors, even_block, walk
 from ontrain.kernels.calls.views import Destination
-from ontrain.kernels.calls.walks import A, B, C, Factors, even_block, walk
 from ontrain.kernels.packing import COLUMNS, ROWS
 from ontrain.kernels.sparse_gemm import MOST_DEPTH, MOST_ROWS, MOST_VECTORS, SparseProduct, sparse_product
 from ontrain.kernels.target import LINE, Target

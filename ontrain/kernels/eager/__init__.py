@@ -1,1 +1,1 @@
-"""Running kernels at once on a caller's arrays, with no model and no plan: the `checks`, and the `emitter`."""
+"""One layer's pass on a caller's arrays, with no model: its `checks`, its `table` of calls, and `running` that."""

@@ -6,11 +6,11 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls import dense
+from ontrain.kernels.calls.axes import Axis
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.loops import Axis
+from ontrain.kernels.calls.factors import axis, sample_axis
 from ontrain.kernels.calls.products import multiply
 from ontrain.kernels.calls.views import Destination, View
-from ontrain.kernels.calls.walks import axis, sample_axis
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Op

@@ -54,7 +54,3 @@ def patch_rows(
     patches[~(inside[0][:, :, None] & inside[1][:, None])] = 0
     by_group = patches.reshape(len(image), -1, groups, x.shape[3] // groups).transpose(2, 0, 1, 3)
     return by_group.reshape(groups, len(image), -1)
-
-
-def output_shape(window: Window, channels: int) -> Shape:
-    return window.images, window.out_height, window.out_width, channels

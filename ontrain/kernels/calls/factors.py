@@ -1,11 +1,11 @@
-"""The axes of a matrix product, and the walks that the kernels take along them."""
+"""A matrix product as two factors and their axes, and the walks that the kernels take along those."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ontrain._arithmetic import ceil_div, round_up
-from ontrain.kernels.calls.loops import Axis
+from ontrain.kernels.calls.axes import Axis
 from ontrain.kernels.calls.views import View
 from ontrain.kernels.packing import Walk
 
