@@ -16,8 +16,8 @@ from ontrain.backend.flow import Flow
 from ontrain.backend.program import BACKWARD, INPUT, RECOMPUTE
 from ontrain.errors import UnsupportedModelError
 from ontrain.graph import Operator
+from ontrain.kernels.calls.elementwise import copy, fill
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.loops import copy, fill
 from ontrain.kernels.calls.views import FLOAT32, INT32, Buffer, Destination, Kind, Range, View
 from ontrain.kernels.runner import EVERY_MICRO_BATCH, FIRST_ONLY, SHARED
 from ontrain.kernels.transfer import Conversion, Integers, check_exact, to_indices

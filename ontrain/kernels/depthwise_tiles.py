@@ -30,6 +30,7 @@ from ontrain.kernels.target import LINE
 from ontrain.kernels.window import Window
 
 _AHEAD = 1024  # floats
+_BIAS_PIXELS = 8  # added up in registers at a time
 
 
 class Depthwise(Arguments):
@@ -203,7 +204,6 @@ def depthwise(d: Depthwise, work: Work) -> None:
                     _correlate(d, tile, c)
         if d.learns:  # this line's share of x, which is still in the cache
             first, last = (line * w.height // w.out_height) * w.width, ((line + 1) * w.height // w.out_height) * w.width
-            for pixel in range(first, last, 8):
-                _add_pixels(
-                    at(own, size - d.padded_channels), at(d.x, pixel * channels), min(8, last - pixel), channels
-                )
+            bias_sums = at(own, size - d.padded_channels)
+            for pixel in range(first, last, _BIAS_PIXELS):
+                _add_pixels(bias_sums, at(d.x, pixel * channels), min(_BIAS_PIXELS, last - pixel), channels)

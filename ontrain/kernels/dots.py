@@ -21,6 +21,8 @@ from ontrain.kernels.jit.simd import (
     vectors,
 )
 
+_LONGEST_SIDE, _MOST_SUMS = 8, 16  # of a tile
+
 
 class Dots(Arguments):
     """A's rows and B's columns are runs of `depth` adjacent cells. C's columns are adjacent."""
@@ -42,7 +44,7 @@ class Dots(Arguments):
 
 @inline
 def _add_products(p: Any, sums: Any, a: Any, b: Any, k: int, count: int) -> None:
-    column = vectors(8)
+    column = vectors(_LONGEST_SIDE)
     for j in range(p.tile_columns):
         column[j] = first_lanes(load(b[j], k), count, 0)
     for i in range(p.tile_rows):
@@ -53,9 +55,9 @@ def _add_products(p: Any, sums: Any, a: Any, b: Any, k: int, count: int) -> None
 
 @kernel
 def dots(p: Dots, work: Work) -> None:
-    """Assumes no addend and no gate, and a tile of at most 8 rows, 8 columns and 16 sums."""
+    """Assumes no addend and no gate, and a tile within _LONGEST_SIDE and _MOST_SUMS."""
     rows, whole, then = p.rows * (work.count if p.per_sample else 1), p.depth - p.depth % LANES, p.then
-    a, b, sums, totals = pointers(8), pointers(8), vectors(16), vectors(16)
+    a, b, sums, totals = pointers(_LONGEST_SIDE), pointers(_LONGEST_SIDE), vectors(_MOST_SUMS), vectors(_MOST_SUMS)
     start, stop = share(p.columns, work.part, work.parts, p.tile_columns)
     for column in range(start, stop, p.tile_columns):
         for j in range(p.tile_columns):  # a short tile repeats its last column, and its last row

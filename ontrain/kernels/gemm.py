@@ -30,10 +30,11 @@ from ontrain.kernels.jit.simd import (
     vectors,
     words,
 )
-from ontrain.kernels.packing import BATCH, ROWS, Walk, list_offsets, locate, pack, walk_length
+from ontrain.kernels.packing import BATCH, ROWS, SPARE_ROWS, Walk, list_offsets, locate, pack, walk_length
 from ontrain.kernels.target import LINE
 
 _FRACTION = 16  # bits after the point in a prefetch's position
+_MOST_ROWS, MOST_VECTORS, MOST_SUMS = 16, 4, 32  # of a tile
 ROW_BLOCK = 240  # rows whose offsets are worked out at once: a multiple of every tile's height
 
 
@@ -52,7 +53,7 @@ class Product(Arguments):
     columns: int
     b_column_stride: int
     then: Epilogue
-    packed: Out  # for each part, (depth_block + 3) x column_block floats; None reads B in place, at one depth stride
+    packed: Out  # [parts, depth_block + SPARE_ROWS, column_block]; None reads B in place, at one stride of depth
     offsets: WordsOut  # for each part, 2 x (depth_block + ROW_BLOCK) words
     depth_block: int
     column_block: int  # a multiple of the tile's width
@@ -72,7 +73,7 @@ def _store_edge(c: Any, c_rows: Any, tile: Any, rows: int, columns: int, width: 
 
 @inline
 def _add_products(p: Any, sums: Any, a_column: Any, a_at: Any, b: Any) -> None:
-    b_row = vectors(4)
+    b_row = vectors(MOST_VECTORS)
     for v in range(p.tile_vectors):
         b_row[v] = load(b, v * LANES)
     for r in range(p.tile_rows):
@@ -89,8 +90,8 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
     then, width = p.then, p.tile_vectors * LANES
     addend, adds = either(then.addend, c, opens), adds or not opens
     has_bias, has_gate, clamps = opens and present(then.bias), closes and present(then.gate), closes and then.clamps
-    sums, edge, a_at, c_at = vectors(32), vectors(32), words(16), words(16)
-    fetched, pace = stream[0], ceil_div(2 * stream[1], 1 << _FRACTION)
+    sums, edge, a_at, c_at = vectors(MOST_SUMS), vectors(MOST_SUMS), words(_MOST_ROWS), words(_MOST_ROWS)
+    fetched, pace = stream[0], -(-2 * stream[1] >> _FRACTION)  # with `ceil_div`, the inner loop spills more
     next_band = c_rows[min(p.tile_rows, rows - 1)] - c_rows[0]
     for i in range(0, rows, p.tile_rows):
         for r in range(p.tile_rows):  # a short tile repeats its last row, which stores the same values again
@@ -147,7 +148,7 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
 
 @kernel
 def product(p: Product, work: Work) -> None:
-    """Assumes that no size is 0, and a tile of at most 16 rows, 4 vectors and 32 sums.
+    """Assumes that no size is 0, and a tile within _MOST_ROWS, MOST_VECTORS and MOST_SUMS.
 
     C may lie where its addend does, and where its gate does if the depth is one block.
     """
@@ -167,7 +168,7 @@ def product(p: Product, work: Work) -> None:
     offsets = at(p.offsets, work.part * 2 * (p.depth_block + ROW_BLOCK))
     a_depth = at(offsets, 2 * ROW_BLOCK)
     b_depth = at(a_depth, p.depth_block)
-    packed = at(p.packed, work.part * (p.depth_block + 3) * p.column_block)
+    packed = at(p.packed, work.part * (p.depth_block + SPARE_ROWS) * p.column_block)
     adds = reads_addend(p.then, work)
     stream = words(2)  # how far the prefetch has come, and its bytes for each cell of depth
     tiles = ceil_div(row_stop - row_start, p.tile_rows) * ceil_div(column_stop - column_start, width)
@@ -192,7 +193,7 @@ def product(p: Product, work: Work) -> None:
                 b = at(p.b, b_start + j * p.b_column_stride)
                 if present(p.packed):
                     pack(packed, b, b_depth, deep, wide, p.b_column_stride, width)
-                    b, b_stride, b_panel = packed, width, (deep + 3) * width
+                    b, b_stride, b_panel = packed, width, (deep + SPARE_ROWS) * width
                 else:
                     b, b_stride, b_panel = at(b, b_depth[0]), p.depth.b[2], width
                 for i in range(row_start, row_stop, ROW_BLOCK):

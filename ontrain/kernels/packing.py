@@ -6,6 +6,7 @@ from ontrain.kernels.arguments import Arguments, PerAxis
 from ontrain.kernels.jit.compiler import inline, subroutine
 from ontrain.kernels.jit.simd import LANES, at, load, load_columns, store
 
+SPARE_ROWS = 3  # after each packed panel: they take what a transpose of four rows overshoots
 BATCH, ROWS, COLUMNS = range(3)  # what the parts of a call can share out
 
 
@@ -51,8 +52,8 @@ def list_offsets(offsets: Any, sizes: Any, strides: Any, start: int, count: int)
 
 @subroutine
 def pack(packed: Any, b: Any, offsets: Any, depth: int, columns: int, column_stride: int, width: int) -> None:
-    """Lay a block of B out as panels of [depth + 3, width]; the spare rows take what a transpose overshoots."""
-    panel = (depth + 3) * width
+    """Lay a block of B out as panels of [depth + SPARE_ROWS, width]."""
+    panel = (depth + SPARE_ROWS) * width
     if column_stride == 1:
         for k in range(depth):
             source, out = at(b, offsets[k]), at(packed, k * width)

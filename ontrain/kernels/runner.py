@@ -25,6 +25,7 @@ CALL_WORDS = 4
 EVERY_MICRO_BATCH, SHARED, FIRST_ONLY = 0, -1, -2  # SHARED is the same for every sample, so it gets a count of 1
 
 COUNT, FIRST, PART, PART_COUNT, DONE, BUSY_TEAMS = range(6)  # the fields of Work
+WORK_WORDS = 6
 _PATIENCE = 50  # waits before taking over a part whose owner is late
 _LONG_WAIT = 2000  # waits before giving the core away
 
@@ -57,7 +58,7 @@ def _work(stage: Any, thread: int, samples: int) -> None:
     start, stop = share(samples, team, busy_teams, 1) if micro_batch else (0, 1)
     table = at(words_at(stage[TABLE]), team * calls * CALL_WORDS)
     signals = at(words_at(stage[SIGNALS]), team * (members + 1) * SIGNAL_WORDS)
-    clock, work, ticket = stage[CLOCK] if thread == 0 else 0, words(6), 0
+    clock, work, ticket = stage[CLOCK] if thread == 0 else 0, words(WORK_WORDS), 0
     mode = flush_denormals()
     for first in range(start, stop, max(micro_batch, 1)):
         count, done = min(max(micro_batch, 1), stop - first), first - start

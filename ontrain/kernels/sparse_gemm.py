@@ -32,10 +32,11 @@ from ontrain.kernels.jit.simd import (
     vectors,
     words,
 )
-from ontrain.kernels.packing import ROWS, Walk, list_offsets, pack, walk_length
+from ontrain.kernels.packing import ROWS, SPARE_ROWS, Walk, list_offsets, pack, walk_length
 from ontrain.kernels.target import LINE
 
 MOST_DEPTH = 64  # the bits of a word
+_LANE_BITS = 32
 MOST_ROWS = 256
 MOST_VECTORS = 12
 _SOON = 6  # rows: how far ahead A and C are fetched
@@ -60,7 +61,7 @@ class SparseProduct(Arguments):
     c_column_stride: int
     transposed: bool
     then: Epilogue
-    scratch: Out  # for each part, depth_block + 3 + row_block rows of a tile
+    scratch: Out  # for each part, depth_block + SPARE_ROWS + row_block rows of a tile
     depth_block: int
     row_block: int  # a multiple of LINE
     split: int  # ROWS or COLUMNS
@@ -82,7 +83,7 @@ def _gather_strip(strip: Any, a: Any, offsets: Any, depth: int) -> None:
     """Copy LANES rows of a transposed A side by side. After them come each row's low 32 bits, then its high ones."""
     for half in range(2):
         bits = splat(0)
-        for k in range(min(depth, 32 * half + 32) - 1, 32 * half - 1, -1):
+        for k in range(min(depth, _LANE_BITS * half + _LANE_BITS) - 1, _LANE_BITS * half - 1, -1):
             cells = load(a, offsets[k])
             prefetch(a, offsets[k] + 2 * LINE)
             store(strip, k * LANES, cells)
@@ -121,7 +122,7 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
     rows, depth, columns, column, opens, closes, adds = block
     a_rows, c_rows, a_depth = offsets, at(offsets, MOST_ROWS), at(offsets, 2 * MOST_ROWS)
     then, width, within = p.then, p.tile_vectors * LANES, -1 if depth == MOST_DEPTH else (1 << depth) - 1
-    sums, strip, finished, turned = vectors(32), floats(_STRIP), floats(_FINISHED), p.c_column_stride != 1
+    sums, strip, finished, turned = vectors(MOST_VECTORS), floats(_STRIP), floats(_FINISHED), p.c_column_stride != 1
     ahead, pace, lines = at(p.ahead, stream[0]), stream[1], stream[2]
     first = at(a, a_depth[0])
     b_stride = opaque(width)  # on Zen 2, the loop is a tenth slower with LLVM's shifts and adds than with a multiply
@@ -132,7 +133,7 @@ def _multiply_block(p: Any, a: Any, b: Any, kept: Any, offsets: Any, block: Any,
             if i % LANES == 0:
                 _gather_strip(strip, at(a, a_rows[i]), a_depth, depth)
             cells = at(strip, i % LANES)
-            bits = bits_at(cells, MOST_DEPTH * LANES) | bits_at(cells, (MOST_DEPTH + 1) * LANES) << 32
+            bits = bits_at(cells, MOST_DEPTH * LANES) | bits_at(cells, (MOST_DEPTH + 1) * LANES) << _LANE_BITS
         else:
             cells, bits = at(first, a_rows[i]), following & within
             following = _row_bits(at(first, a_rows[min(i + 1, rows - 1)]))
@@ -202,8 +203,8 @@ def sparse_product(p: SparseProduct, work: Work) -> None:
         row_start, row_stop = share(rows, work.part, work.parts, LINE)
     else:
         column_start, column_stop = share(p.columns, work.part, work.parts, width)
-    packed = at(p.scratch, work.part * (p.depth_block + 3 + p.row_block) * width)
-    kept, offsets, stream = at(packed, (p.depth_block + 3) * width), words(_OFFSETS), words(3)
+    packed = at(p.scratch, work.part * (p.depth_block + SPARE_ROWS + p.row_block) * width)
+    kept, offsets, stream = at(packed, (p.depth_block + SPARE_ROWS) * width), words(_OFFSETS), words(3)
     a_depth, b_depth = at(offsets, 2 * MOST_ROWS), at(offsets, 2 * MOST_ROWS + MOST_DEPTH)
     adds = reads_addend(p.then, work)
     run = depth if p.transposed else p.depth.sizes[2]  # a block stays within adjacent cells of A

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.kernels.calls.loops import copy, pad
+from ontrain.kernels.calls.elementwise import copy, pad
 from ontrain.ops.facts import CODES, FLOATS, INDICES, RangeRule, Scales, Trait, Types
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node

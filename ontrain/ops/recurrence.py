@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from ontrain.graph import Shape
-from ontrain.kernels.calls.loops import compute, copy, fill
+from ontrain.kernels.calls.elementwise import compute, copy, fill
 from ontrain.kernels.calls.views import View
 from ontrain.kernels.recurrence import Cell, Recur, RecurGradient, recur, recur_gradient
 from ontrain.ops.common.products import bias_gradient, flipped, matmul

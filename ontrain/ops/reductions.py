@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.kernels.calls.loops import compute, copy
+from ontrain.kernels.calls.elementwise import compute, copy
 from ontrain.ops.common import integers
 from ontrain.ops.facts import CODES, FLOATS, INDICES, RangeRule, Scales, Trait, Types, Versions
 from ontrain.ops.layer import Layer

@@ -7,7 +7,7 @@ import numpy as np
 
 from ontrain._arithmetic import ceil_div
 from ontrain.graph import Shape
-from ontrain.kernels.calls.loops import copy
+from ontrain.kernels.calls.elementwise import copy
 from ontrain.ops.facts import INDICES, Result, Trait, Types
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ontrain.graph import Shape
-from ontrain.kernels.calls.loops import copy
+from ontrain.kernels.calls.elementwise import copy
 from ontrain.kernels.softmax import Softmax, SoftmaxGradient, softmax, softmax_gradient
 from ontrain.ops.facts import BYTES, CODES, FLOATS, RangeRule, Scales, Trait, Types, Versions
 from ontrain.ops.layer import Layer

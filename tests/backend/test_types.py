@@ -5,7 +5,7 @@ import pytest
 
 import ontrain
 from bench import models
-from ontrain.kernels.calls.loops import copy
+from ontrain.kernels.calls.elementwise import copy
 from ontrain.kernels.calls.views import INT32
 from tests.support.random_graphs import assert_same_gradients, batch_for
 

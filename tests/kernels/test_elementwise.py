@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from ontrain.kernels.calls.loops import compute, copy, pad
+from ontrain.kernels.calls.elementwise import compute, copy, pad
 from ontrain.kernels.calls.views import Destination
 from ontrain.kernels.softmax import Softmax, SoftmaxGradient, softmax, softmax_gradient
 from tests.support.rig import Rig, assert_close

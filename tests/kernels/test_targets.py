@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ontrain
 from bench import models
 from ontrain.kernels.arguments import Arguments, Double, DoublesOut, Hint, In, IntsIn, IntsOut, Static, Work
 from ontrain.kernels.calls import patches, products
@@ -18,9 +19,10 @@ from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.jit.compiler import find_kernel, kernel
 from ontrain.kernels.jit.simd import LANES
 from ontrain.kernels.target import Target, host
+from ontrain.training.step import planning
 from tests.kernels.test_windows import check_convolution
 from tests.support.naive import window
-from tests.support.rig import Rig
+from tests.support.rig import Rig, assert_close
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = ("ONTRAIN_LANES", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX", "NUMBA_NUM_THREADS")
@@ -100,6 +102,19 @@ def test_two_targets_plan_compile_and_run_in_one_process():
         assert {"im2col", "product"} < set(rig.kernels)
 
 
+def test_whole_steps_for_two_targets_take_turns(monkeypatch):
+    net = models.Net()
+    data, trainers = net.build(net.dense(net.start(21), 19)), []
+    for lanes in (4, 8):
+        monkeypatch.setattr(planning, "host", lambda lanes=lanes: replace(host(), lanes=lanes))
+        trainers.append(ontrain.Trainer(data, batch_size=5, loss="mse", threads=1))
+        assert trainers[-1].parts.engine.session.plan.context.target.lanes == lanes
+    x, y = (net.random.standard_normal((5, size), np.float32) for size in (21, 19))
+    losses = np.array([[trainer.train_step(x, y) for trainer in trainers] for _ in range(3)])
+    assert_close(losses[:, 0], losses[:, 1])
+    assert losses[2, 0] < losses[0, 0]
+
+
 class Sample(Arguments):
     given: IntsIn
     shown: IntsOut
@@ -155,6 +170,7 @@ SHOW_LANES = """
 import sys
 from dataclasses import replace
 from ontrain.kernels.target import host
+from ontrain.training.step import planning
 from tests.kernels.test_targets import Rig, sample, show
 for lanes in sys.argv[1:]:
     rig = Rig()

@@ -1,9 +1,9 @@
 """A dense layer's products: y[rows, units] = x[rows, features] @ w[units, features].T + bias[units]."""
 
 from ontrain._arithmetic import round_up
+from ontrain.kernels.calls.elementwise import copy
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import axis, sample_axis
-from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.calls.products import least_cycles, multiply
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.runner import EVERY_MICRO_BATCH

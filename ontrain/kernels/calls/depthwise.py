@@ -9,8 +9,8 @@ from typing import Any
 
 from ontrain._arithmetic import ceil_div, round_up
 from ontrain.kernels.calls.dense import bias_gradient
+from ontrain.kernels.calls.elementwise import copy
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.depthwise_tiles import Depthwise, depthwise
 from ontrain.kernels.epilogue import Epilogue
@@ -18,6 +18,7 @@ from ontrain.kernels.target import LINE
 from ontrain.kernels.window import Window
 
 LARGEST_STRIDE = 256  # the input gradient's tile is at least one stride wide
+_PER_CYCLE = 4  # multiply-adds, for choosing how many threads share a call
 
 
 def _changed(window: Any, **changes: int) -> Window:
@@ -69,7 +70,10 @@ def _arguments(x: View, w: View, result: Destination | None, window: Window, spr
 def correlate(layer: Emitter, x: View, w: View, result: Destination, window: Window) -> None:
     cost = _cost(window)
     layer.call(
-        depthwise, _arguments(x, w, result, window, (1, 1)), layer.parts(cost * layer.samples / 4), flops=2 * cost
+        depthwise,
+        _arguments(x, w, result, window, (1, 1)),
+        layer.parts(cost * layer.samples / _PER_CYCLE),
+        flops=2 * cost,
     )
 
 
@@ -93,7 +97,7 @@ def correlate_back(
     )
     arguments = _arguments(dy, filters[:, ::-1, ::-1], result, backward, (w.stride_y, w.stride_x))
     cost = _cost(w) * ((result is not None) + (x is not None))
-    parts, shares = layer.parts(cost * layer.samples / 4), None
+    parts, shares = layer.parts(cost * layer.samples / _PER_CYCLE), None
     if x is not None:
         sums = layer.scratch((parts, w.taps_y * w.taps_x + 1, round_up(w.channels, LINE)))
         arguments = replace(arguments, source=x, sums=sums, padded_channels=sums.shape[2], learns=True)

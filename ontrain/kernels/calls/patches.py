@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ontrain.kernels.calls.axes import Axis
+from ontrain.kernels.calls.elementwise import copy, fill, pad
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import axis, sample_axis
-from ontrain.kernels.calls.loops import copy, fill, pad
 from ontrain.kernels.calls.products import multiply
 from ontrain.kernels.calls.views import FLOAT32, Destination, View
 from ontrain.kernels.im2col import Patches, im2col

@@ -12,7 +12,7 @@ from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import A, B, C, Factors, even_block, walk
 from ontrain.kernels.calls.views import INT64, Destination, Kind, View
 from ontrain.kernels.gemm import ROW_BLOCK, Product, product
-from ontrain.kernels.packing import BATCH, COLUMNS, ROWS
+from ontrain.kernels.packing import BATCH, COLUMNS, ROWS, SPARE_ROWS
 from ontrain.kernels.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.sparse_gemm import SparseProduct
 from ontrain.kernels.target import Target
@@ -21,6 +21,11 @@ Tile = tuple[int, int]  # rows, vectors
 
 # By the number of vector registers. About ten sums keep two pipelined multiply-add units busy.
 TILES: dict[int, Sequence[Tile]] = {16: ((6, 2), (4, 3), (5, 2), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (10, 1))}
+
+_SHORT_STRIDE, _FEW_BANDS = 128, 6  # within either, B is read as well in place as packed
+_STREAMED_ROWS, _STREAMED_DEPTH = 8, 2048  # a block of a large B that is used once: in place, and packed
+_BANDS_AHEAD = 3  # of A, for a prefetch
+_CHEAP_SPLIT, _COSTLY_SPLIT = 0.99, 0.85  # a split's speed, by whether all parts read the smaller factor or the larger
 
 
 def multiply(
@@ -78,7 +83,9 @@ def _multiply_in_tiles(layer: Emitter, f: Factors, result: Destination, tile: Ti
     depth_block, column_block = _choose_blocks(target, deep, columns.size, width, column_stride == 1)
     if height <= tile_rows and deep * columns.size > target.l2_bytes // b.dtype.itemsize:
         # B is used once, so read it in the order it lies.
-        depth_block, column_block = (8, round_up(columns.size, width)) if in_place else (min(deep, 2048), width)
+        depth_block, column_block = (
+            (_STREAMED_ROWS, round_up(columns.size, width)) if in_place else (min(deep, _STREAMED_DEPTH), width)
+        )
     depth_walk = walk(f.depth)
     if in_place:
         depth_walk.b = (*depth_walk.b[:2], line_stride)
@@ -92,7 +99,7 @@ def _multiply_in_tiles(layer: Emitter, f: Factors, result: Destination, tile: Ti
         columns=columns.size,
         b_column_stride=column_stride,
         then=result.epilogue(),
-        packed=None if in_place else layer.scratch((parts, depth_block + 3, column_block)),
+        packed=None if in_place else layer.scratch((parts, depth_block + SPARE_ROWS, column_block)),
         offsets=layer.scratch((parts, 2 * (depth_block + ROW_BLOCK)), dtype=INT64),
         depth_block=depth_block,
         column_block=column_block,
@@ -114,7 +121,7 @@ def _read_ahead(p: Product, large: View, f: Factors, whole: bool) -> None:
     axes = f.rows if by_rows else f.depth
     if len(axes) == 1 and not f.batch and (whole or not by_rows):
         stride = axes[0].strides[side]
-        p.ahead = large.shifted(stride * (3 * p.tile_rows if by_rows else p.depth_block))
+        p.ahead = large.shifted(stride * (_BANDS_AHEAD * p.tile_rows if by_rows else p.depth_block))
         p.ahead_bytes = large.dtype.itemsize * stride * f.length(axes)
 
 
@@ -151,7 +158,7 @@ def least_cycles(target: Target, rows: int, columns: int) -> float:
 
 def _reads_well_in_place(stride: int, rows: int, tile_rows: int) -> bool:
     """Packing costs one pass over B, and saves each band of rows from striding through it."""
-    return abs(stride) <= 128 or rows <= 6 * tile_rows
+    return abs(stride) <= _SHORT_STRIDE or rows <= _FEW_BANDS * tile_rows
 
 
 def _choose_blocks(target: Target, depth: int, columns: int, width: int, by_rows: bool) -> tuple[int, int]:
@@ -164,5 +171,10 @@ def _choose_blocks(target: Target, depth: int, columns: int, width: int, by_rows
 
 def _choose_split(parts: int, batches: int, bands: int, panels: int, wide: bool) -> int:
     """Parts that share out the rows each read all of B, and those that share out the columns all of A."""
-    counts = {BATCH: (batches, 1.0), ROWS: (bands, 0.85 if wide else 0.99), COLUMNS: (panels, 0.99 if wide else 0.85)}
-    return max(counts, key=lambda split: counts[split][1] * counts[split][0] / ceil_div(counts[split][0], parts))
+    pieces = {BATCH: batches, ROWS: bands, COLUMNS: panels}
+    worth = {
+        BATCH: 1.0,
+        ROWS: _COSTLY_SPLIT if wide else _CHEAP_SPLIT,
+        COLUMNS: _CHEAP_SPLIT if wide else _COSTLY_SPLIT,
+    }
+    return max(pieces, key=lambda split: worth[split] * pieces[split] / ceil_div(pieces[split], parts))

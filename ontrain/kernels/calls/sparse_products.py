@@ -7,7 +7,7 @@ from ontrain.kernels.calls.axes import Axis
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import A, B, C, Factors, even_block, walk
 from ontrain.kernels.calls.views import Destination
-from ontrain.kernels.packing import COLUMNS, ROWS
+from ontrain.kernels.packing import COLUMNS, ROWS, SPARE_ROWS
 from ontrain.kernels.sparse_gemm import MOST_DEPTH, MOST_ROWS, MOST_VECTORS, SparseProduct, sparse_product
 from ontrain.kernels.target import LINE, Target
 
@@ -87,7 +87,7 @@ def multiply_if_quicker(layer: Emitter, f: Factors, result: Destination, dense_c
         c_column_stride=f.columns.strides[C],
         transposed=_is_transposed(f),
         then=result.epilogue(),
-        scratch=layer.scratch((parts, depth_block + 3 + row_block, width)),
+        scratch=layer.scratch((parts, depth_block + SPARE_ROWS + row_block, width)),
         depth_block=depth_block,
         row_block=row_block,
         split=COLUMNS if by_columns else ROWS,

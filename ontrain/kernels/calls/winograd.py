@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ontrain._arithmetic import ceil_div, round_up
+from ontrain.kernels.calls.elementwise import copy
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import even_block
-from ontrain.kernels.calls.loops import copy
 from ontrain.kernels.calls.products import Tile, choose_tile, least_cycles, tile_cycles
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.kernels.jit.compiler import Kernel

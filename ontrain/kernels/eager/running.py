@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ontrain.kernels.arguments import Work
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import FLOAT32, Destination, Range, Shape, View
 from ontrain.kernels.eager.table import ALIGNMENT, Table, TableWriter
@@ -29,13 +28,13 @@ from ontrain.kernels.runner import (
     PART,
     PART_COUNT,
     PARTS,
+    WORK_WORDS,
 )
 from ontrain.kernels.target import OVERREAD_BYTES, host
 from ontrain.kernels.window import Window
 
 Driver = Callable[[Emitter, View, View, Destination, Window], None]  # makes a pass's calls, from its two operands
 
-_WORK_WORDS = Work.words
 _TABLES_KEPT = 256
 
 
@@ -47,7 +46,7 @@ def parts_of(table: int, number: int) -> int:
 @subroutine
 def run_part(table: int, number: int, part: int) -> None:
     """Call a kernel for one part of a call's work, as a step would."""
-    row, work = at(words_at(table), number * CALL_WORDS), words(_WORK_WORDS)
+    row, work = at(words_at(table), number * CALL_WORDS), words(WORK_WORDS)
     work[COUNT], work[FIRST], work[DONE], work[BUSY_TEAMS] = 1, 0, 0, 1
     work[PART], work[PART_COUNT] = part, row[PARTS]
     mode = flush_denormals()

@@ -8,6 +8,7 @@ from typing import Any
 
 from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
+from ontrain.kernels.gemm import MOST_SUMS, MOST_VECTORS
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
     LANES,
@@ -146,7 +147,7 @@ def _register_tile(thirds: int) -> Any:
     @inline
     def multiply(w: Any, a: Any, b: Any, c: Any, strides: Any, depth: int, adds: bool) -> None:
         a_row, a_depth, b_depth, b_ahead, c_row = strides
-        rows, sums, b_row = w.tile_rows * thirds // 3, vectors(32), vectors(4)
+        rows, sums, b_row = w.tile_rows * thirds // 3, vectors(MOST_SUMS), vectors(MOST_VECTORS)
         for r in range(rows):
             for v in range(w.tile_vectors):
                 sums[r * w.tile_vectors + v] = splat(0)

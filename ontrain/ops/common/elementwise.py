@@ -6,7 +6,7 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels import formulas
-from ontrain.kernels.calls.loops import compute
+from ontrain.kernels.calls.elementwise import compute
 from ontrain.ops.common import integers
 from ontrain.ops.facts import Result
 from ontrain.ops.layer import Layer

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.kernels.calls.loops import copy, fill
+from ontrain.kernels.calls.elementwise import copy, fill
 from ontrain.kernels.calls.views import Buffer, Destination, Kind, View
 from ontrain.ops.facts import RangeRule, Scales
 from ontrain.ops.layer import Layer

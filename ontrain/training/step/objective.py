@@ -11,8 +11,8 @@ from ontrain._arithmetic import round_up
 from ontrain.backend.harness import Handles
 from ontrain.backend.schedule import Schedule
 from ontrain.backend.tensor_registry import TensorRegistry
+from ontrain.kernels.calls.elementwise import compute, copy
 from ontrain.kernels.calls.emitter import Emitter
-from ontrain.kernels.calls.loops import compute, copy
 from ontrain.kernels.calls.views import FLOAT32, INT32, View
 from ontrain.kernels.losses import (
     FIRST_SCORE,

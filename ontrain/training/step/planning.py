@@ -20,7 +20,7 @@ from ontrain.backend.stages import Stage, once, over_samples
 from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.errors import OptionError, UnsupportedModelError
 from ontrain.graph import Graph
-from ontrain.kernels.calls.loops import compute
+from ontrain.kernels.calls.elementwise import compute
 from ontrain.kernels.calls.views import FLOAT32, Destination
 from ontrain.kernels.jit import runtime
 from ontrain.kernels.target import Target, host
