@@ -48,3 +48,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {"ontrain": ontrain, "np": np, "x": x, "y": y}
     for example in examples(page):
         exec(compile(example, page.name, "exec"), names)
+
+
+def test_the_files_that_the_architecture_names_exist():
+    files = [
+        "/" + path.relative_to(ROOT).as_posix()
+        for top in ("ontrain", "tests", "scripts")
+        for path in (ROOT / top).rglob("*.py")
+    ]
+    named = set(re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text()))
+    missing = {name for name in named if not any(file.endswith(f"/{name}") for file in files)}
+    assert missing <= {"ops/conv3d.py", "tests/ops/test_conv3d.py"}  # the worked example
