@@ -18,6 +18,7 @@ _ENUMS = {
 }
 # The schema's default for these is 0, which no runtime accepts.
 _DEFAULTS = {
+    "stride_d": 1,
     "stride_h": 1,
     "stride_w": 1,
     "depth_multiplier": 1,
@@ -43,7 +44,8 @@ def set_options(operator: Any, kind: str, options: dict[str, Any]) -> None:
     table = schema.new(name) if name else None
     fields = {schema.snake_case(field): field for field in vars(table)} if name else {}
     if unknown := options.keys() - fields.keys():
-        raise OptionError(f"{kind} has no option {min(unknown)!r}; it has: {', '.join(fields) or 'none'}")
+        advice = "" if name else ". If it uses another operator's table, its class must state `options_table`"
+        raise OptionError(f"{kind} has no option {min(unknown)!r}; it has: {', '.join(fields) or 'none'}{advice}")
     for option, value in {**_DEFAULTS, **options}.items():
         if isinstance(value, str) and option in _ENUMS:
             value = schema.enum(_ENUMS[option])[value.upper()]

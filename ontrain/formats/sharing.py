@@ -190,7 +190,7 @@ class Other:
         """Its scale is that of the layer's input here, times that of its kernel."""
         operator, bias = self.outline.operators[use[0]], self.graph.tensors[self.outline.constants[use]]
         weights = op_of(operator.kind).weights
-        numbers = [editor.operators[use[0]].inputs[slot] for slot in (weights.source, weights.kernel)]
+        numbers = [editor.operators[use[0]].inputs[slot] for slot in (weights.input, weights.kernel)]
         source, kernel = (None if number == ABSENT else _quantization(editor, number) for number in numbers)
         codes, old = bias.data, bias.quantization
         if twin is not None:

@@ -40,7 +40,7 @@ class Filtering(ProductLayer):
 
 @register("CONV_2D")
 class Conv2D(Filtering):
-    types = Types(kernels={"float32": FLOATS | {"int8", "int4"}, **KERNEL_TYPES})
+    types = Types(kernel_types={"float32": FLOATS | {"int8", "int4"}, **KERNEL_TYPES})
     weights = Weights({W: "kernel", BIAS: "bias"})
     scales = Scales(
         implied_relu=Implied.BETWEEN_LAYERS, symmetric_int16=True, symmetric_kernel=True, signed_hybrid=True

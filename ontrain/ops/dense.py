@@ -17,7 +17,7 @@ from ontrain.ops.registry import register
 class FullyConnected(ProductLayer):
     operands = (2, 3)
     types = Types(
-        kernels={"uint8": {"uint8"}, **{dtype: {dtype, "int8", "int4"} for dtype in FLOATS | {"int8", "int16"}}},
+        kernel_types={"uint8": {"uint8"}, **{dtype: {dtype, "int8", "int4"} for dtype in FLOATS | {"int8", "int16"}}},
         other_results=dict.fromkeys(CODES, CODES),
         unfit_biases={("float16", "int8", "float16"), ("float16", "int4", "float16")},
     )

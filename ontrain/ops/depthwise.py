@@ -16,7 +16,7 @@ from ontrain.ops.registry import register
 @register("DEPTHWISE_CONV_2D")
 class DepthwiseConv2D(Filtering):
     types = Types(
-        kernels={"float32": {"float32", "int8"}, **KERNEL_TYPES},
+        kernel_types={"float32": {"float32", "int8"}, **KERNEL_TYPES},
         unfit_biases={("int16", "int8", "int32"), ("int16", "int4", "int32")},
     )
     weights = Weights({W: "kernel", BIAS: "bias"}, channel_axis=-1)

@@ -59,4 +59,6 @@ class Layer(Emitter):
     def result(self, bias_slot: int | None = None) -> Destination:
         """The first output, with its fused clamp and the bias in `bias_slot`, if that is present."""
         bias = self.input(bias_slot) if bias_slot is not None and self.node.has(bias_slot) else None
+        if bias and bias.sample_stride:
+            raise self.node.unsupported(f"its input {bias_slot} must be the same for every sample")
         return Destination(self.output(), bias, clamp=self.node.option("clamp", None))

@@ -55,7 +55,7 @@ def _expected_shapes(node: Node, features: int, units: int, outputs: int) -> dic
 @register("UNIDIRECTIONAL_SEQUENCE_LSTM")
 class SequenceLstm(ProductLayer):
     operands = (1, 24)
-    types = Types(kernels={"float32": {"float32", "int8"}, "int8": {"int8"}, "int16": {"int8"}})
+    types = Types(kernel_types={"float32": {"float32", "int8"}, "int8": {"int8"}, "int16": {"int8"}})
     weights = Weights(_ROLES, kernel=KERNELS[1])  # the input gate may have none
     scales = Scales(RangeRule.ALL_FIXED, signed_hybrid=True)
     activation = Fused.INNER

@@ -28,7 +28,12 @@ def _has_depth_last(node: Node, slot: int) -> bool:
 class BatchMatMul(ProductLayer):
     operands = (2, 2)
     types = Types(
-        kernels={"float32": {"float32", "int8"}, "float16": {"float16"}, "int8": {"int8"}, "int16": {"int8", "int16"}},
+        kernel_types={
+            "float32": {"float32", "int8"},
+            "float16": {"float16"},
+            "int8": {"int8"},
+            "int16": {"int8", "int16"},
+        },
         other_results={"int8": {"int32"}},
     )
     weights = Weights({0: "kernel", 1: "kernel"})

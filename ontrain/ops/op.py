@@ -64,6 +64,13 @@ class Op:
         """The inputs that a gradient can reach."""
         return node.slots
 
+    def holds_values(self, slot: int) -> bool:
+        """Whether the result is made of this operand, as against indices or weights."""
+        types = self.types
+        if types.value_slots is not None:
+            return slot in types.value_slots
+        return slot == self.weights.input or not (types.indices or types.kernel_types)
+
     def shared_slots(self, node: Node) -> Collection[int]:
         """The inputs that must be the same for every sample, such as a convolution's filter."""
         return ()

@@ -43,10 +43,9 @@ def _check_geometry(node: Node, x: Shape, w: Shape, y: Shape) -> None:
 class TransposeConv(ProductLayer):
     operands = (3, 4)
     types = Types(
-        kernels={"float32": FLOATS | {"int8"}, "uint8": {"uint8"}, "int8": {"int8"}, "int16": {"int8"}},
-        value_slots=(X,),
+        kernel_types={"float32": FLOATS | {"int8"}, "uint8": {"uint8"}, "int8": {"int8"}, "int16": {"int8"}},
     )
-    weights = Weights({W: "kernel", BIAS: "bias"}, source=X)
+    weights = Weights({W: "kernel", BIAS: "bias"}, input=X)
     scales = Scales(implied_relu=Implied.ALWAYS, symmetric_int16=True)  # it long had no fused activation
     versions = Versions(
         "1.9.0 2.2.0 2.3.0 2.13.0 2.15.0",
@@ -104,7 +103,7 @@ class MediaPipeTransposeConv(Op):
     """The inputs are x, the filter and the bias; the options are three int32: padding, stride_w and stride_h."""
 
     operands = (3, 3)
-    types = Types(kernels={"float32": {"float32"}})
+    types = Types(kernel_types={"float32": {"float32"}})
     weights = Weights({1: "kernel", 2: "bias"})
     limits = "MediaPipe's custom operator; as TRANSPOSE_CONV"
 

@@ -19,7 +19,7 @@ def squashed_by(graph: Graph, tensor: int) -> str | None:
         if has(last, Trait.GIVES_PROBABILITIES):
             kinds.add(last.kind)
             continue
-        sources = {number for slot, number in enumerate(last.inputs) if op_of(last.kind).types.holds_values(slot)}
+        sources = {number for slot, number in enumerate(last.inputs) if op_of(last.kind).holds_values(slot)}
         if has(last, Trait.CLAMPS):  # its bound need be no probability
             sources = {number for number in sources if graph.tensors[number].data is None}
         waiting += sources - seen

@@ -44,7 +44,7 @@ def check_rules(graph: Graph) -> None:
 def _operands(graph: Graph, operator: Operator) -> list[Tensor | None]:
     """The input, kernel and bias of a layer that adds one to its products; for any other operator, three Nones."""
     op, node = op_of(operator.kind), Node(operator, graph.tensors)
-    slots = op.weights.source, op.weights.kernel, op.weights.bias
+    slots = op.weights.input, op.weights.kernel, op.weights.bias
     return [node.optional(slot) if op.adds_bias else None for slot in slots]
 
 

@@ -46,8 +46,8 @@ def check_types(graph: Graph, format: str) -> None:
 
 def value_operands(operator: Operator, tensors: Sequence[Tensor]) -> list[Tensor]:
     """The operands that the result is made of: not sizes, indices, conditions or a layer's weights."""
-    types = op_of(operator.kind).types
-    return [tensors[n] for slot, n in enumerate(operator.inputs) if n != ABSENT and types.holds_values(slot)]
+    op = op_of(operator.kind)
+    return [tensors[n] for slot, n in enumerate(operator.inputs) if n != ABSENT and op.holds_values(slot)]
 
 
 def _mismatch(node: Node, values: list[Tensor]) -> str | None:
@@ -64,7 +64,7 @@ def _mismatch(node: Node, values: list[Tensor]) -> str | None:
         codes = converts or (is_quantized(values[0]) and result.dtype == dtype)
         if codes and result.dtype in CODE_RANGES and result.quantization is None:
             return f"its output {result.name!r} has no scale"
-    if not op.types.kernels:
+    if not op.types.kernel_types:
         return None
     if (bias := node.optional(op.weights.bias)) and bias.dtype.startswith("float") != dtype.startswith("float"):
         return f"its bias is {bias.dtype}, which does not go with an input of {dtype}"
@@ -80,13 +80,13 @@ def _missing_kernel(node: Node, operand: Tensor) -> str | None:
         return f"LiteRT has no kernel for {dtype}"
     if dtype in types.only_as_codes and operand.quantization is None:
         return f"LiteRT computes it in {dtype} only on quantized tensors, and {operand.name!r} has no scale"
-    if types.kernels and (cause := _unfit_weights(node, dtype)):
+    if types.kernel_types and (cause := _unfit_weights(node, dtype)):
         return cause
     for result in node.outputs:
         if lacking := types.lacks.get((dtype, result.dtype)):
             return f"LiteRT has no kernel for {lacking}"
     for slot in node.slots if types.indices else ():
-        if not types.holds_values(slot) and (found := node.input(slot).dtype) not in types.indices:
+        if not op_of(node.operator.kind).holds_values(slot) and (found := node.input(slot).dtype) not in types.indices:
             return f"its input {slot} is {found}, but must be {' or '.join(sorted(types.indices))}"
     return None
 
@@ -94,7 +94,7 @@ def _missing_kernel(node: Node, operand: Tensor) -> str | None:
 def _unfit_weights(node: Node, dtype: str) -> str | None:
     op = op_of(node.kind)
     kernel, bias = node.optional(op.weights.kernel), node.optional(op.weights.bias)
-    if kernel and kernel.dtype not in op.types.kernels[dtype]:
+    if kernel and kernel.dtype not in op.types.kernel_types[dtype]:
         return f"LiteRT has no kernel for an input of {dtype} with weights of {kernel.dtype}"
     weights = kernel.dtype if kernel else dtype
     if bias and (bias.dtype not in _BIASES[dtype] or (dtype, weights, bias.dtype) in op.types.unfit_biases):

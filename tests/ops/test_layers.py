@@ -7,6 +7,7 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
+from ontrain.kernels.calls.elementwise import compute
 from ontrain.ops import OPS, Op, Unsupported, op_of
 from ontrain.ops.common.products import BIAS, W, X, bias_gradient, check_bias, flipped, matmul
 from ontrain.ops.facts import Types, Weights
@@ -41,7 +42,7 @@ class Conv3D(Op):
     """The example of docs/architecture.md."""
 
     operands = (2, 3)
-    types = Types(kernels={"float32": {"float32"}})
+    types = Types(kernel_types={"float32": {"float32"}})
     weights = Weights({W: "kernel", BIAS: "bias"}, channel_axis=-1)
     fuses_clamp = True
     limits = "Windows of one cell, at a stride of 1"
@@ -81,17 +82,42 @@ def registry():
 
 def test_a_new_layer_is_one_class(registry):
     b = ModelBuilder()
-    data = b.build(b.op("CONV_3D", [b.input(VOLUME[0]), np.ones(VOLUME[1].shape)], stride_d=1))
+    data = b.build(b.op("CONV_3D", [b.input(VOLUME[0]), np.ones(VOLUME[1].shape)]))
     assert not ontrain.load(data).layers
     register("CONV_3D")(Conv3D)
     assert [list(layer.weights) for layer in ontrain.load(data).layers] == [["0/kernel"]]
-    assert check_layer("CONV_3D", VOLUME, stride_d=1, fused_activation_function="RELU") == ["float32", "int8 weights"]
+    assert check_layer("CONV_3D", VOLUME, fused_activation_function="RELU") == ["float32", "int8 weights"]
+
+
+class ScaleShift(Op):
+    """A custom operator whose input is not its first operand, and whose bias no product adds."""
+
+    operands = (3, 3)
+    types = Types(kernel_types={"float32": {"float32"}})
+    weights = Weights({0: "kernel", BIAS: "bias"}, input=1, kernel=0)
+
+    def shapes(self, node):
+        return [node.shape(1)]
+
+    def forward(self, layer):
+        compute(layer, "MUL", [layer.input(0), layer.input(1)], layer.result(BIAS))
+
+    def backward(self, layer):
+        dy = layer.output_gradient()
+        bias_gradient(layer, BIAS, dy)
+        for slot in filter(layer.wants, (0, 1)):
+            compute(layer, "MUL", [dy, layer.input(1 - slot)], layer.gradient(slot))
+
+
+def test_elementwise_calls_add_a_bias(registry):
+    register("ScaleShift")(ScaleShift)
+    check_layer("ScaleShift", [Drawn(3), IMAGE, Drawn(3)], reference=lambda scale, x, shift: x * scale + shift)
 
 
 def test_the_check_finds_a_weight_with_no_role(registry):
     register("CONV_3D", weights=Weights({W: "kernel"}))(Conv3D)
     with pytest.raises(AssertionError, match="no role"):
-        check_layer("CONV_3D", VOLUME, stride_d=1)
+        check_layer("CONV_3D", VOLUME)
 
 
 def test_a_class_takes_the_place_of_an_unsupported_entry(registry):

@@ -38,6 +38,8 @@ def check_layer(kind, operands, *, reference=None, format="tflite", **options):
         return net.op(kind, _with_input(operands, net.x(*_input_shape(operands))), **options)
 
     check(build)
+    for slot in () if reference else _weight_slots(operands):
+        _check_computed(kind, operands, slot, options)
     types, run = op_of(kind).types, _predict if reference else _run_in_litert
     x = random.uniform(-1, 1, (SAMPLES, *_input_shape(operands)[1:])).astype(np.float32)
     answers = run(_file(kind, operands, options, "float32", format), x)
@@ -53,6 +55,20 @@ def check_layer(kind, operands, *, reference=None, format="tflite", **options):
                 trainer.export(path, dtype=dtype, calibration=x)
                 assert relative_error(run(path, x), trainer.predict(x)) < tolerance, f"{scheme}, exported as {dtype}"
     return schemes
+
+
+def _check_computed(kind, operands, slot, options):
+    """A weight that depends on the sample gives the right values and gradients, or is refused."""
+
+    def build(net):
+        inputs = _with_input(operands, net.x(*_input_shape(operands)))
+        inputs[slot] = net.x(*operands[slot].shape)
+        return net.op(kind, inputs, **options)
+
+    try:
+        check(build)
+    except ontrain.UnsupportedModelError as refusal:
+        assert "the same for every sample" in str(refusal)
 
 
 class Drawn:

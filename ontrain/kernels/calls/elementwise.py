@@ -33,6 +33,7 @@ def compute(
     """
     if isinstance(result, View):
         result = Destination(result)
+    result = bias_first(layer, result)
     views = [result.view, *operands]
     axes = _axes(views, layer.samples)
     cells = math.prod(axis.length(layer.samples) for axis in axes)
@@ -67,6 +68,14 @@ def compute(
 
 def copy(layer: Emitter, source: View, result: Destination | View) -> None:
     compute(layer, "COPY", [source], result)
+
+
+def bias_first(layer: Emitter, result: Destination) -> Destination:
+    """For a kernel that cannot add the bias along the last axis: the result starts as the bias, and is added to."""
+    if result.bias is None:
+        return result
+    copy(layer, result.bias.reshape(-1), Destination(result.view, addend=result.addend, fresh=result.fresh))
+    return result.again()
 
 
 def fill(layer: Emitter, result: Destination | View, value: float = 0.0, cadence: int = EVERY_MICRO_BATCH) -> None:

@@ -60,7 +60,7 @@ def find_site(graph: Graph, real: Graph, weights: tuple[Weight, ...]) -> Site:
         squashes += [operator] * has(operator, Trait.SQUASHES_SCORES)
     if operator and has_kernel(operator, weights) and _is_head(graph, real, operator, tail, bool(squashes)):
         return Site(
-            graph, real, weights, operator, tuple(tail), operator.inputs[op_of(operator.kind).weights.source], bias_add
+            graph, real, weights, operator, tuple(tail), operator.inputs[op_of(operator.kind).weights.input], bias_add
         )
     if squashes:
         raise UnsupportedModelError(

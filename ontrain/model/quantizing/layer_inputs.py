@@ -68,7 +68,7 @@ def _product(layer: Operator) -> ProductLayer:
 
 
 def _input_of(layer: Operator) -> int:
-    return layer.inputs[_product(layer).weights.source]
+    return layer.inputs[_product(layer).weights.input]
 
 
 def _cells(real: Graph, layer: Operator) -> np.ndarray | None:

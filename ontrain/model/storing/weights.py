@@ -163,7 +163,7 @@ class WeightStore:
         op, node = op_of(operator.kind), Node(operator, self._graph.tensors)
         if not op.adds_bias or op.weights.bias is None:
             return None
-        slots = _Slots(op.weights.source, op.weights.kernel, op.weights.bias)
+        slots = _Slots(op.weights.input, op.weights.kernel, op.weights.bias)
         are_codes = all(node.has(slot) and node.input(slot).quantization for slot in slots)
         return slots if are_codes and node.input(slots.bias).dtype in BIAS_TYPES else None
 
@@ -184,7 +184,7 @@ class WeightStore:
         weights = op_of(operator.kind).weights
         return any(
             operator.inputs[slot] in self._activations or (operator.index, slot) in self._operands
-            for slot in (weights.source, weights.kernel)
+            for slot in (weights.input, weights.kernel)
         )
 
     def _scale_floor(self, kernel: Weight, count: int) -> np.ndarray:
@@ -210,7 +210,7 @@ class WeightStore:
             operator = self._operators[index]
             weights = op_of(operator.kind).weights
             if bias.name in self._values or self._has_moved(operator):
-                scale = bias_scale(self._grid(operator, weights.source), self._grid(operator, weights.kernel))
+                scale = bias_scale(self._grid(operator, weights.input), self._grid(operator, weights.kernel))
                 scale = scale.astype(np.float32)
                 if len(scale) > 1 and stored.shape != scale.shape:
                     raise ModelError(f"{operator} has {len(scale)} kernel scales and a bias of shape {stored.shape}")

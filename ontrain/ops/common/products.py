@@ -7,6 +7,7 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.calls import dense
 from ontrain.kernels.calls.axes import Axis
+from ontrain.kernels.calls.elementwise import bias_first
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import axis, sample_axis
 from ontrain.kernels.calls.products import multiply
@@ -66,10 +67,13 @@ def flipped(view: View) -> View:
     return view.transpose(*range(rank - 2), rank - 1, rank - 2)
 
 
-def matmul(layer: Emitter, a: View, b: View, target: Destination) -> None:
-    """target = a @ b for any views. Products are summed over the batch axes, and samples, that the target lacks."""
-    c = target.view
-    if c.shape[-1] > 1 and c.strides[-1] != 1:
+def matmul(layer: Emitter, a: View, b: View, result: Destination) -> None:
+    """result = a @ b for any views. Products are summed over the batch axes, and samples, that the result lacks."""
+    c = result.view
+    is_flipped = c.shape[-1] > 1 and c.strides[-1] != 1
+    if is_flipped or b.sample_stride or b.size > b.shape[-2] * b.shape[-1]:
+        result = bias_first(layer, result)  # the product reads a bias as one row of all its matrices
+    if is_flipped:
         a, b, c = flipped(b), flipped(a), flipped(c)
     leading = [sample_axis(a, b, c)]
     for back in range(max(len(view.shape) for view in (a, b, c)), 2, -1):
@@ -84,4 +88,4 @@ def matmul(layer: Emitter, a: View, b: View, target: Destination) -> None:
         (depth if not c_stride else batch if b_stride else rows).append(each)
     rows.append(axis(a.shape[-2], a=a.strides[-2], c=c.strides[-2]))
     depth.append(axis(a.shape[-1], a=a.strides[-1], b=b.strides[-2]))
-    multiply(layer, a, b, target, batch=batch, rows=rows, depth=depth, columns=axis(b.shape[-1], b=b.strides[-1], c=1))
+    multiply(layer, a, b, result, batch=batch, rows=rows, depth=depth, columns=axis(b.shape[-1], b=b.strides[-1], c=1))

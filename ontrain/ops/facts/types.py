@@ -30,19 +30,14 @@ class Types:
     other_results: Mapping[str, Set[str]] = field(default_factory=dict)  # by the type of the values
     only_as_codes: Set[str] = frozenset()  # values of these types must have a scale
     indices: Set[str] = frozenset()  # of the sizes, axes and indices beside the values
-    kernels: Mapping[str, Set[str]] = field(default_factory=dict)  # in place of `values`: for each, the kernel's types
+    kernel_types: Mapping[str, Set[str]] = field(default_factory=dict)  # for `values`: each with its kernel's types
     unfit_biases: Set[tuple[str, str, str]] = frozenset()  # (values, kernel, bias) that LiteRT lacks all the same
     lacks: Mapping[tuple[str, str], str] = field(default_factory=dict)  # likewise (values, result), each in words
-    value_slots: tuple[int, ...] | None = None  # by default all, or only the first beside indices or a kernel
+    value_slots: tuple[int, ...] | None = None  # by default all, or only the input beside indices or a kernel
 
     @property
     def are_stated(self) -> bool:
-        return bool(self.values or self.kernels or self.other_results)
+        return bool(self.values or self.kernel_types or self.other_results)
 
     def takes(self, dtype: str) -> bool:
-        return dtype in (self.values or self.kernels or ALL_TYPES)
-
-    def holds_values(self, slot: int) -> bool:
-        if self.value_slots is not None:
-            return slot in self.value_slots
-        return slot == 0 or not (self.indices or self.kernels)
+        return dtype in (self.values or self.kernel_types or ALL_TYPES)

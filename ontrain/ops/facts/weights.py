@@ -9,7 +9,7 @@ class Weights:
     """An operator with `roles` is a layer: the constant in each of those slots is the weight `<index>/<role>`."""
 
     roles: Mapping[int, str] = field(default_factory=dict)
-    source: int = 0  # the slot of the input that the kernel meets
+    input: int = 0  # the slot of the input that the kernel meets
     kernel: int = 1  # the slot of the weight whose type and scales stand for all
     channel_axis: int = 0  # of the kernel: that of the output's channels, along which it may have a scale each
     operand_role: str | None = None  # in arithmetic after a layer: the role of a constant operand in either slot
