@@ -20,7 +20,6 @@ _log = logging.getLogger("ontrain")
 _FLAGS = {"error_model": "numpy", "fastmath": False, "boundscheck": False}
 _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # only compiled code calls a helper
 
-_kept: list[Any] = []  # an address stays good only while its code is held
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that another thread is inside
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -72,7 +71,6 @@ def compile_function(function: Any, parameters: Sequence[Any], target: Target) -
             _announce()
             code = numba_private.compile_c_function(bound(routine.function, target), signature, routine.flags)
             entry.save(numba_private.to_bytes(code))
-        _kept.append(code)
         return Compiled(numba_private.address_of(code), was_cached)
 
 

@@ -17,12 +17,12 @@ from ontrain.kernels.target import Target
 
 class VectorType(types.Type):
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target, self._key = target, repr(target)  # Numba hashes types very often
         super().__init__(name=f"float32x{target.lanes}")
 
     @property
-    def key(self) -> Target:
-        return self.target
+    def key(self) -> str:
+        return self._key
 
 
 @register_model(VectorType)

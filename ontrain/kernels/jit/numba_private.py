@@ -19,6 +19,8 @@ from numba.core.typing import templates
 
 from ontrain.errors import OptionError
 
+_libraries: list[Any] = []
+
 
 def check_enabled() -> None:
     if numba.config.DISABLE_JIT:
@@ -45,7 +47,8 @@ def compile_c_function(function: Callable[..., Any], parameters: Sequence[Any], 
 def to_bytes(code: Any) -> bytes:
     with global_compiler_lock:
         assert not code.library.has_dynamic_globals, "an address of this process would be kept"
-        return serialize.dumps(code._reduce())
+        bare = code._replace(type_annotation="")  # that listing is large, and slow to make
+        return serialize.dumps(bare._reduce())
 
 
 def from_bytes(contents: bytes) -> Any:
@@ -55,6 +58,8 @@ def from_bytes(contents: bytes) -> Any:
 
 
 def address_of(code: Any) -> int:
+    """It stays good for the life of the process. The rest of `code`, such as its typed IR, may go."""
+    _libraries.append(code.library)
     with global_compiler_lock:
         return code.library.get_pointer_to_function(code.fndesc.llvm_cfunc_wrapper_name)
 
