@@ -75,6 +75,7 @@ class Division(_Arithmetic):
     weights = Weights(operand_role="scale")
     versions = Versions("1.6.0 2.3.0", features={2: lambda use: use.rank > 4})
     traits = Trait.KEEPS_SIGNS
+    divisor_slot = 1
 
     def row(self, node: Node) -> str:
         return "DIV" if node.output().dtype == "float32" else "TRUNCATED_DIV"
@@ -84,11 +85,13 @@ class Division(_Arithmetic):
 class FloorDivision(Elementwise):
     types = Types({"float32", "int8", "int16", "int32"}, Result.INHERITED)
     may_outgrow = True
+    divisor_slot = 1
 
 
 @register("FLOOR_MOD")
 class Remainder(Elementwise):
     types = Types({"float32", "int8", "int16", "int32", "int64"}, Result.INHERITED)
+    divisor_slot = 1
 
 
 @register("POW")

@@ -40,6 +40,7 @@ class Op:
     fuses_padding = False  # a PAD of zeros before it folds into the option "zeros", which `window_of` reads
     mixes_channels = True  # false for a layer that makes each result from one channel of its input
     may_outgrow = False  # it can give an integer that float32 does not hold, or divide by zero
+    divisor_slot: int | None = None  # the input that it divides by
 
     limits = ""  # for the manual
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add
+from ontrain.ops.registry import op_of
 
 NARROW = ("int8", "uint8", "int16", "uint16")
 _MOST_FACTORS = 24  # a base of 2 or more is then past what is exact, and for 0, 1 and -1 only the parity counts
@@ -45,7 +46,7 @@ def is_integer(dtype: str) -> bool:
 def check_constants(node: Node) -> None:
     """A divisor or an exponent at which a runtime stops."""
     if len(node.slots) == 2 and is_integer(node.input(1).dtype) and (values := node.input(1).data) is not None:
-        if node.kind in ("DIV", "FLOOR_DIV", "FLOOR_MOD") and not values.all():
+        if op_of(node.kind).divisor_slot == 1 and not values.all():
             raise node.malformed("it divides integers by 0")
         if node.kind == "POW" and (values < 0).any():
             raise node.malformed("it raises integers to a negative power")
