@@ -1,6 +1,7 @@
 """An operator together with its tensors, and the checks that operators share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ _LONGEST_VECTOR = 64
 class Node:
     def __init__(self, operator: Operator, tensors: Sequence[Tensor]) -> None:
         self.operator, self.kind, self._tensors = operator, operator.kind, tensors
+
+    def with_options(self, options: Mapping[str, Any]) -> "Node":
+        return Node(replace(self.operator, options=options), self._tensors)
 
     def has(self, slot: int) -> bool:
         return slot < len(self.operator.inputs) and self.operator.inputs[slot] != ABSENT

@@ -5,7 +5,6 @@ That convolution runs from this operator's output to its input, so the same thre
 
 import struct
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from ontrain.ops.common.windows import SAME, VALID, patch_rows, window_of
 from ontrain.ops.facts import FLOATS, Fused, Implied, Scales, Types, Versions, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.op import Add, Op
+from ontrain.ops.op import Add
 from ontrain.ops.registry import register
 
 SIZE, W, X, BIAS = range(4)
@@ -39,8 +38,25 @@ def _check_geometry(node: Node, x: Shape, w: Shape, y: Shape) -> None:
         raise node.unsupported(f"its stride is above {_LARGEST_STRIDE}")
 
 
+class _Transposed(ProductLayer):
+    kernel_rank = 4
+
+    def _window(self, node: Node) -> Window:
+        """From the output's own shape, since a fixed batch may have been narrowed to one sample."""
+        return window_of(node, node.output().shape, *node.shape(self.weights.kernel)[1:3])
+
+    def keeps_samples_apart(self, node: Node) -> bool:
+        return True
+
+    def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
+        return kernel.reshape(1, len(kernel), -1)
+
+    def rows(self, node: Node, x: np.ndarray, factors: Shape, choose: Choose) -> np.ndarray:
+        return patch_rows(node, self._window(node), x, 1, choose, backwards=True)
+
+
 @register("TRANSPOSE_CONV")
-class TransposeConv(ProductLayer):
+class TransposeConv(_Transposed):
     operands = (3, 4)
     types = Types(
         kernel_types={"float32": FLOATS | {"int8"}, "uint8": {"uint8"}, "int8": {"int8"}, "int16": {"int8"}},
@@ -56,12 +72,7 @@ class TransposeConv(ProductLayer):
     )
     activation = Fused.ONLY_CLAMPS
     fuses_clamp = True
-    kernel_rank = 4
     limits = f"Any window; strides up to {_LARGEST_STRIDE}. The filter must not depend on the sample"
-
-    def _window(self, node: Node) -> Window:
-        """From the output's own shape, since a fixed batch may have been narrowed to one sample."""
-        return window_of(node, node.output().shape, *node.shape(W)[1:3])
 
     def shapes(self, node: Node) -> list[Shape]:
         node.floats(W, X, BIAS)
@@ -76,9 +87,6 @@ class TransposeConv(ProductLayer):
     def shared_slots(self, node: Node) -> Collection[int]:
         return W, BIAS
 
-    def keeps_samples_apart(self, node: Node) -> bool:
-        return True
-
     def forward(self, layer: Layer) -> None:
         convolve_back(layer, layer.input(X), _swapped(layer.input(W)), layer.result(BIAS), self._window(layer.node))
 
@@ -91,15 +99,9 @@ class TransposeConv(ProductLayer):
         if layer.wants(X):
             convolve(layer, dy, _swapped(layer.input(W)), layer.gradient(X), window)
 
-    def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
-        return kernel.reshape(1, len(kernel), -1)
-
-    def rows(self, node: Node, x: np.ndarray, factors: Shape, choose: Choose) -> np.ndarray:
-        return patch_rows(node, self._window(node), x, 1, choose, backwards=True)
-
 
 @register("Convolution2DTransposeBias")
-class MediaPipeTransposeConv(Op):
+class MediaPipeTransposeConv(_Transposed):
     """The inputs are x, the filter and the bias; the options are three int32: padding, stride_w and stride_h."""
 
     operands = (3, 3)
@@ -115,11 +117,14 @@ class MediaPipeTransposeConv(Op):
             raise node.malformed(f"its padding is {padding}, which is neither SAME (1) nor VALID (2)")
         return {"padding": SAME if padding == 1 else VALID, "stride_w": stride_w, "stride_h": stride_h}
 
+    def _window(self, node: Node) -> Window:
+        return super()._window(node.with_options(self._options(node)))
+
     def shapes(self, node: Node) -> list[Shape]:
         node.floats(0, 1, 2)
         x, w, recorded = node.shape(0, rank=4), node.shape(1, rank=4), node.output().shape
         check_bias(node, 2, w[0])
-        node, sizes = Node(replace(node.operator, options=self._options(node)), ()), []
+        node, sizes = node.with_options(self._options(node)), []
         for axis, name in ((1, "stride_h"), (2, "stride_w")):
             stride, taps = node.positive(name), w[axis]
             if node.option("padding") == SAME:
@@ -134,9 +139,6 @@ class MediaPipeTransposeConv(Op):
 
     def shared_slots(self, node: Node) -> Collection[int]:
         return 1, 2
-
-    def keeps_samples_apart(self, node: Node) -> bool:
-        return True
 
     def expand(self, node: Node, add: Add) -> list[int] | None:
         x, w, bias = node.operator.inputs
