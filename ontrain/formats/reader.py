@@ -27,15 +27,11 @@ _DETAILS = {
 }
 
 
-def read_graph(data: bytes) -> Graph:
-    """The main subgraph of a .tflite or .circle file. Constants are read-only views of `data`.
+def graph_of(model: Any, format: str, index: int = 0) -> Graph:
+    """One subgraph of an unpacked .tflite or .circle file. Constants are read-only views of the file's bytes.
 
     A constant that NumPy cannot show (strings, or values with an `encoding`) has no `data`; int4 is widened to int8.
     """
-    return graph_of(schema.unpack(data), schema.format_of(data))
-
-
-def graph_of(model: Any, format: str, index: int = 0) -> Graph:
     if not model.subgraphs:
         raise ModelError("the file holds no graph")
     if index == 0:

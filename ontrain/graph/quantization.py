@@ -1,8 +1,12 @@
 """What integer codes mean: real = (code - zero point) * scale."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from ontrain.graph.nodes import Quantization, Tensor
+
+_Real = TypeVar("_Real", float, np.ndarray)
 
 CODE_RANGES = {
     "int4": (-8, 7),
@@ -16,7 +20,7 @@ BIAS_TYPES = ("int32", "int64")
 SMALLEST_SCALE = 1e-12  # the product of two must stay a normal float32
 _LARGEST_CODE = 2**62  # as a float, the largest int64 would round up and overflow
 FLOOR_SLACK = 1.5  # published biases go a little past the aim, so a scale may lie this far under its floor
-LEAST_USE = 0.5  # a weight's channel keeps its scale while it fills this much of the range, or all that it did
+LEAST_CHANNEL_USE = 0.5  # a weight's channel keeps its scale while it fills this much of the range, or all that it did
 
 
 def is_quantized(tensor: Tensor) -> bool:
@@ -68,11 +72,14 @@ def real_values(tensor: Tensor) -> np.ndarray:
     return tensor.data.astype(np.float32, copy=False)
 
 
+def real_ends(codes: tuple[float, float], scale: _Real, zero_point: _Real) -> tuple[_Real, _Real]:
+    """What a lowest and a highest code stand for, on one scale or on each channel's."""
+    return (codes[0] - zero_point) * scale, (codes[1] - zero_point) * scale
+
+
 def real_range(quantization: Quantization, dtype: str) -> tuple[float, float]:
     """The least and the greatest value that a tensor with one scale can hold."""
-    scale, zero_point = float(quantization.scale[0]), int(quantization.zero_point[0])
-    lowest, highest = CODE_RANGES[dtype]
-    return (lowest - zero_point) * scale, (highest - zero_point) * scale
+    return real_ends(CODE_RANGES[dtype], float(quantization.scale[0]), int(quantization.zero_point[0]))
 
 
 def range_of(tensor: Tensor) -> tuple[float, float]:
@@ -122,20 +129,22 @@ def refit(
     """Parameters of the old scheme that hold a weight's values, with scales of about `floor` at least.
 
     A channel keeps its own while they serve: on a new grid every value is rounded again, also those that never moved.
+    `passes/rounding.py` states this rule again as a graph, for quantization-aware training. Change the two together.
     """
     (low, high), (source_low, source_high) = (
         (rows.min(1, initial=0).astype(np.float64), rows.max(1, initial=0).astype(np.float64))
         for rows in (by_channel(values, old), by_channel(source, old))
     )
     lowest, highest = kernel_codes(dtype)
-    least, most = (lowest - 0.5 - old.zero_point) * old.scale, (highest + 0.5 - old.zero_point) * old.scale
+    least, most = real_ends((lowest - 0.5, highest + 0.5), old.scale, old.zero_point)
     covered = (low >= np.minimum(least, source_low)) & (high <= most)
     if lowest < 0 and not old.zero_point.any():
         reach, source_reach = np.maximum(-low, high), np.maximum(-source_low, source_high)
         fitted = Quantization(np.maximum(reach / highest, SMALLEST_SCALE), old.zero_point)
     else:
         reach, source_reach, fitted = high - low, source_high - source_low, covering(low, high, dtype)
-    well_used = (fitted.scale >= LEAST_USE * old.scale) | ((reach >= source_reach) & (source_reach > 0)) | (reach == 0)
+    is_as_wide = (reach >= source_reach) & (source_reach > 0)
+    well_used = (fitted.scale >= LEAST_CHANNEL_USE * old.scale) | is_as_wide | (reach == 0)
     keep = covered & well_used & (old.scale >= floor / FLOOR_SLACK)
     if keep.all():
         return old

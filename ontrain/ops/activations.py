@@ -21,19 +21,27 @@ class Clamp(Elementwise):
         return "COPY"
 
 
-@register("RELU", "RELU6", types=Types(FLOATS | CODES, only_as_codes=CODES))
-@register("RELU_N1_TO_1", types=Types(FLOATS | BYTES, only_as_codes=CODES))
-@register("RELU_0_TO_1", types=Types(BYTES | {"float32"}, only_as_codes=CODES), versions=Versions("2.10.0"))
+@register("RELU")
+@register("RELU6", clamp=CLAMPS["RELU6"])
+@register("RELU_N1_TO_1", clamp=CLAMPS["RELU_N1_TO_1"], types=Types(FLOATS | BYTES, only_as_codes=CODES))
+@register(
+    "RELU_0_TO_1",
+    clamp=CLAMPS["RELU_0_TO_1"],
+    types=Types(BYTES | {"float32"}, only_as_codes=CODES),
+    versions=Versions("2.10.0"),
+)
 class Relu(Clamp):
+    types = Types(FLOATS | CODES, only_as_codes=CODES)
     internal = False
+    clamp: tuple[float, float] = CLAMPS["RELU"]
     traits = Trait.CLAMPS | Trait.KEEPS_PROBABILITIES
     limits = "The gradient passes where the output is strictly inside the range"
 
     def fold(self, node: Node) -> list[np.ndarray] | None:
-        return (values := known(node)) and [np.clip(values[0], *CLAMPS[node.kind])]
+        return (values := known(node)) and [np.clip(values[0], *self.clamp)]
 
     def expand(self, node: Node, add: Add) -> list[int] | None:
-        return [add("CLAMP", *node.operator.inputs, dtype=node.output().dtype, clamp=CLAMPS[node.kind])]
+        return [add("CLAMP", *node.operator.inputs, dtype=node.output().dtype, clamp=self.clamp)]
 
 
 @register("LEAKY_RELU")

@@ -46,7 +46,7 @@ class _Arithmetic(Elementwise):
 @register("ADD")
 class Addition(_Arithmetic):
     types = Types(_NUMBERS, Result.INHERITED, only_as_codes=BYTES)
-    weights = Weights(operand_role="offset")
+    weights = Weights(operand_role="offset", carries_bias=True)
     scales = Scales(implied_relu=Implied.IN_UINT8, symmetric_int16=True, shifts_int16=True)
     versions = Versions("1.5.0 1.14.0 2.4.0", {"int8": 2}, {3: _multiplies_int16})
     traits = Trait.KEEPS_SIGNS | Trait.CARRIES_VARIANCE
@@ -74,7 +74,7 @@ class Division(_Arithmetic):
     types = Types(FLOATS | CODES | {"int32"}, Result.INHERITED)
     weights = Weights(operand_role="scale")
     versions = Versions("1.6.0 2.3.0", features={2: lambda use: use.rank > 4})
-    traits = Trait.KEEPS_SIGNS
+    traits = Trait.KEEPS_SIGNS | Trait.STEEP_AT_ZERO
     divisor_slot = 1
 
     def row(self, node: Node) -> str:

@@ -41,7 +41,7 @@ class Exponential(Elementwise):
 @register("LOG", "RSQRT")
 class OfPositives(Elementwise):
     types = Types(FLOATS | {"int8", "int16"}, only_as_codes=CODES)
-    traits = Trait.NEEDS_POSITIVES
+    traits = Trait.NEEDS_POSITIVES | Trait.STEEP_AT_ZERO
 
 
 @register("SQRT")

@@ -36,6 +36,8 @@ class Op:
     # In a graph
     traits = Trait.NONE
     is_view = False  # the output is input 0 under another shape, so nothing runs
+    clamp: tuple[float, float] | None = None  # the limits of an activation that only clamps
+    is_padding = False  # it adds a border by the amounts in slot 1, of the value in slot 2 or else of zeros
     fuses_clamp = False  # a clamp after it folds into the option "clamp", which `layer.result()` applies
     fuses_padding = False  # a PAD of zeros before it folds into the option "zeros", which `window_of` reads
     mixes_channels = True  # false for a layer that makes each result from one channel of its input

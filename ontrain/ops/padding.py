@@ -25,6 +25,7 @@ def _amounts(node: Node) -> list[tuple[int, int]]:
 class Pad(Op):
     operands = (2, 3)
     scales = Scales(RangeRule.SHARED)
+    is_padding = True
     limits = "No gradient reaches the filler"
 
     def shapes(self, node: Node) -> list[Shape]:

@@ -27,7 +27,7 @@ def fuse_padding(graph: Graph) -> Graph:
     changed: dict[Operator, Operator | None] = {}
     for layer in graph.operators:
         pad = graph.producers.get(layer.inputs[0]) if OPS[layer.kind].fuses_padding else None
-        if pad is None or pad.kind not in ("PAD", "PADV2") or not _is_private(graph, layer.inputs[0]):
+        if pad is None or not OPS[pad.kind].is_padding or not _is_private(graph, layer.inputs[0]):
             continue
         node = Node(pad, graph.tensors)
         images, rows, columns, channels = node.paddings(1, 4)

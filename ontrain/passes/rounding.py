@@ -8,11 +8,12 @@ import numpy as np
 from ontrain.graph import ABSENT, Graph, Operator, Tensor
 from ontrain.graph.quantization import (
     CODE_RANGES,
-    LEAST_USE,
+    LEAST_CHANNEL_USE,
     has_one_range,
     is_quantized,
     kernel_codes,
     range_of,
+    real_ends,
     real_values,
     same_range,
 )
@@ -109,9 +110,10 @@ def _round_weight(rewriter: Rewriter, number: int, stored: Tensor) -> int:
         ends, old_ends, source_width, lowest = [width], [highest * scale], largest(np.abs(source)), -highest
     else:
         ends = [add("REDUCE_MAX", each, axes, keep_dims=True) for each in (number, add("NEG", number))]
-        old_ends = [(highest - zero_point) * scale, (zero_point - lowest) * scale]
+        low, high = real_ends((lowest, highest), scale, zero_point)
+        old_ends = [high, -low]
         width, source_width = add("ADD", *ends), largest(source) + largest(-source)
-    enough = LEAST_USE * sum(old_ends)
+    enough = LEAST_CHANNEL_USE * sum(old_ends)
     keep = holds("GREATER_EQUAL", width, np.where(source_width > 0, np.minimum(enough, source_width), enough))
     for end, old in zip(ends, old_ends, strict=True):
         keep = add("LOGICAL_AND", keep, holds("LESS_EQUAL", end, old + scale / 2), dtype="bool")

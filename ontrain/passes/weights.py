@@ -101,7 +101,9 @@ def _added_biases(graph: Graph, uses: list[_Use]) -> list[_Use]:
     kernels = {use.operator: use for use in uses if use.name.endswith("/kernel")}
     names, found = {use.name for use in uses}, []
     for operator in graph.operators:
-        for slot, tensor, other in _constant_operands(graph, operator) if operator.kind == "ADD" else ():
+        if not op_of(operator.kind).weights.carries_bias:
+            continue
+        for slot, tensor, other in _constant_operands(graph, operator):
             layer = graph.producers.get(route_to(graph, other, Trait.CARRIES_WEIGHTS | Trait.PRECEDES_BIAS)[0])
             if layer is None or layer.index not in kernels:
                 continue

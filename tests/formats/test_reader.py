@@ -7,9 +7,9 @@ import ontrain
 from ontrain import ModelError, OptionError
 from ontrain.formats import limits, schema
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.reader import read_graph
 from ontrain.graph.quantization import real_values
 from tests.support import litert, schemes
+from tests.support.graphs import read_graph
 
 
 def dense():

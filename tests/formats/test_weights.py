@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.reader import read_graph
 from ontrain.passes.real import to_real
 from ontrain.passes.weights import find_weights, weight_values
 from tests.support import litert, schemes
+from tests.support.graphs import read_graph
 
 rng = np.random.default_rng(0)
 

@@ -20,12 +20,12 @@ from ontrain.graph.quantization import (
     symmetric,
 )
 from ontrain.model.head.site import Site, has_kernel, is_arithmetic, old_head
-from ontrain.ops import Trait, has, op_of
+from ontrain.ops import ProductLayer, Trait, has, op_of
 from ontrain.passes.weights import find_weights, route_to
 
 KERNEL_NAME, _BIAS_NAME = "new_head/kernel", "new_head/bias"
 _SCORE_RANGE = 16.0  # of a quantized head that has not been calibrated yet
-_DENSE_KINDS = ("FULLY_CONNECTED", "CONV_2D")
+_APPENDED_KINDS = ("FULLY_CONNECTED", "CONV_2D")  # what a head is built of, the better first; the second needs RESHAPE
 
 
 def _parameters(low: float, high: float, dtype: str) -> Quantization:
@@ -51,7 +51,7 @@ class HeadBuilder:
         if site.layer:
             self.kernel_shape: Shape = (count, *old_head(site)[0].shape[1:])
         else:
-            self.kernel_shape = (count, *((1, 1) if self._kind == "CONV_2D" else ()), self._shape[-1])
+            self.kernel_shape = (count, *self._places(), self._shape[-1])
         if math.prod(self.kernel_shape) > limits.FILE_BYTES // 8:
             raise OptionError(f"a head of {count:,} classes is too large for a model file")
         self._dynamic = (0,) if all(0 in self._graph.tensors[n].dynamic_axes for n in self._graph.inputs) else ()
@@ -59,11 +59,17 @@ class HeadBuilder:
     def _layer_to_imitate(self, whole: Graph) -> Operator | None:
         """The last dense layer that computes in the features' type, or else the last such convolution."""
         weights = find_weights(whole)
-        for kind in _DENSE_KINDS if "RESHAPE" in self._kinds else _DENSE_KINDS[:1]:
+        for kind in _APPENDED_KINDS if "RESHAPE" in self._kinds else _APPENDED_KINDS[:1]:
             for operator in reversed(whole.operators):
                 if operator.kind == kind and has_kernel(operator, weights) and self._reads_like_features(operator):
                     return operator
         return None
+
+    def _places(self) -> Shape:
+        """A 1 for each axis that an appended head's kernel and tensors have between their first and their last."""
+        op = op_of(self._kind)
+        assert isinstance(op, ProductLayer)
+        return (1,) * (op.kernel_rank - 2)
 
     def _reads_like_features(self, layer: Operator) -> bool:
         return self._graph.tensors[layer.inputs[0]].dtype == self._features.dtype
@@ -146,24 +152,24 @@ class HeadBuilder:
                     self.editor.set_quantization(number, _parameters(-reach, reach, tensors[number].dtype))
 
     def _append(self) -> int:
-        shape, last = self._shape, self._site.source
+        shape, last, places = self._shape, self._site.source, self._places()
         batch = shape[0] if len(shape) > 1 else 1
-        flat, square = (batch, shape[-1]), (batch, 1, 1, shape[-1])
+        flat, square = (batch, shape[-1]), (batch, *places, shape[-1])
         if math.prod(shape) > math.prod(flat):
             last, shape = self._pool(last, shape)
-        if self._kind == "CONV_2D" and shape != square:
+        if places and shape != square:
             last = self._reshape(last, square, self._features.quantization)
         span = (-_SCORE_RANGE, _SCORE_RANGE)
         scale = _parameters(*span, self._features.dtype) if is_quantized(self._features) else None
         result = (batch, self._count)
-        scores = self._activation("scores", (batch, 1, 1, self._count) if self._kind == "CONV_2D" else result, scale)
+        scores = self._activation("scores", (batch, *places, self._count), scale)
         layer = self.editor.add_operator(self._kind, [last, *self._weights(keeps_rows=False)], scores)
         if self._like:
             imitated = self.editor.operators[self._like.index]
             for field in ("asymmetricQuantizeInputs", "quantizedBiasType"):
                 if hasattr(imitated.builtinOptions, field) and hasattr(layer.builtinOptions, field):
                     setattr(layer.builtinOptions, field, getattr(imitated.builtinOptions, field))
-        last = self._reshape(scores, result, scale) if self._kind == "CONV_2D" else scores
+        last = self._reshape(scores, result, scale) if places else scores
         if "SOFTMAX" in self._kinds and self._count > 1:
             span = (0.0, 1.0 if self._features.dtype == "int16" else 255 / 256)
             fixed = _parameters(*span, self._features.dtype) if scale else None

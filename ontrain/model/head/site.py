@@ -46,7 +46,7 @@ def find_site(graph: Graph, real: Graph, weights: tuple[Weight, ...]) -> Site:
     while (operator := graph.producers.get(number)) and len(operator.outputs) == 1 and operator.inputs:
         if has(operator, Trait.SQUASHES_SCORES) and not squashes and any(map(_is_scaling, tail)):
             break  # a scaled sigmoid gives no probabilities
-        if operator.kind == "ADD" and operator.index in biases and bias_add is None:
+        if op_of(operator.kind).weights.carries_bias and operator.index in biases and bias_add is None:
             bias_add, number = operator, operator.inputs[1 - biases[operator.index]]
         elif has(operator, _AFTER_HEAD) or (
             squashes and has(operator, Trait.CLAMPS | Trait.SATURATES) and len(operator.inputs) == 1
@@ -84,7 +84,7 @@ def _slot_of_scores(graph: Graph, real: Graph, operator: Operator, squashed: boo
     if len(operator.inputs) != 2 or ABSENT in operator.inputs:
         return None
     result = real.tensors[operator.outputs[0]].shape
-    for slot in (0,) if operator.kind == "DIV" else (0, 1):
+    for slot in (slot for slot in (0, 1) if slot != op_of(operator.kind).divisor_slot):
         scores, other = (real.tensors[operator.inputs[n]] for n in (slot, 1 - slot))
         if scores.shape != result or graph.tensors[route_to(graph, operator.inputs[slot])[0]].data is not None:
             continue

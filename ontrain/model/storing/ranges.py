@@ -17,9 +17,9 @@ from ontrain.graph.quantization import (
     same_range,
     symmetric,
 )
-from ontrain.ops import Trait, having, op_of
+from ontrain.ops import Trait, has, having, op_of
 from ontrain.ops.facts import RangeRule
-from ontrain.ops.facts.activations import FUSED_RELU6
+from ontrain.ops.facts.activations import CLAMPS, FUSED_RELU6
 from ontrain.passes.dependence import downstream, reached_from_inputs
 from ontrain.passes.real import could_imply_activation, implied_activations
 
@@ -35,7 +35,7 @@ class Span(NamedTuple):
 Ranges = Callable[[Sequence[int]], Mapping[int, Span | tuple[float, float]]]
 
 _HEADROOM = 1.05  # calibration sees only a sample of the data
-_LEAST_USE = 2 / 3  # an old range stays while what it must hold fills this much of it
+_LEAST_RANGE_USE = 2 / 3  # an old range stays while what it must hold fills this much of it
 _ONE_CODE = 1.01  # in scales, with room for rounding
 _LARGEST_END = 1e30
 _CLAMP_TOPS, _OFF_A_TOP = (1, 6), 1.03  # a range that ends at a top implies that clamp, so it is moved by this factor
@@ -108,10 +108,9 @@ def divisors(graph: Graph) -> set[int]:
     """The tensors of each norm's variance, from the squares to the reciprocal root, and other such denominators."""
     ends: set[int] = set()
     for operator in graph.operators:
-        if operator.kind in ("RSQRT", "LOG"):
-            ends.update(operator.inputs, operator.outputs)
-        elif operator.kind == "DIV":
-            ends.update(operator.inputs[1:])
+        if has(operator, Trait.STEEP_AT_ZERO):
+            slot = op_of(operator.kind).divisor_slot
+            ends.update((*operator.inputs, *operator.outputs) if slot is None else operator.inputs[slot : slot + 1])
     return leading_to(graph.operators, ends, having(Trait.CARRIES_VARIANCE)) & reached_from_inputs(graph)
 
 
@@ -157,7 +156,7 @@ def _new_span(
 
     low, high = ends(1)
     covered = old_low - _ONE_CODE * scale <= low and high <= old_high + _ONE_CODE * scale
-    if low == high or (covered and high - low >= _LEAST_USE * (old_high - old_low)):
+    if low == high or (covered and high - low >= _LEAST_RANGE_USE * (old_high - old_low)):
         return None
     low, high = ends(_HEADROOM)
     widening = max((old_high - old_low) / _MOST_SHRINKING / (high - low), 1)
@@ -205,7 +204,8 @@ def _shifts(tensor: Tensor) -> bool:
 
 
 def _is_relu6(operator: Operator) -> bool:
-    return operator.kind == "RELU6" or operator.options.get("fused_activation_function") == FUSED_RELU6
+    fused = operator.options.get("fused_activation_function")
+    return fused == FUSED_RELU6 or op_of(operator.kind).clamp == CLAMPS["RELU6"]
 
 
 def _parameters(tensor: Tensor, low: float, high: float) -> Quantization:

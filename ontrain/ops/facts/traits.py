@@ -26,6 +26,7 @@ class Trait(Flag):
     # In front ends and norms
     CARRIES_PIXELS = auto()  # hands each value on as it is, or blended with its neighbours
     NEEDS_POSITIVES = auto()
+    STEEP_AT_ZERO = auto()  # in its divisor, or else its one operand: there a coarser range can be worse than clipping
     KEEPS_SIGNS = auto()  # where its result must be positive, its operands are meant to be
     CARRIES_VARIANCE = auto()  # may lie between a norm's squares and its reciprocal root
 

@@ -13,6 +13,7 @@ class Weights:
     kernel: int = 1  # the slot of the weight whose type and scales stand for all
     channel_axis: int = 0  # of the kernel: that of the output's channels, along which it may have a scale each
     operand_role: str | None = None  # in arithmetic after a layer: the role of a constant operand in either slot
+    carries_bias: bool = False  # right after a layer, a constant operand with a cell for each channel is its bias
 
     @property
     def bias(self) -> int | None:
