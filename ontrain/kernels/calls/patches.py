@@ -8,6 +8,7 @@ copy, so the product reads them in place, from the input or from a copy with a b
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ontrain.kernels.calls.axes import Axis
@@ -173,6 +174,6 @@ def convolve_back(layer: Emitter, dy: View, w: View, result: Destination, window
 def _finish_untouched(layer: Emitter, result: Destination) -> None:
     """Cells that no tap reaches still go through the epilogue."""
     if result.bias is not None:
-        copy(layer, result.bias.reshape(-1), result)
+        copy(layer, result.bias.reshape(-1), replace(result, bias=None))
     elif result.addend is not result.view.buffer or result.gate or result.fresh:
         fill(layer, result)
