@@ -77,9 +77,8 @@ def check_picture(path: str) -> None:
 
 def applies(trainer: ontrain.Trainer, data: ontrain.Dataset, output: Port) -> bool:
     """Whether each sample, or each pixel, belongs to one class."""
-    (trained,) = trainer.parts.engine.session.trained_outputs
-    family = trained.targets.family
-    if family == "classes" or (family == "binary" and _is_binary(output)):
+    (trained,) = trainer.parts.engine.trained_outputs
+    if trained.targets.pick_one_class or (trained.targets.classify and _is_binary(output)):
         return True
     return bool(data.classes) or has_class_numbers(data.y, output)
 
@@ -91,7 +90,7 @@ def _is_binary(output: Port) -> bool:
 def count(trainer: ontrain.Trainer, data: ontrain.Dataset, output: Port) -> Confusion:
     width = class_count(output)
     pairs: Counter[int] = Counter()
-    (trained,) = trainer.parts.engine.session.trained_outputs
+    (trained,) = trainer.parts.engine.trained_outputs
     for start in range(0, len(data), trainer.batch_size):
         rows = np.arange(start, min(start + trainer.batch_size, len(data)))
         scores, targets = trainer.predict([x[rows] for x in as_list(data.x)]), np.asarray(data.y[rows])

@@ -13,7 +13,7 @@ import ontrain
 from ontrain.cli.arguments import several
 
 if TYPE_CHECKING:
-    from ontrain.data.readers.reader import Reading, Source
+    from ontrain.data.readers.reader import DataFile, Reading
     from ontrain.graph import Port
 
 
@@ -65,14 +65,14 @@ def after(how: Reading, data: ontrain.Dataset) -> Reading:
 
 
 def _refuse_idle_options(args: argparse.Namespace, model: ontrain.Model) -> None:
-    from ontrain.data.readers.source_files import source
+    from ontrain.data.readers.data_files import data_file
 
     given = vars(args)
     groups = [given.get(name) or () for name in ("inputs", "validation_inputs", "calibration")]
-    inputs = [source(text, model.inputs) for group in groups for text in group]
+    inputs = [data_file(text, model.inputs) for group in groups for text in group]
     answers = [*(args.targets or ()), *(given.get("validation_targets") or ())]
     weights = [given["sample_weight"]] if given.get("sample_weight") else []
-    kinds = [each.kind for each in inputs] + [source(text, model.outputs).kind for text in answers + weights]
+    kinds = [each.kind for each in inputs] + [data_file(text, model.outputs).kind for text in answers + weights]
     for name in ("target_column", "input_columns", "header", "decimal", "encoding"):
         among = kinds[: len(inputs)] if name == "input_columns" else kinds
         if given[name] is not None and "table" not in among and not (name == "encoding" and args.labels):
@@ -84,7 +84,7 @@ def _refuse_idle_options(args: argparse.Namespace, model: ontrain.Model) -> None
         _check_codes(args, model, inputs)
 
 
-def _check_codes(args: argparse.Namespace, model: ontrain.Model, inputs: Sequence[Source]) -> None:
+def _check_codes(args: argparse.Namespace, model: ontrain.Model, inputs: Sequence[DataFile]) -> None:
     coded = [port.quantization is not None and not port.dtype.startswith("float") for port in model.inputs]
     if not any(coded):
         raise ontrain.OptionError("--input-codes needs a quantized input, and the model has none")
@@ -107,9 +107,9 @@ def read(
     weights: str | None = None,
 ) -> ontrain.Dataset:
     """Samples with their targets, and their `weights` from that file. Named classes are still in sorted order."""
-    from ontrain.data.readers.sources import read_sources
+    from ontrain.data.readers.joining import read_data_files
 
-    data = read_sources(inputs, targets or (), model.inputs, outputs, how, weights)
+    data = read_data_files(inputs, targets or (), model.inputs, outputs, how, weights)
     if data.y is None:
         raise ontrain.OptionError(
             f"{', '.join(inputs)} has no targets: name a file of them, a table's --target-column, "

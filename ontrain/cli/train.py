@@ -107,7 +107,7 @@ def check_call(args: argparse.Namespace) -> None:
 
 
 def read_job(args: argparse.Namespace) -> Job:
-    from ontrain.data.readers.sources import read_sources
+    from ontrain.data.readers.joining import read_data_files
 
     model = load_model(args)
     model.network.check_runnable()
@@ -130,7 +130,7 @@ def read_job(args: argparse.Namespace) -> Job:
         validation = data_options.read(args.validation_inputs, args.validation_targets, model, outputs, held_out)
         validation = data_options.match(validation, data.classes, outputs, model)
     if args.calibration:
-        calibration = read_sources(args.calibration, (), model.inputs, outputs, how).x
+        calibration = read_data_files(args.calibration, (), model.inputs, outputs, how).x
     return Job(model, data, validation, calibration)
 
 

@@ -42,7 +42,7 @@ class Ranges(Protocol):
 RangeSource = Ranges | None
 
 
-class Source(Protocol):
+class PictureSource(Protocol):
     """Pictures as they are stored."""
 
     def __len__(self) -> int: ...
@@ -77,7 +77,7 @@ class PictureOptions:
 class Pictures(LazyArray):
     """Pictures as a model takes them. They carry their range as `conventions`, and so do rows taken from them."""
 
-    def __init__(self, source: Source, port: Port, options: PictureOptions, ranges: RangeSource) -> None:
+    def __init__(self, source: PictureSource, port: Port, options: PictureOptions, ranges: RangeSource) -> None:
         super().__init__((len(source), *port.shape), self._batch)
         geometry = geometry_of(port.shape)
         if geometry is None:
@@ -141,7 +141,7 @@ def scaled(pixels: np.ndarray, value_range: Range, geometry: Geometry) -> np.nda
 
 
 def fitted(image: Any, geometry: Geometry, move: Move | None) -> np.ndarray:
-    """A Pillow image of 8 bits, as `Source.pixels` gives it."""
+    """A Pillow image of 8 bits, as `PictureSource.pixels` gives it."""
     library, mode = pillow(), MODES[geometry.channels]
     if image.has_transparency_data and mode != "RGBA":
         # The colour under a transparent pixel is arbitrary: show white there, as viewers do.

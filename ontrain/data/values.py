@@ -12,7 +12,7 @@ from ontrain.graph.quantization import real_range
 _LARGEST = float(np.finfo(np.float32).max)
 _LARGEST_INTEGER = 2**24 - 1  # integers travel as float32
 _CELLS_AT_ONCE = 1 << 20
-_FINITE = "values must be finite and fit float32"
+FINITE = "values must be finite and fit float32"
 _VOID = (
     ". If it marks targets to leave out, give the loss ignore_class={0} (--ignore-class {0}), "
     "or give them a weight of 0, as class_weight={{{0}: 0}} does. "
@@ -38,11 +38,11 @@ FOR_WEIGHTS = Bounds("the sample weights", "weights must be finite and not negat
 def for_input(port: Port) -> Bounds:
     what = f"input {port.name!r}"
     if port.dtype.startswith("float"):
-        return Bounds(what, _FINITE)
+        return Bounds(what, FINITE)
     if port.dtype == "bool":
         return Bounds(what, "it takes 0 and 1", 0, 1, whole=True)
     if port.dtype not in np.sctypeDict or np.dtype(port.dtype).kind not in "iu":
-        return Bounds(what, _FINITE)
+        return Bounds(what, FINITE)
     codes = np.iinfo(port.dtype)
     if port.quantization is None and codes.max > _LARGEST_INTEGER:
         expected = f"it takes whole numbers that fit {port.dtype}, and ontrain would round those of 2^24 or more"
@@ -64,17 +64,6 @@ def for_codes(what: str, dtype: str) -> Bounds:
     codes = np.iinfo(dtype)
     expected = f"{dtype} codes are whole numbers from {codes.min} to {codes.max}"
     return Bounds(what, expected, codes.min, codes.max, whole=True)
-
-
-def for_target(port: Port, class_numbers: bool, binary: bool, ignored: tuple[int, ...] = ()) -> Bounds:
-    what = f"the target for {port.name!r}"
-    if class_numbers:
-        last = port.shape[-1] - 1
-        expected = f"class numbers are whole numbers from 0 to {last}"
-        return Bounds(what, expected, 0, last, whole=True, may_be_void=True, ignored=ignored)
-    if binary:
-        return Bounds(what, "binary cross-entropy takes targets from 0 to 1", 0, 1, may_be_void=True, ignored=ignored)
-    return Bounds(what, _FINITE, ignored=ignored)
 
 
 def widened(array: np.ndarray, rank: int) -> np.ndarray:
@@ -108,7 +97,7 @@ def check(arrays: Sequence[tuple[np.ndarray, Bounds]], indices: np.ndarray | Non
     for array, bounds in arrays:
         if (fault := _first_fault(array, bounds)) is not None:
             row, value = fault
-            expected = _FINITE if bounds.usual and not np.isfinite(value) else bounds.expected
+            expected = FINITE if bounds.usual and not np.isfinite(value) else bounds.expected
             if bounds.may_be_void and float(value).is_integer():
                 expected += _VOID.format(int(value))
             shown = "NaN" if np.isnan(value) else f"{value:.9g}"

@@ -72,7 +72,7 @@ class FlowerClient(NumPyClient):
         if "learning_rate" in options:
             trainer.learning_rate = options.pop("learning_rate")
         start = get_parameters(trainer) if longest else []
-        with trainer.parts.engine.session.anchored(pull) if pull else nullcontext():
+        with trainer.parts.engine.anchored(pull) if pull else nullcontext():
             history = trainer.fit(*self._training, **options)
         figures = {name: values[-1] for name, values in history.items() if values}
         trained = get_parameters(trainer)

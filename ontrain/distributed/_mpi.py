@@ -132,7 +132,7 @@ class MPITrainer(Trainer):
 
     def load_checkpoint(self, path: PathLike, *, weights_only: bool = False) -> None:
         """Every rank takes up the checkpoint that rank 0 finds at `path`."""
-        if self.parts.engine.guard.fitting is not None:  # `fit` has already handed it round
+        if self.parts.engine.is_fitting:  # `fit` has already handed it round
             with self._checkpoint_copy:  # not kept through the run, which a scheduler may well end with a kill
                 super().load_checkpoint(path, weights_only=weights_only)
             self._replica.forget_edits()

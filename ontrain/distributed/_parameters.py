@@ -18,7 +18,7 @@ _ADVICE = "the server and every client need the same model and the same trainabl
 def get_parameters(trainer: Trainer) -> list[np.ndarray]:
     """A copy of each weight that trains, in the order of `trainer.trainable`."""
     engine = trainer.parts.engine
-    with engine.guard.soon():
+    with engine.locked():
         return [engine.session.weight_views[name].copy() for name in trainer.trainable]
 
 
@@ -36,6 +36,6 @@ def set_parameters(trainer: Trainer, parameters: Any) -> None:
     if len(parameters) != len(trainer.trainable):
         raise OptionError(f"there are {len(parameters)} arrays, but {len(trainer.trainable)} weights train; {_ADVICE}")
     engine = trainer.parts.engine
-    with engine.guard.soon():
+    with engine.locked():
         trainer.set_weights(dict(zip(trainer.trainable, parameters, strict=True)))
         engine.session.restart_average()  # that of an earlier round would draw this one's result back

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ontrain.errors import OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.opening import read_model
 from ontrain.graph import Port
@@ -26,6 +27,10 @@ class Model:
     """
 
     lineage: Lineage
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.lineage, Lineage):
+            raise OptionError("a Model is not made directly: use ontrain.load, which takes a path or a model's bytes")
 
     @staticmethod
     def of(source: Source, outputs: Any = None, input_shapes: Any = None) -> "Model":

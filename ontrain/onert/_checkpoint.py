@@ -34,7 +34,7 @@ class _Entry(NamedTuple):
 def save_checkpoint(trainer: ontrain.Trainer, path: PathLike) -> None:
     """Write a trainer's weights, optimizer state and step as onert does. Its optimizer is plain SGD, or Adam."""
     slots, entries = _slots(trainer), _entries(trainer.model)
-    with trainer.parts.engine.guard.soon():
+    with trainer.parts.engine.locked():
         weights, state, step = trainer.get_weights(), trainer.get_optimizer_state(), trainer.step
     nothing = np.zeros(0, _FLOAT)
     sections = [[weights[entry.weight] if entry.weight else entry.stored for entry in entries]]
@@ -71,7 +71,7 @@ def load_checkpoint(trainer: ontrain.Trainer, path: PathLike) -> None:
     except (OSError, ValueError) as problem:
         reason = getattr(problem, "strerror", None) or problem
         raise CheckpointError(f"cannot take up the checkpoint {os.fspath(path)!r}: {reason}") from None
-    with trainer.parts.engine.guard.soon():
+    with trainer.parts.engine.locked():
         trainer.set_weights(weights)
         trainer.set_optimizer_state(state)
         trainer.step = step

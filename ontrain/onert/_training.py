@@ -99,7 +99,7 @@ class Training:
         if with_settings:
             training = engine.settings.as_metadata(trainer.optimizer, trainer.learning_rate)
             training = dataclasses.replace(training, trainable_ops=tuple(self.operators))
-        with engine.guard.soon():  # onert writes Circle, whatever the file is called
+        with engine.locked():  # onert writes Circle, whatever the file is called
             write_trained(self.model, path, engine.for_export(), engine.calibration, training=training, format="circle")
 
 

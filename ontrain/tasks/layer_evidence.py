@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ontrain.data.batching.batches import Batch
 from ontrain.data.geometry import Geometry
 from ontrain.data.pictures import scaled
 from ontrain.data.pixel_range import Range
@@ -20,7 +21,7 @@ _CHANCE = 4.5  # standard errors
 _CANCELLING_WEIGHT = 0.25
 
 
-class Layer(NamedTuple):
+class FilterLayer(NamedTuple):
     operator: Operator
     kernel: np.ndarray
     bias: np.ndarray
@@ -40,7 +41,7 @@ class Layer(NamedTuple):
         return float(-(sums @ (self.bias * weights)) / (sums @ sums or 1))
 
 
-def layers_of(model: Model) -> list[Layer]:
+def layers_of(model: Model) -> list[FilterLayer]:
     """The convolutions and dense layers, in running order."""
     real, weights, layers = model.network.graph, {weight.name: weight for weight in model.network.weights}, []
 
@@ -55,11 +56,11 @@ def layers_of(model: Model) -> list[Layer]:
         if kernel is not None and kernel.ndim == op.kernel_rank and np.isfinite(kernel).all():
             filters = op.filters(node, op.weights.kernel, kernel)
             bias = bias.ravel() if bias is not None and bias.size == len(filters) else np.zeros(len(filters))
-            layers.append(Layer(operator, kernel, bias, filters.reshape(len(filters), -1)))
+            layers.append(FilterLayer(operator, kernel, bias, filters.reshape(len(filters), -1)))
     return layers
 
 
-def is_untrained(layers: Sequence[Layer]) -> bool:
+def is_untrained(layers: Sequence[FilterLayer]) -> bool:
     """Whether every layer is as an initializer leaves it: independent draws, and a bias that nothing has moved."""
     return all(_is_drawn(layer.kernel) and _has_first_bias(layer, layer is layers[0]) for layer in layers)
 
@@ -73,7 +74,7 @@ def _is_drawn(kernel: np.ndarray) -> bool:
     return all(abs(each.sum()) < _CHANCE * math.sqrt(each.size) for each in products)
 
 
-def _has_first_bias(layer: Layer, is_first: bool) -> bool:
+def _has_first_bias(layer: FilterLayer, is_first: bool) -> bool:
     """Zero, as in Keras, or within the kernel's own bound, as in PyTorch. A first layer may have absorbed an offset."""
     bound, sums = 1.001 / math.sqrt(layer.filters.shape[1]), layer.filters.sum(1, dtype=np.float64)
     if not layer.bias.any() or bound / 2 < abs(layer.kernel).max() <= bound >= abs(layer.bias).max():
@@ -89,7 +90,7 @@ class Fit(NamedTuple):
     uncancelled: float  # the log of the channels' means over their biases: below 0 only where a norm was folded in
 
 
-class Probe:
+class ChannelSampler:
     """Runs a model's first convolutions, and samples what they give before their activations.
 
     Folding a batch norm scales and shifts each channel to suit the pictures of training. So for pictures in the right
@@ -97,7 +98,7 @@ class Probe:
     signs leans towards too wide a range, and the second towards too narrow a one.
     """
 
-    def __init__(self, model: Model, layers: Sequence[Layer], geometry: Geometry) -> None:
+    def __init__(self, model: Model, layers: Sequence[FilterLayer], geometry: Geometry) -> None:
         """`layers` are some of `convolutions(model)`."""
         self._model, self._layers, self._geometry = model, layers, geometry
         self._tensors = sorted({layer.operator.inputs[0] for layer in layers}.difference(model.network.graph.inputs))
@@ -119,12 +120,12 @@ class Probe:
         real, count = self._model.network.graph, self._model.network.samples_per_invocation
         x = np.repeat(picture.reshape(1, *self._model.inputs[0].shape), count, 0)
         # A trainer would refuse values that a quantized input cannot hold, and only the layers are asked here.
-        answers = self._trainer.parts.engine.session.predict([x])
+        answers = self._trainer.parts.engine.predict(Batch([x], []))
         results = zip([*real.inputs, *self._tensors], [x, *answers], strict=True)
         return {number: values.reshape(real.tensors[number].shape) for number, values in results}
 
 
-def convolutions(model: Model, layers: Sequence[Layer]) -> list[Layer]:
+def convolutions(model: Model, layers: Sequence[FilterLayer]) -> list[FilterLayer]:
     """The first that have a bias, several channels, and more than one place in their input."""
     chosen = []
     for layer in layers:
@@ -137,13 +138,13 @@ def convolutions(model: Model, layers: Sequence[Layer]) -> list[Layer]:
     return chosen[: min(_MOST_LAYERS, int((cells <= _MOST_CELLS).sum()))]
 
 
-def _taps(layer: Layer) -> np.ndarray:
+def _taps(layer: FilterLayer) -> np.ndarray:
     """The row and the column of each tap."""
     dilation = [layer.operator.options.get(f"dilation_{side}_factor") or 1 for side in "hw"]
     return np.indices(layer.kernel.shape[1:3]) * np.reshape(dilation, (2, 1, 1))
 
 
-def _answers(layer: Layer, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _answers(layer: FilterLayer, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """At random places whose windows need no padding."""
     taps = _taps(layer)
     limits = (len(x), x.shape[1] - taps[0].max(), x.shape[2] - taps[1].max())
@@ -155,7 +156,7 @@ def _answers(layer: Layer, x: np.ndarray, random: np.random.Generator) -> np.nda
         return windows.reshape(_PLACES, -1) @ layer.filters.T + layer.bias
 
 
-def _fit_of(layer: Layer, answers: np.ndarray) -> Fit:
+def _fit_of(layer: FilterLayer, answers: np.ndarray) -> Fit:
     norms = np.linalg.norm(layer.filters, axis=1)
     alive = norms > 0.01 * np.median(norms)  # weight decay leaves some channels with nothing
     means, spreads = answers.mean(0, dtype=np.float64)[alive], answers.std(0, dtype=np.float64)[alive]

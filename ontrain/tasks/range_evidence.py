@@ -12,7 +12,7 @@ from ontrain.formats.metadata import as_range, same_range
 from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.passes.dependence import reads_values
-from ontrain.tasks.layer_evidence import Layer, Probe, convolutions, is_untrained, layers_of, made_scenes
+from ontrain.tasks.layer_evidence import ChannelSampler, FilterLayer, convolutions, is_untrained, layers_of, made_scenes
 
 # These are tried so that they are not mistaken for a usual range, and never chosen: they are rare, and centred bytes
 # may need their channels reversed.
@@ -74,16 +74,16 @@ def clear_best(misfits: np.ndarray, uncancelled: np.ndarray) -> int | None:
 
 
 def _fits(
-    model: Model, layers: Sequence[Layer], geometry: Geometry, photos: np.ndarray, ranges: Sequence[Range]
+    model: Model, layers: Sequence[FilterLayer], geometry: Geometry, photos: np.ndarray, ranges: Sequence[Range]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Made scenes speak for a model of everyday photos, and the user's own for one that was trained on their like."""
-    probe = Probe(model, layers, geometry)
+    sampler = ChannelSampler(model, layers, geometry)
     sets = (made_scenes(geometry, _PICTURES), photos)
-    fits = np.array([[probe.fit(pictures, each) for each in ranges] for pictures in sets])
+    fits = np.array([[sampler.fit(pictures, each) for each in ranges] for pictures in sets])
     return fits[..., 0], fits[..., 1]
 
 
-def _first_layer(model: Model, number: int, layers: Sequence[Layer]) -> Layer | None:
+def _first_layer(model: Model, number: int, layers: Sequence[FilterLayer]) -> FilterLayer | None:
     """The one that an input reaches first, if its way there does not branch."""
     real, by_operator = model.network.graph, {layer.operator: layer for layer in layers}
     while readers := [reader for reader in real.consumers[number] if reads_values(reader)]:

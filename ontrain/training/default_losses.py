@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from ontrain.data.targets import BinaryTargets, ClassTargets, classes_of
 from ontrain.errors import DataError
 from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.passes.outputs import squashed_by
 from ontrain.training.losses import Loss, get_loss
-from ontrain.training.targets import BinaryTargets, ClassTargets, classes_of
 
 CLASSES, BINARY, VALUES = "categorical_crossentropy", "binary_crossentropy", "mean_squared_error"
-FAMILIES = (CLASSES, BINARY, VALUES)
-_BY_TARGETS = {ClassTargets.family: CLASSES, BinaryTargets.family: BINARY}
+FAMILIES = (CLASSES, BINARY, VALUES)  # a family is the losses that take like targets, named for its usual one
+_BY_TARGETS = {ClassTargets: CLASSES, BinaryTargets: BINARY}
 _SQUASHES = {"SOFTMAX": CLASSES, "LOGISTIC": BINARY}
 _MOSTLY = 0.8
 _LEAST_CORRELATION = 0.3  # of scores with targets of 0 and 1, for the scores to be a trained classifier's
@@ -28,7 +28,7 @@ def usual_loss(model: Model, position: int) -> Loss:
 
 
 def family_of(loss: object) -> str:
-    return _BY_TARGETS.get(loss.target_type.family, VALUES) if isinstance(loss, Loss) else VALUES
+    return _BY_TARGETS.get(loss.target_type, VALUES) if isinstance(loss, Loss) else VALUES
 
 
 def family_for(model: Model, position: int, targets: np.ndarray, answers: Callable[[], list[np.ndarray]]) -> str:

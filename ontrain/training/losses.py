@@ -10,10 +10,10 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ontrain.data.targets import BinaryTargets, ClassTargets, Targets, classes_of
 from ontrain.errors import OptionError
 from ontrain.graph import Port
 from ontrain.training.options import flag, integer, look_up, number, settle
-from ontrain.training.targets import BinaryTargets, ClassTargets, Targets, classes_of
 
 _MOST_SAMPLED_CELLS = 4096  # of each target, to estimate their spread
 
@@ -35,6 +35,8 @@ class Loss:
 
     target_type: ClassVar[type[Targets]] = Targets
     absorbs: ClassVar[str | None] = None  # the final operator from under which it takes logits
+    circle_name: ClassVar[str | None] = None  # what circle+ metadata calls this very class
+    circle_fields: ClassVar[tuple[str, ...]] = ("reduction",)  # those that it takes from that metadata
 
     _: KW_ONLY
     reduction: str = "sum_over_batch_size"
@@ -76,6 +78,8 @@ def _errors_of_guessing(output: Port, targets: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class MeanSquaredError(Loss):
     """The mean of the squared differences."""
+
+    circle_name = "mean_squared_error"
 
     def formula(self, classes: int, from_logits: bool) -> Formula:
         return Formula("squared_error")
@@ -151,6 +155,8 @@ class Crossentropy(Loss):
 class CategoricalCrossentropy(Crossentropy):
     """Cross-entropy over the last axis; targets are distributions or class numbers."""
 
+    circle_name = "categorical_crossentropy"
+    circle_fields = ("reduction", "from_logits")
     target_type = ClassTargets
     absorbs = "SOFTMAX"
 
@@ -167,6 +173,8 @@ class CategoricalCrossentropy(Crossentropy):
 @dataclass(frozen=True)
 class SparseCategoricalCrossentropy(CategoricalCrossentropy):
     """Keras' name for cross-entropy with class numbers as targets."""
+
+    circle_name = "categorical_crossentropy"  # onert refuses the sparse one
 
     ignore_class: int | None = None
     _: KW_ONLY

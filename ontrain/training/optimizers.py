@@ -5,7 +5,7 @@ Names, defaults and formulas are Keras'.
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ontrain.errors import OptionError
 from ontrain.training.options import flag, integer, look_up, number, settle
@@ -44,6 +44,9 @@ class Optimizer:
     weight by `weight_decay * learning_rate` of itself before the update. `use_ema` keeps a moving average of the
     weights, which replaces them at the end of `fit`, and every `ema_overwrite_frequency` steps.
     """
+
+    circle_name: ClassVar[str | None] = None  # what circle+ metadata calls this very class
+    circle_fields: ClassVar[tuple[str, ...]] = ("learning_rate",)  # those that it takes from that metadata
 
     learning_rate: LearningRate = _USUAL_RATE
     _: KW_ONLY
@@ -109,6 +112,8 @@ class Optimizer:
 class SGD(Optimizer):
     """Gradient descent, with optional momentum."""
 
+    circle_name = "sgd"
+
     learning_rate: LearningRate = _USUAL_SGD_RATE
     momentum: float = 0.0
     nesterov: bool = False
@@ -131,6 +136,9 @@ class SGD(Optimizer):
 @dataclass(frozen=True)
 class Adam(Optimizer):
     """Adam; `epsilon` is added to the root before bias correction. `amsgrad` divides by the largest root so far."""
+
+    circle_name = "adam"
+    circle_fields = ("learning_rate", "beta_1", "beta_2", "epsilon")
 
     beta_1: float = 0.9
     beta_2: float = 0.999

@@ -8,24 +8,19 @@ from typing import Any
 from ontrain.data.batching.layout import Layout
 from ontrain.data.pixel_arrays import PixelInputs
 from ontrain.data.ports import position_of
+from ontrain.data.targets import FreeTargets
 from ontrain.errors import OptionError
 from ontrain.formats.traininfo import TrainingInfo
 from ontrain.model.model import Model, load
-from ontrain.training import losses
 from ontrain.training.default_losses import CLASSES, squash_of, usual_loss
 from ontrain.training.function_loss import LossFunction
 from ontrain.training.losses import Loss, get_loss
 from ontrain.training.metrics import Metric, get_metric
-from ontrain.training.optimizers import SGD, Adam, Optimizer, UsualRate, get_optimizer
+from ontrain.training.optimizers import Optimizer, UsualRate, get_optimizer
 from ontrain.training.options import byte_count, flag, integer, number
 from ontrain.training.selection import select
 
 _USUAL_BATCH_SIZE = 32
-_RECORDED_LOSSES = {
-    losses.MeanSquaredError: "mean_squared_error",
-    losses.CategoricalCrossentropy: "categorical_crossentropy",
-    losses.SparseCategoricalCrossentropy: "categorical_crossentropy",  # onert refuses the sparse one
-}
 
 
 @dataclass(frozen=True)
@@ -76,17 +71,18 @@ class Settings:
 
     def layout(self, pixels: PixelInputs | None = None) -> Layout:
         outputs = self.model.outputs
-        built_in = {at: loss.targets(outputs[at]) for at, loss in self.losses.items() if isinstance(loss, Loss)}
-        rules = {at: built_in[at].family if at in built_in else "free" for at in self.losses}
-        ignored = [built_in[at].void if at in built_in else () for at in self.losses]
-        return Layout(self.model.inputs, self.model.outputs, rules, self.is_joint, ignored, pixels)
+        expected = {
+            at: loss.targets(outputs[at]) if isinstance(loss, Loss) else FreeTargets(outputs[at])
+            for at, loss in self.losses.items()
+        }
+        return Layout(self.model.inputs, outputs, expected, self.is_joint, pixels)
 
     def as_metadata(self, optimizer: Optimizer, rate: float) -> TrainingInfo:
         """These settings as circle+ records them."""
         loss, *others = self.losses.values()
-        if not isinstance(loss, Loss) or type(loss) not in _RECORDED_LOSSES or any(each != loss for each in others):
+        if not isinstance(loss, Loss) or not (loss_name := _circle_name(loss)) or any(each != loss for each in others):
             raise OptionError("circle+ records one loss for all outputs: mean squared error or cross-entropy")
-        if type(optimizer) not in (SGD, Adam):
+        if not (optimizer_name := _circle_name(optimizer)):
             raise OptionError(f"circle+ records SGD and Adam only, not {type(optimizer).__name__}")
         owners = {weight.name: weight.layer for weight in self.model.network.weights if weight.layer is not None}
         trained = {owners[name] for name in self.trainable if name in owners}
@@ -95,9 +91,9 @@ class Settings:
         is_run = bool(trained) and min(trained) >= first
         run = range(min(trained, default=0) if first else 0, len(self.model.source.graph.operators))
         return TrainingInfo(
-            optimizer=type(optimizer).__name__.lower(),
+            optimizer=optimizer_name,
             learning_rate=rate,
-            loss=_RECORDED_LOSSES[type(loss)],
+            loss=loss_name,
             reduction=loss.reduction,
             batch_size=self.batch_size,
             trainable_ops=tuple(run if is_run else sorted(trained)),
@@ -202,9 +198,16 @@ def _loss(model: Model, position: int, given: Any) -> Loss | LossFunction:
             return usual_loss(model, position)
         given = recorded.loss
     loss = get_loss(given)
-    if recorded and recorded.from_logits and isinstance(loss, losses.CategoricalCrossentropy):
-        loss = dataclasses.replace(loss, from_logits=True)
-    return dataclasses.replace(loss, reduction=recorded.reduction) if recorded else loss
+    return dataclasses.replace(loss, **_recorded_fields(loss, recorded)) if recorded else loss
+
+
+def _circle_name(chosen: Loss | Optimizer) -> str | None:
+    """A subclass may compute anything, so it does not go by its base's name."""
+    return chosen.circle_name if "circle_name" in vars(type(chosen)) else None
+
+
+def _recorded_fields(chosen: Loss | Optimizer, recorded: TrainingInfo) -> dict[str, Any]:
+    return {field: getattr(recorded, field) for field in chosen.circle_fields if getattr(recorded, field)}
 
 
 def _loss_weights(model: Model, chosen: list[int], given: Any, is_joint: bool) -> dict[int, float]:
@@ -239,10 +242,7 @@ def _metrics(model: Model, chosen: Mapping[int, Any], given: Any) -> tuple[Metri
 
 def _optimizer(given: Any, learning_rate: Any, recorded: TrainingInfo | None) -> Optimizer:
     optimizer = get_optimizer((recorded.optimizer if recorded else "adam") if given is None else given)
-    changes: dict[str, Any] = {}
-    if recorded and not isinstance(given, Optimizer):
-        fields = ("learning_rate", *(("beta_1", "beta_2", "epsilon") if isinstance(optimizer, Adam) else ()))
-        changes = {field: getattr(recorded, field) for field in fields if getattr(recorded, field)}
+    changes = _recorded_fields(optimizer, recorded) if recorded and not isinstance(given, Optimizer) else {}
     if learning_rate is not None:
         changes["learning_rate"] = learning_rate
     return dataclasses.replace(optimizer, **changes)

@@ -29,6 +29,8 @@ from ontrain.training.parts.state_arrays import assign, flatten
 from ontrain.training.settings import resolve
 from ontrain.training.step import planning
 
+_LAST_STEP_TO_SET = 2**53  # no run gets from here to the last step that a checkpoint can hold
+
 
 class Parts(NamedTuple):
     """`trainer.parts`: where the package's own adapters, commands and tools extend a trainer. It is not public API."""
@@ -85,8 +87,17 @@ class Trainer:
             keep_zeros=keep_zeros,
         )
         engine = Engine(settings)
-        self.parts = Parts(engine, Intake(engine), RateSource(engine), Runs())
-        self._engine, self._intake, self._rate, self._runs = self.parts
+        self._engine, self._intake, self._rate, self._runs = engine, Intake(engine), RateSource(engine), Runs()
+
+    @property
+    def parts(self) -> Parts:
+        """Not public API. Callbacks rely on it, so a subclass can neither assign nor redefine it."""
+        return Parts(self._engine, self._intake, self._rate, self._runs)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.parts is not Trainer.parts:
+            raise TypeError(f"{cls.__name__} redefines `parts`, which a Trainer needs for itself: choose another name")
 
     @property
     def model(self) -> Model:
@@ -118,13 +129,15 @@ class Trainer:
 
     @property
     def step(self) -> int:
-        """The number of updates so far."""
+        """The number of updates so far. It can be set, to at most 2**53."""
         return self._engine.session.step
 
     @step.setter
     def step(self, step: int) -> None:
+        if (step := integer("step", step, at_least=0)) > _LAST_STEP_TO_SET:
+            raise OptionError(f"step must be at most 2**53, not {step}")
         with self._engine.guard.soon():
-            self._engine.session.step = integer("step", step, at_least=0)
+            self._engine.session.step = step
 
     @property
     def learning_rate(self) -> float:

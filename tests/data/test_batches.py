@@ -4,12 +4,14 @@ import pytest
 from ontrain.data.batching.layout import Layout
 from ontrain.data.batching.samples import Samples
 from ontrain.data.batching.streams import Stream
+from ontrain.data.targets import ClassTargets, Targets
 from ontrain.graph import Port
 
 
 @pytest.mark.parametrize("classes", [np.repeat([0, 1, 2], 300), np.tile([0, 1, 2], 300)], ids=["sorted", "in turns"])
 def test_a_limited_pass_stands_for_all_the_rows(classes):
-    layout = Layout([Port("x", (1,), "float32")], [Port("y", (3,), "float32")], {0: "classes"})
+    output = Port("y", (3,), "float32")
+    layout = Layout([Port("x", (1,), "float32")], [output], {0: ClassTargets(output)})
     samples = Samples(layout, *layout.arrange(np.zeros((900, 1)), classes))
     first, second = (np.concatenate([batch.indices for batch in samples.in_order(50, 3)]) for _ in range(2))
     assert first.tolist() == second.tolist() and len(set(first.tolist())) == 150
@@ -19,7 +21,8 @@ def test_a_limited_pass_stands_for_all_the_rows(classes):
 
 @pytest.mark.parametrize("one_shot", [True, False])
 def test_a_preview_uses_no_batch_up(one_shot):
-    layout = Layout([Port("x", (1,), "float32")], [Port("y", (1,), "float32")], {0: "values"})
+    output = Port("y", (1,), "float32")
+    layout = Layout([Port("x", (1,), "float32")], [output], {0: Targets(output)})
     openings = []
 
     def batches():

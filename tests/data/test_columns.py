@@ -4,8 +4,8 @@ import pytest
 import ontrain
 from ontrain.data.described import check_agreement, described
 from ontrain.data.readers import spool
+from ontrain.data.readers.joining import read_data_files
 from ontrain.data.readers.reader import Reading
-from ontrain.data.readers.sources import read_sources
 from ontrain.data.readers.tables.table import TableOptions, table_dataset
 from ontrain.formats.conventions import Conventions
 from ontrain.graph import Port
@@ -232,7 +232,7 @@ def test_later_target_columns_are_put_into_the_order_of_training(table, write, c
 def test_target_columns_are_shared_among_outputs(table, names, order):
     outputs = [Port(name, (1,), "float32") for name in names.split()]
     how = Reading(TableOptions(["e", "group"]))
-    data = read_sources([table("a b c d e group")], [], [Port("x", (4,), "float32")], outputs, how)
+    data = read_data_files([table("a b c d e group")], [], [Port("x", (4,), "float32")], outputs, how)
     np.testing.assert_array_equal(data.y, [COLUMNS[name] for name in order.split()])
 
 

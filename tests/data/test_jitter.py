@@ -6,6 +6,7 @@ from ontrain.data.batching.layout import Layout
 from ontrain.data.batching.samples import Samples
 from ontrain.data.pictures import PictureOptions
 from ontrain.data.readers.array_inputs import array_dataset
+from ontrain.data.targets import BinaryTargets, ClassTargets, FreeTargets, Targets
 from ontrain.graph import Port
 
 COUNT, RNG = 12, np.random.default_rng(0)
@@ -20,8 +21,9 @@ def pictures(port=IMAGE, **jitter):
     return array_dataset(array, "x", port, PictureOptions((0, 255), **jitter), None, False).x
 
 
-def trained_on(x, y, shape, rule, weights=None, inputs=(IMAGE,)):
-    layout = Layout(inputs, [Port("y", shape, "float32")], {0: rule}, ignored=[(255,)])
+def trained_on(x, y, shape, target_type, weights=None, inputs=(IMAGE,)):
+    output = Port("y", shape, "float32")
+    layout = Layout(inputs, [output], {0: target_type(output, void=(255,))})
     samples = Samples(layout, *layout.arrange(x, y, weights))
     return next(samples.for_training(COUNT, 1, 0, 0, False, seed=3))[0]
 
@@ -33,7 +35,7 @@ def origins(batch):
 
 def test_a_mask_and_its_weights_move_with_flips_and_crops():
     cells = np.broadcast_to(np.arange(16 * 24).reshape(16, 24), (COUNT, 16, 24))
-    batch = trained_on(pictures(flip=True, crop=0.5), MASKS, (16, 24, 3), "classes", cells)
+    batch = trained_on(pictures(flip=True, crop=0.5), MASKS, (16, 24, 3), ClassTargets, cells)
     rows, columns = np.divmod(batch.weights[0], 24)
     for taken, origin in zip((rows, columns), origins(batch), strict=True):
         assert abs(taken - origin).max() <= 0.6
@@ -42,20 +44,20 @@ def test_a_mask_and_its_weights_move_with_flips_and_crops():
 
 
 @pytest.mark.parametrize(
-    ("shape", "rule", "dense"),
+    ("shape", "target_type", "dense"),
     [
-        ((16, 24, 3), "classes", True),
-        ((8, 12, 3), "classes", False),
-        ((8, 8, 3), "classes", False),
-        ((5, 8, 12), "values", True),
-        ((4, 6, 1), "binary", True),
-        ((3, 8, 12), "values", True),
-        ((16, 24), "free", True),
+        ((16, 24, 3), ClassTargets, True),
+        ((8, 12, 3), ClassTargets, False),
+        ((8, 8, 3), ClassTargets, False),
+        ((5, 8, 12), Targets, True),
+        ((4, 6, 1), BinaryTargets, True),
+        ((3, 8, 12), Targets, True),
+        ((16, 24), FreeTargets, True),
     ],
 )
-def test_maps_of_any_resolution_and_layout_are_mirrored_with_the_picture(shape, rule, dense):
+def test_maps_of_any_resolution_and_layout_are_mirrored_with_the_picture(shape, target_type, dense):
     y = RNG.random((COUNT, *shape), np.float32) if dense else RNG.integers(3, size=(COUNT, *shape[:-1]))
-    batch = trained_on(pictures(flip=True), y, shape, rule)
+    batch = trained_on(pictures(flip=True), y, shape, target_type)
     mirrored = origins(batch)[1][:, 0, 0] > 0
     expected = [
         np.flip(each, 2 if shape[1:] == (8, 12) else 1) if turn else each
@@ -66,7 +68,7 @@ def test_maps_of_any_resolution_and_layout_are_mirrored_with_the_picture(shape, 
 
 
 def test_a_flattened_mask_is_mirrored():
-    batch = trained_on(pictures(flip=True), MASKS.reshape(COUNT, -1), (16 * 24, 3), "classes")
+    batch = trained_on(pictures(flip=True), MASKS.reshape(COUNT, -1), (16 * 24, 3), ClassTargets)
     expected = np.take_along_axis(MASKS, np.rint(origins(batch)[1]).astype(int), 2)
     np.testing.assert_array_equal(batch.targets[0].reshape(MASKS.shape), expected)
 
@@ -74,46 +76,46 @@ def test_a_flattened_mask_is_mirrored():
 def test_a_target_picture_and_a_second_input_are_cropped_as_the_picture_is():
     twin = np.repeat(PLACES[None], COUNT, 0) + np.float32(0.5)
     second = Port("second", IMAGE.shape, "float32")
-    batch = trained_on([pictures(flip=True, crop=0.5), twin], twin / 2, IMAGE.shape, "values", inputs=(IMAGE, second))
+    batch = trained_on([pictures(flip=True, crop=0.5), twin], twin / 2, IMAGE.shape, Targets, inputs=(IMAGE, second))
     np.testing.assert_allclose(batch.inputs[1], batch.inputs[0] + 0.5, atol=1.01)
     np.testing.assert_allclose(batch.targets[0] * 2, batch.inputs[1], atol=1e-3)
 
 
 def test_pictures_that_are_their_own_targets_move_once():
     x = pictures(flip=True, crop=0.5)
-    batch = trained_on(x, x, IMAGE.shape, "values")
+    batch = trained_on(x, x, IMAGE.shape, Targets)
     np.testing.assert_array_equal(batch.targets[0], batch.inputs[0])
 
 
 @pytest.mark.parametrize(
-    ("y", "shape", "rule"),
+    ("y", "shape", "target_type"),
     [
-        (np.arange(COUNT) % 5, (5,), "classes"),
-        (np.arange(COUNT) % 5, (5,), "values"),
-        (RNG.dirichlet(np.ones(5), COUNT), (5,), "classes"),
-        (RNG.integers(2, size=(COUNT, 64)), (64,), "binary"),
-        (np.arange(COUNT) % 5, (5,), "free"),
+        (np.arange(COUNT) % 5, (5,), ClassTargets),
+        (np.arange(COUNT) % 5, (5,), Targets),
+        (RNG.dirichlet(np.ones(5), COUNT), (5,), ClassTargets),
+        (RNG.integers(2, size=(COUNT, 64)), (64,), BinaryTargets),
+        (np.arange(COUNT) % 5, (5,), FreeTargets),
     ],
 )
-def test_classes_of_the_whole_picture_stay(y, shape, rule):
-    np.testing.assert_array_equal(trained_on(pictures(flip=True), y, shape, rule).targets[0], y)
+def test_classes_of_the_whole_picture_stay(y, shape, target_type):
+    np.testing.assert_array_equal(trained_on(pictures(flip=True), y, shape, target_type).targets[0], y)
 
 
 @pytest.mark.parametrize(
-    ("y", "rule"),
+    ("y", "target_type"),
     [
-        (RNG.random((COUNT, 4)), "values"),
-        (RNG.random((COUNT, 4)), "binary"),
-        (RNG.integers(24, size=(COUNT, 4)), "free"),
-        (RNG.normal(size=(COUNT, 1)), "values"),
-        (RNG.random((COUNT, 1, 3, 4)), "values"),
-        (RNG.random((COUNT, 2, 3)), "values"),
-        (RNG.normal(size=(COUNT, 16, 24, 2)), "values"),
-        (np.concatenate([RNG.integers(2, size=(COUNT, 4, 6, 1)), RNG.random((COUNT, 4, 6, 4))], -1), "values"),
+        (RNG.random((COUNT, 4)), Targets),
+        (RNG.random((COUNT, 4)), BinaryTargets),
+        (RNG.integers(24, size=(COUNT, 4)), FreeTargets),
+        (RNG.normal(size=(COUNT, 1)), Targets),
+        (RNG.random((COUNT, 1, 3, 4)), Targets),
+        (RNG.random((COUNT, 2, 3)), Targets),
+        (RNG.normal(size=(COUNT, 16, 24, 2)), Targets),
+        (np.concatenate([RNG.integers(2, size=(COUNT, 4, 6, 1)), RNG.random((COUNT, 4, 6, 4))], -1), Targets),
     ],
     ids=["box", "box after a sigmoid", "box in pixels", "steering", "boxes", "points", "flow", "detector's grid"],
 )
-def test_targets_that_may_be_places_are_refused(y, rule):
+def test_targets_that_may_be_places_are_refused(y, target_type):
     with pytest.raises(ontrain.DataError, match="coordinates"):
-        trained_on(pictures(flip=True), y, y.shape[1:], rule)
-    np.testing.assert_array_equal(trained_on(pictures(), y, y.shape[1:], rule).targets[0], y)
+        trained_on(pictures(flip=True), y, y.shape[1:], target_type)
+    np.testing.assert_array_equal(trained_on(pictures(), y, y.shape[1:], target_type).targets[0], y)

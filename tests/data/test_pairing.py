@@ -6,8 +6,8 @@ from PIL import Image
 
 import ontrain
 from ontrain.data.pictures import PictureOptions
+from ontrain.data.readers.joining import read_data_files
 from ontrain.data.readers.reader import Reading
-from ontrain.data.readers.sources import read_sources
 from ontrain.data.readers.table_options import TableOptions
 from ontrain.graph import Port
 
@@ -27,7 +27,7 @@ def photos(pattern="{}.png", folder="photos"):
 def read(inputs, targets, ports, target_column=None, weights=None, **options):
     pictures = PictureOptions((0, 255) if PHOTO in ports else None)
     how = Reading(TableOptions(target_column), pictures, **options)
-    return read_sources(inputs, targets, ports, [OUT], how, weights)
+    return read_data_files(inputs, targets, ports, [OUT], how, weights)
 
 
 def numbers(array):
@@ -226,7 +226,7 @@ def test_names_pair_whatever_they_are_called(write):
     how = Reading(TableOptions("age", ["a", "b"]))
     write("y.csv", "age,id", *(f"{n + 100},{n}00" for n in sorted(NUMBERS)))
     write("x.csv", "a,b,patient", *(f"{n},0.5,{n}00" for n in NUMBERS))
-    assert_paired(read_sources(["x.csv"], ["y.csv"], [PAIR], [OUT], how))
+    assert_paired(read_data_files(["x.csv"], ["y.csv"], [PAIR], [OUT], how))
     np.savez("x.npz", x=np.float32(NUMBERS)[:, None], who=[f"{n}00" for n in NUMBERS], extra=np.array([None]))
     assert_paired(read(["x.npz:x"], ["y.csv"], [ONE]))
 

@@ -3,8 +3,8 @@ import pytest
 
 import ontrain
 from ontrain.data.pictures import PictureOptions
+from ontrain.data.readers.joining import read_data_files
 from ontrain.data.readers.reader import Reading
-from ontrain.data.readers.sources import read_sources
 from ontrain.data.readers.table_options import TableOptions
 from ontrain.graph import Port
 
@@ -36,28 +36,28 @@ def files(tmp_path, monkeypatch):
     ],
 )
 def test_every_way_of_naming_two_inputs(inputs, targets):
-    data = read_sources(inputs, targets, [IMAGE, SIDE], [OUT], Reading())
+    data = read_data_files(inputs, targets, [IMAGE, SIDE], [OUT], Reading())
     for array, expected in zip([*data.x, data.y], [X[..., None], S, Y], strict=True):
         np.testing.assert_array_equal(array, expected, strict=False)
 
 
 def test_the_part_of_an_archive_follows_the_purpose():
-    assert len(read_sources(["keras.npz"], [], [IMAGE], [OUT], Reading()).y) == 3
-    assert len(read_sources(["keras.npz"], [], [IMAGE], [OUT], Reading(parts=("val", "test"))).y) == 1
+    assert len(read_data_files(["keras.npz"], [], [IMAGE], [OUT], Reading()).y) == 3
+    assert len(read_data_files(["keras.npz"], [], [IMAGE], [OUT], Reading(parts=("val", "test"))).y) == 1
 
 
 def test_the_target_column_can_be_another_tables():
-    data = read_sources(["s.csv"], ["y.csv"], [SIDE], [OUT], Reading(TableOptions("kind")))
+    data = read_data_files(["s.csv"], ["y.csv"], [SIDE], [OUT], Reading(TableOptions("kind")))
     assert (data.x.tolist(), data.y.tolist()) == (S.tolist(), Y.tolist())
 
 
 def test_an_input_range_makes_images_of_an_array():
     how = Reading(pictures=PictureOptions((0, 1)))
-    data = read_sources(["x.npy"], [], [Port("x", (3, 4, 4), "float32")], [OUT], how)
+    data = read_data_files(["x.npy"], [], [Port("x", (3, 4, 4), "float32")], [OUT], how)
     np.testing.assert_allclose(data.x[:], np.stack([X / 255] * 3, 1), rtol=1e-6)
     np.save("scaled", X / 255)
     with pytest.raises(ontrain.DataError, match=r"sample 0: 0\.0039.* is no pixel value"):
-        read_sources(["scaled.npy"], [], [IMAGE], [OUT], how).x[0]
+        read_data_files(["scaled.npy"], [], [IMAGE], [OUT], how).x[0]
 
 
 @pytest.mark.parametrize(
@@ -73,14 +73,14 @@ def test_an_input_range_makes_images_of_an_array():
 )
 def test_sources_that_do_not_fit_are_refused(inputs, targets, message):
     with pytest.raises(ontrain.DataError, match=message):
-        read_sources(inputs, targets, [IMAGE], [OUT], Reading())
+        read_data_files(inputs, targets, [IMAGE], [OUT], Reading())
 
 
 def test_arrays_of_names_are_decoded_and_have_no_missing_class():
     names = ["кошка", "собака", "лиса"]
     np.save("names", np.array([name.encode("cp1251") for name in names]))
-    assert read_sources(["x.npy"], ["names.npy"], [IMAGE], [OUT], Reading()).classes == tuple(sorted(names))
+    assert read_data_files(["x.npy"], ["names.npy"], [IMAGE], [OUT], Reading()).classes == tuple(sorted(names))
     for mark in ("nan", "NA", ""):
         np.save("names", np.array(["cat", mark, "dog"]))
         with pytest.raises(ontrain.DataError, match=r"names\.npy, sample 1"):
-            read_sources(["x.npy"], ["names.npy"], [IMAGE], [OUT], Reading())
+            read_data_files(["x.npy"], ["names.npy"], [IMAGE], [OUT], Reading())

@@ -8,6 +8,7 @@ import pytest
 import ontrain
 from ontrain.data.batching.samples import Samples
 from ontrain.data.batching.streams import Stream
+from ontrain.data.targets import ClassTargets, Targets
 from ontrain.training.parts.engine import Engine
 from tests.support.training_models import Lazy, bits, blobs, mlp, trainer_for
 
@@ -50,11 +51,11 @@ def test_only_samples_for_training_settle_the_loss_and_the_layout_follows():
     trainer = trainer_for(mlp(last=None))
     engine, intake, _, _ = trainer.parts
     first, weights = engine.session, bits(trainer)
-    assert intake.layout.rules == ("values",)
+    assert type(intake.layout.expected[0]) is Targets
     assert isinstance(intake.samples(X, Y, for_training=False), Samples)
-    assert (intake.layout.rules, intake.are_losses_settled) == (("classes",), False)
+    assert (type(intake.layout.expected[0]), intake.are_losses_settled) == (ClassTargets, False)
     assert isinstance(intake.samples([(X, Y)], None, for_training=True), Stream)
-    assert (intake.layout.rules, intake.are_losses_settled) == (("classes",), True)
+    assert (type(intake.layout.expected[0]), intake.are_losses_settled) == (ClassTargets, True)
     assert engine.session is not first and bits(trainer) == weights
 
 
@@ -101,3 +102,34 @@ def test_a_callback_gets_the_trainer_itself():
     trainer, callback = trainer_for(), ontrain.Callback()
     trainer.fit(X, Y, callbacks=callback, verbose=False)
     assert callback.trainer is trainer
+
+
+def test_a_subclass_cannot_take_the_name_of_the_parts():
+    with pytest.raises(AttributeError):
+        trainer_for().parts = ["arm", "leg"]
+    with pytest.raises(TypeError, match="redefines `parts`"):
+        type("Mine", (ontrain.Trainer,), {"parts": ()})
+
+
+def test_a_model_is_not_made_directly():
+    with pytest.raises(ontrain.OptionError, match=r"use ontrain\.load"):
+        ontrain.Model(b"TFL3")
+
+
+def test_the_last_step_that_can_be_set_trains_on_and_is_saved(tmp_path):
+    trainer, other = trainer_for(), trainer_for()
+    trainer.step = 2**53
+    with pytest.raises(ontrain.OptionError, match=r"at most 2\*\*53"):
+        trainer.step += 1
+    trainer.train_step(X, Y)
+    trainer.save_checkpoint(tmp_path / "run")
+    other.load_checkpoint(tmp_path / "run")
+    assert other.step == 2**53 + 1
+
+
+def test_a_checkpoint_opens_at_a_step_that_cannot_be_set(tmp_path):
+    trainer, other = trainer_for(), trainer_for()
+    trainer.parts.engine.session.step = 2**62 - 1
+    trainer.save_checkpoint(tmp_path / "run")
+    other.load_checkpoint(tmp_path / "run")
+    assert other.step == 2**62 - 1

@@ -19,7 +19,7 @@ class ClassWeights:
 
     def __init__(self, given: Any, samples: Samples | Stream, labels: Sequence[str] | None) -> None:
         layout = samples.layout
-        if len(layout.outputs) > 1 or layout.rules[0] == "free":
+        if len(layout.outputs) > 1 or layout.expected[0].are_free:
             raise OptionError("class_weight needs one output with a built-in loss; use sample_weight otherwise")
         self._port: Port = layout.outputs[0]
         self._is_binary = self._port.shape[-1:] in ((), (1,))
@@ -62,7 +62,7 @@ class ClassWeights:
         for part in read_in_parts(samples.targets[0], samples.rows):
             classes = self._classes(part).ravel()
             counts += np.bincount(
-                classes[(classes >= 0) & ~np.isin(classes, samples.layout.ignored[0])], minlength=len(counts)
+                classes[(classes >= 0) & ~np.isin(classes, samples.layout.expected[0].void)], minlength=len(counts)
             )
         present = counts > 0
         self._table[present] = counts.sum() / (present.sum() * counts[present])

@@ -1,5 +1,6 @@
 """Putting what the caller gave into the order and the shapes of a model's ports."""
 
+import dataclasses
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from ontrain.data.batching.port_arrays import any_array, as_input, as_target, as
 from ontrain.data.described import Described
 from ontrain.data.pixel_arrays import PixelInputs
 from ontrain.data.ports import by_port
+from ontrain.data.targets import Targets
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape
 
@@ -20,36 +22,33 @@ _SIGNATURE = operator.attrgetter("__class__", "shape", "dtype")
 
 
 class Layout:
-    """What a trainer takes: arrays for `inputs`, and targets for those of `all_outputs` that `rules` has.
+    """What a trainer takes: arrays for `inputs`, and targets for those of `all_outputs` that `expected` has.
 
-    An output's rule is "classes" (a loss over its last axis), "binary" (targets from 0 to 1), "values", or "free"
-    (any array, for the user's own loss). With `free`, one such loss takes any number of target arrays.
-    `ignored` has, for each of these outputs, the labels that its loss leaves out; those in `weightless` also get a
-    weight of 0. `pixels` brings pictures to the model's range.
+    With `is_joint`, one loss function takes any number of target arrays. The labels in `weightless` get a weight of 0.
+    `pixels` brings pictures to the model's range.
     """
 
     def __init__(
         self,
         inputs: Sequence[Port],
         all_outputs: Sequence[Port],
-        rules: Mapping[int, str],
-        free: bool = False,
-        ignored: Sequence[tuple[int, ...]] = (),
+        expected: Mapping[int, Targets],
+        is_joint: bool = False,
         pixels: PixelInputs | None = None,
         weightless: tuple[int, ...] = (),
     ) -> None:
-        self.inputs, self._all_outputs, self._chosen = tuple(inputs), tuple(all_outputs), tuple(rules)
-        self.outputs = tuple(all_outputs[position] for position in rules)
-        self.rules, self.free = tuple(rules.values()), free
-        self.ignored = tuple(ignored) or ((),) * len(self.rules)
+        self.inputs, self._all_outputs, self._chosen = tuple(inputs), tuple(all_outputs), tuple(expected)
+        self.expected, self.is_joint = tuple(expected.values()), is_joint
+        self.outputs = tuple(each.output for each in self.expected)
         self._pixels, self._weightless = pixels, weightless
         # The kernels notice every other fault by themselves.
-        self._scans = "binary" in self.rules or any(port.quantization is not None for port in inputs)
+        is_quantized = any(port.quantization is not None for port in inputs)
+        self._scans = is_quantized or any(each.need_scan for each in self.expected)
         self._ready: list[tuple[type, Shape, np.dtype]] | None = None
 
     def taking_voids_of(self, class_weight: Any) -> tuple["Layout", Any]:
         """A layout that takes the labels beyond the classes to which `class_weight` gives 0, and the other weights."""
-        if not isinstance(class_weight, Mapping) or len(self.rules) > 1 or self.rules[0] == "free":
+        if not isinstance(class_weight, Mapping) or len(self.expected) > 1 or self.expected[0].are_free:
             return self, class_weight
         classes = range(max((2, *self.outputs[0].shape[-1:])))
         labels = tuple(
@@ -57,8 +56,8 @@ class Layout:
             for key, weight in class_weight.items()
             if isinstance(key, int | np.integer) and key not in classes and np.array_equal(weight, 0)
         )
-        rules, ignored = {self._chosen[0]: self.rules[0]}, [self.ignored[0] + labels]
-        layout = Layout(self.inputs, self._all_outputs, rules, self.free, ignored, self._pixels, labels)
+        expected = {self._chosen[0]: dataclasses.replace(self.expected[0], void=self.expected[0].void + labels)}
+        layout = Layout(self.inputs, self._all_outputs, expected, self.is_joint, self._pixels, labels)
         return layout, {key: weight for key, weight in class_weight.items() if key not in labels}
 
     def batch(self, x: Any, y: Any, sample_weight: Any = None) -> Batch:
@@ -105,7 +104,7 @@ class Layout:
             for array in arrays:
                 if array is not None and len(array) != len(inputs[0]):
                     raise _unequal(len(inputs[0]), "inputs", len(array), what)
-        if self._weightless and (self.rules[0] == "binary" or not _has_classes(targets[0], self.outputs[0])):
+        if self._weightless and self.expected[0].are_labels(targets[0]):
             weights = [_without(self._weightless, targets[0], weights and weights[0])]
         return inputs, targets, weights
 
@@ -124,17 +123,17 @@ class Layout:
         """Raise a DataError that names the first bad sample. Lazy arrays and memory maps are passed over."""
         inputs, targets, weights = batch.inputs, batch.targets, batch.weights
         checks = [(array, values.for_input(port)) for port, array in zip(self.inputs, inputs or (), strict=False)]
-        for slot, (port, rule, array) in enumerate(zip(self.outputs, self.rules, targets or (), strict=False)):
+        for slot, (expected, array) in enumerate(zip(self.expected, targets or (), strict=False)):
             given = weights[slot] if weights else None
             # Weights that are read later may excuse a target, which is then checked with them.
-            if rule != "free" and (given is None or type(given) is np.ndarray or self._weightless):
-                bounds = values.for_target(port, array.shape[1:] != port.shape, rule == "binary", self.ignored[slot])
+            if not expected.are_free and (given is None or type(given) is np.ndarray or self._weightless):
+                bounds = expected.bounds(array)
                 checks.append((array, bounds._replace(weights=given if type(given) is np.ndarray else None)))
         checks += [(array, values.FOR_WEIGHTS) for array in weights or ()]
         values.check([(array, bounds) for array, bounds in checks if type(array) is np.ndarray], batch.indices)
 
     def _arrange_targets(self, y: Any) -> list[Any]:
-        if self.free:
+        if self.is_joint:
             if isinstance(y, Mapping):
                 return NamedArrays([any_array(array, f"target {name!r}") for name, array in y.items()], list(y))
             several = isinstance(y, list | tuple) and all(len(getattr(array, "shape", ())) for array in y)
@@ -142,10 +141,10 @@ class Layout:
         if y is None:
             raise DataError("there are inputs but no targets: give y, or a stream of (x, y) batches")
         given = by_port(y, self._all_outputs, self._chosen, "target")
-        return [as_target(*parts) for parts in zip(given, self.outputs, self.rules, strict=True)]
+        return [as_target(*parts) for parts in zip(given, self.expected, strict=True)]
 
     def _arrange_weights(self, sample_weight: Any) -> list[Any]:
-        if "free" in self.rules:
+        if any(each.are_free for each in self.expected):
             raise DataError("a loss function is given no sample weights; pass them among its targets")
         several = isinstance(sample_weight, list | tuple) and all(
             array is None or len(getattr(array, "shape", ())) for array in sample_weight
@@ -155,14 +154,9 @@ class Layout:
         else:
             given = [sample_weight] * len(self.outputs)
         return [
-            None if array is None else as_weights(array, port, rule)
-            for array, port, rule in zip(given, self.outputs, self.rules, strict=True)
+            None if array is None else as_weights(array, expected)
+            for array, expected in zip(given, self.expected, strict=True)
         ]
-
-
-def _has_classes(targets: Any, port: Port) -> bool:
-    """Whether there is a value for each of several classes, and not one label."""
-    return tuple(targets.shape[1:]) == port.shape and port.shape[-1:] not in ((), (1,))
 
 
 def _without(labels: tuple[int, ...], targets: Any, weights: Any) -> Converted:

@@ -12,6 +12,7 @@ from ontrain.data.batching.layout import Layout
 from ontrain.data.geometry import Geometry, geometry_of
 from ontrain.data.jitter import Jitter
 from ontrain.data.lazy import spread
+from ontrain.data.targets import Targets
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape
 
@@ -59,9 +60,9 @@ def movers_for(layout: Layout, inputs: Sequence[Any], targets: Any, weights: Any
         return {}
     follower = _Follower(lead)
     for slot, array in enumerate(targets or ()):
-        port = None if layout.free else layout.outputs[slot]
+        expected = layout.expected[0 if layout.is_joint else slot]
         weight = weights[slot] if weights else None
-        follower.add_target(array, port, "free" if layout.free else layout.rules[slot], weight)
+        follower.add_target(array, expected, "the targets" if layout.is_joint else expected.title, weight)
     moves_targets = follower.has_maps
     for port, array in zip(layout.inputs, inputs, strict=True):
         follower.add_input(array, port, moves_targets)
@@ -84,12 +85,12 @@ class _Follower:
         elif moves_targets and math.prod(port.shape) > 1 and not _is_yes_or_no(_some_of(array)):
             raise _unknown(f"input {port.name!r}", port.shape)
 
-    def add_target(self, array: Any, port: Port | None, rule: str, weight: Any) -> None:
+    def add_target(self, array: Any, expected: Targets, what: str, weight: Any) -> None:
         if self._moves_itself(array):
             self.has_maps = True
             laid = self._laid_out(tuple(array.shape[1:]))
         else:
-            laid = self._add_values(array, port, rule, weight)
+            laid = self._add_values(array, expected, what, weight)
         if laid and weight is not None and math.prod(weight.shape[1:]) > 1:
             cells = math.prod(weight.shape[1:])
             if cells % (laid.height * laid.width) == 0 and len(weight.shape) > 1 + laid.channels_first:
@@ -97,19 +98,17 @@ class _Follower:
             elif not (laid.channels_first and cells == laid.channels):
                 raise _unknown("the sample weights", tuple(weight.shape[1:]))
 
-    def _add_values(self, array: Any, port: Port | None, rule: str, weight: Any) -> Geometry | None:
+    def _add_values(self, array: Any, expected: Targets, what: str, weight: Any) -> Geometry | None:
         shape, values = tuple(array.shape[1:]), _some_of(array)
-        what = "the targets" if port is None else f"the target for {port.name!r}"
-        are_numbers = port is not None and rule != "free" and shape != port.shape  # of classes
-        laid = self._laid_out(port.shape if port and are_numbers else shape)
+        are_numbers = expected.are_class_numbers(array)
+        laid = self._laid_out(expected.output.shape if are_numbers else shape)
         if laid and not (are_numbers and laid.channels_first) and not self._may_hold_places(values, laid, are_numbers):
             has_weights = weight is not None and math.prod(weight.shape[1:]) > 1
-            has_no_voids = rule == "values" or (rule == "binary" and 0 <= values.min() <= values.max() <= 1)
-            smooth = has_no_voids and not has_weights and _has_fractions(values)
+            smooth = expected.may_be_blended(values) and not has_weights and _has_fractions(values)
             self.movers[id(array)] = Mover(self._jitter, laid, smooth)
             self.has_maps = True
             return laid
-        if not _is_about_the_whole(values, shape, rule, are_numbers):
+        if not _is_about_the_whole(values, shape, expected, are_numbers):
             raise _unknown(what, shape)
         return None
 
@@ -158,16 +157,16 @@ def _is_large(plane: Geometry) -> bool:
     return min(plane.height, plane.width) >= _SMALLEST_SIDE
 
 
-def _is_about_the_whole(values: np.ndarray, shape: Shape, rule: str, are_numbers: bool) -> bool:
+def _is_about_the_whole(values: np.ndarray, shape: Shape, expected: Targets, are_numbers: bool) -> bool:
     """Whether these are classes of the whole picture, which a flip or a crop leaves as they are."""
     if are_numbers or values.dtype.kind not in "biuf":
         return math.prod(shape) == 1
     if sum(size > 1 for size in shape) > 1:
         return False
-    if rule == "classes" or _is_yes_or_no(values):
+    if expected.pick_one_class or _is_yes_or_no(values):
         return True
     if math.prod(shape) == 1:
-        return rule == "free" and values.dtype.kind in "iu"
+        return expected.are_free and values.dtype.kind in "iu"
     return bool(values.min() >= 0 and np.allclose(values.reshape(len(values), -1).sum(1), 1, atol=0.01))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ontrain.data import values
 from ontrain.data.arrays import Converted, Quantized
+from ontrain.data.targets import Targets
 from ontrain.errors import DataError
 from ontrain.graph import Port, Shape
 from ontrain.graph.quantization import dequantize
@@ -21,24 +22,20 @@ def as_input(given: Any, port: Port) -> Any:
     return _reshaped(array, port.shape)
 
 
-def as_target(given: Any, port: Port, rule: str) -> Any:
-    what = f"the target for {port.name!r}"
-    if rule == "free":
-        return any_array(given, what)
-    array = _real_array(given, what, port)
-    has_classes = bool(port.shape) and port.shape[-1] > 1
-    if _squeezed(array.shape[1:]) == _squeezed(port.shape):
-        return _reshaped(array, port.shape)
-    if has_classes and _squeezed(array.shape[1:]) == _squeezed(port.shape[:-1]):
-        return _reshaped(array, port.shape[:-1])
-    numbers = f", or {_batch_shape(port.shape[:-1])} for class numbers" if has_classes else ""
-    raise DataError(f"{what} must be shaped {_batch_shape(port.shape)}{numbers}, not {array.shape}")
+def as_target(given: Any, expected: Targets) -> Any:
+    if expected.are_free:
+        return any_array(given, expected.title)
+    array, shapes = _real_array(given, expected.title, expected.output), expected.given_shapes
+    for shape in shapes:
+        if _squeezed(array.shape[1:]) == _squeezed(shape):
+            return _reshaped(array, shape)
+    choices = ", or ".join(_batch_shape(shape) + meaning for shape, meaning in shapes.items())
+    raise DataError(f"{expected.title} must be shaped {choices}, not {array.shape}")
 
 
-def as_weights(given: Any, port: Port, rule: str) -> Any:
-    what = f"the sample weights for {port.name!r}"
-    array = _real_array(given, what)
-    shapes = [port.shape[:rank] for rank in range(len(port.shape) + (rule != "classes"))] or [()]
+def as_weights(given: Any, expected: Targets) -> Any:
+    what = f"the sample weights for {expected.output.name!r}"
+    array, shapes = _real_array(given, what), expected.weight_shapes
     for shape in shapes:
         if _squeezed(array.shape[1:]) == _squeezed(shape):
             return _reshaped(array, shape)

@@ -33,21 +33,20 @@ def split(samples: Samples, share: float, seed: int, multiple: int = 1) -> tuple
 
 def _strata(samples: Samples) -> np.ndarray:
     """A class for each sample, where the targets have one; else the same number for all."""
-    layout = samples.layout
-    for port, rule, targets in zip(layout.outputs, layout.rules, samples.targets, strict=False):
+    for expected, targets in zip(samples.layout.expected, samples.targets, strict=False):
         shape = tuple(targets.shape[1:])
-        if math.prod(shape) == 1 and (rule != "free" or targets.dtype.kind in "biuf"):
+        if math.prod(shape) == 1 and (not expected.are_free or targets.dtype.kind in "biuf"):
             numbers = np.concatenate([part.ravel() for part in read_in_parts(targets, samples.rows)])
-            is_class = rule in ("classes", "binary") or (rule == "values" and shape != port.shape)
+            is_class = expected.classify or expected.are_class_numbers(targets)
             # Under another loss, a few whole numbers that each recur are classes too.
             if is_class or (
                 (numbers == np.round(numbers * 1.0)).all() and len(np.unique(numbers)) ** 2 <= len(numbers)
             ):
                 return np.round(numbers * 1.0)
-        elif rule != "free" and shape == port.shape and math.prod(shape[:-1]) == 1:
+        elif not expected.are_free and shape == expected.output.shape and math.prod(shape[:-1]) == 1:
             found = []
             for part in read_in_parts(targets, samples.rows):
-                if rule == "values" and not (((part == 0) | (part == 1)).all() and (part.sum(-1) == 1).all()):
+                if not expected.classify and not (((part == 0) | (part == 1)).all() and (part.sum(-1) == 1).all()):
                     break
                 found.append(part.argmax(-1).ravel())
             else:

@@ -1,4 +1,4 @@
-"""A .npz as a source: which of its arrays are the inputs, the targets, and the names of the samples."""
+"""A .npz of data: which of its arrays are the inputs, the targets, and the names of the samples."""
 
 import logging
 import re
@@ -11,7 +11,7 @@ from ontrain.data.dataset import Dataset
 from ontrain.data.readers.array_files import array_format, array_names, read_members, text_lists
 from ontrain.data.readers.array_inputs import ArrayReader, texts
 from ontrain.data.readers.pairing import MOST_KEYS, Key, Side, names_samples
-from ontrain.data.readers.reader import TARGETS, Request, Source
+from ontrain.data.readers.reader import TARGETS, DataFile, Request
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
@@ -33,28 +33,28 @@ class ArchiveReader(ArrayReader):
         return array_format(path) == "npz"
 
     @classmethod
-    def source(cls, path: str, member: str | None, ports: tuple[Port, ...]) -> Source:
+    def data_file(cls, path: str, member: str | None, ports: tuple[Port, ...]) -> DataFile:
         if member is None and len(names := array_names(path)) == 1:
             member = names[0]
-        return Source(path, cls, member, ports)
+        return DataFile(path, cls, member, ports)
 
     @classmethod
-    def for_all(cls, only: Source, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[Source]:
+    def for_all(cls, only: DataFile, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[DataFile]:
         if not (found := cls._members(only.path, ports, side, parts)):
             raise DataError(f"say which of {array_names(only.path)} to take, as in {only.path}:NAME")
         return found
 
     @classmethod
-    def targets_within(cls, only: Source, outputs: Sequence[Port], parts: Sequence[str]) -> list[Source]:
+    def targets_within(cls, only: DataFile, outputs: Sequence[Port], parts: Sequence[str]) -> list[DataFile]:
         return cls._members(only.path, outputs, TARGETS, parts) if only.member is None else []
 
     @classmethod
-    def _members(cls, path: str, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[Source]:
+    def _members(cls, path: str, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[DataFile]:
         """The arrays that are named after the ports, or as inputs or targets usually are."""
         names = dict.fromkeys(array_names(path))
         by_port = [next((name for name in (port.name, *port.aliases) if name in names), None) for port in ports]
         if all(by_port):
-            return [Source(path, cls, name, (port,)) for name, port in zip(by_port, ports, strict=True)]
+            return [DataFile(path, cls, name, (port,)) for name, port in zip(by_port, ports, strict=True)]
         usual = [form.format(pair[side], part) for part in parts for pair in _PAIRS for form in ("{}_{}", "{1}_{0}")]
         usual += [pair[side] for pair in _PAIRS] + ([f"arr_{side}"] if len(names) == 2 else [])
         lowered = {name.lower(): name for name in names}
@@ -62,24 +62,24 @@ class ArchiveReader(ArrayReader):
         if not found or len(ports) > 1:
             return []
         _log.info(f"{('inputs', 'targets')[side]}: {path}:{found[0]}")
-        return [Source(path, cls, found[0], tuple(ports))]
+        return [DataFile(path, cls, found[0], tuple(ports))]
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         wanted: dict[str, set[str]] = defaultdict(set)
-        for each in self.own(request.sources):
+        for each in self.own(request.files):
             if each.member is not None:
                 wanted[each.path].add(each.member)
         self._arrays = {path: read_members(path, names) for path, names in wanted.items()}
         self._keys: dict[tuple[str, str | None], list[Key]] = {}
 
-    def array(self, source: Source) -> np.ndarray:
-        return super().array(source) if source.member is None else self._arrays[source.path][source.member]
+    def array(self, file: DataFile) -> np.ndarray:
+        return super().array(file) if file.member is None else self._arrays[file.path][file.member]
 
-    def side(self, source: Source, inputs: Dataset | None) -> Side:
-        if (place := (source.path, part_of(source.member))) not in self._keys:
+    def side(self, file: DataFile, inputs: Dataset | None) -> Side:
+        if (place := (file.path, part_of(file.member))) not in self._keys:
             self._keys[place] = self._read_keys(*place)
-        return Side(source.path, self._keys[place])
+        return Side(file.path, self._keys[place])
 
     def _read_keys(self, path: str, part: str | None) -> list[Key]:
         """That part's lists of texts, and its arrays that are called ids or file names, as `filenames_train` is."""

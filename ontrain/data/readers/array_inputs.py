@@ -12,7 +12,7 @@ from ontrain.data.pictures import PictureOptions, Pictures, RangeSource, fitted,
 from ontrain.data.pixel_arrays import channels_last, holds_pixels
 from ontrain.data.readers.array_files import array_format, read_array
 from ontrain.data.readers.pairing import Pairing
-from ontrain.data.readers.reader import Reader, Source
+from ontrain.data.readers.reader import DataFile, Reader
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
@@ -25,26 +25,26 @@ class ArrayReader(Reader):
     def recognizes(cls, path: str) -> bool:
         return array_format(path) in ("npy", "idx")
 
-    def array(self, source: Source) -> np.ndarray:
-        return read_array(source.path, source.member)
+    def array(self, file: DataFile) -> np.ndarray:
+        return read_array(file.path, file.member)
 
-    def inputs(self, source: Source) -> Dataset:
-        array, port, how = self.array(source), source.ports[0], self.how
+    def inputs(self, file: DataFile) -> Dataset:
+        array, port, how = self.array(file), file.ports[0], self.how
         if array.dtype.kind in "US":
-            raise DataError(f"{source.path} holds text, but {port.name!r} takes numbers")
-        return array_dataset(array, source.path, port, how.pictures, how.range_source, how.codes)
+            raise DataError(f"{file.path} holds text, but {port.name!r} takes numbers")
+        return array_dataset(array, file.path, port, how.pictures, how.range_source, how.codes)
 
-    def targets(self, source: Source, pairing: Pairing) -> Dataset:
-        array = self.array(source)
+    def targets(self, file: DataFile, pairing: Pairing) -> Dataset:
+        array = self.array(file)
         if array.dtype.kind not in "US":
-            return Dataset(reshaped(array, source.ports[0].shape) if array.ndim > 1 else array)
+            return Dataset(reshaped(array, file.ports[0].shape) if array.ndim > 1 else array)
         if array.size != len(array):
             raise DataError(f"class names should come one to a sample, not shaped {array.shape}")
-        y, classes = named_classes(texts(array), self.how.table.labels, lambda n: f"{source.path}, sample {n}")
+        y, classes = named_classes(texts(array), self.how.table.labels, lambda n: f"{file.path}, sample {n}")
         return Dataset(y, classes=classes)
 
-    def weights(self, source: Source, pairing: Pairing) -> np.ndarray:
-        return self.array(source)
+    def weights(self, file: DataFile, pairing: Pairing) -> np.ndarray:
+        return self.array(file)
 
 
 def texts(array: np.ndarray) -> list[str]:

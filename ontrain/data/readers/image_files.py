@@ -36,7 +36,7 @@ _TWELVE_BITS = 4095
 
 
 class ImageFiles:
-    """A `Source` of pictures. Each file is checked now, and not after an hour of training."""
+    """A `PictureSource`. Each file is checked now, and not after an hour of training."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths

@@ -13,7 +13,7 @@ from ontrain.data.pictures import PictureOptions, Pictures, RangeSource
 from ontrain.data.readers.image_files import ImageFiles, is_image
 from ontrain.data.readers.opening import FilePath, reading
 from ontrain.data.readers.pairing import Key, Side
-from ontrain.data.readers.reader import Reader, Request, Source
+from ontrain.data.readers.reader import DataFile, Reader, Request
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
@@ -43,12 +43,12 @@ class FolderReader(Reader):
         for each in self.own(request.targets + request.weights):
             raise DataError(f"{each.path} is a folder, where a file is needed; its subfolders can be the classes")
 
-    def inputs(self, source: Source) -> Dataset:
-        return image_dataset(source.path, source.ports[0], self.how.pictures, self.how.range_source)
+    def inputs(self, file: DataFile) -> Dataset:
+        return image_dataset(file.path, file.ports[0], self.how.pictures, self.how.range_source)
 
-    def side(self, source: Source, inputs: Dataset | None) -> Side:
+    def side(self, file: DataFile, inputs: Dataset | None) -> Side:
         assert inputs is not None
-        return Side(source.path, [Key(None, inputs.names or (), declared=True)], is_folder=True)
+        return Side(file.path, [Key(None, inputs.names or (), declared=True)], is_folder=True)
 
 
 def image_dataset(folder: FilePath, port: Port, options: PictureOptions, ranges: RangeSource) -> Dataset:

@@ -14,7 +14,7 @@ from ontrain.data.dataset import Dataset
 from ontrain.data.lazy import dequantized
 from ontrain.data.readers.opening import reading
 from ontrain.data.readers.pairing import Pairing
-from ontrain.data.readers.reader import Reader, Source
+from ontrain.data.readers.reader import DataFile, Reader
 from ontrain.errors import DataError
 from ontrain.graph import Port
 from ontrain.graph.quantization import unclipped_codes
@@ -32,14 +32,14 @@ class RawReader(Reader):
         return path.lower().endswith((".bin", ".raw"))
 
     @classmethod
-    def for_all(cls, only: Source, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[Source]:
+    def for_all(cls, only: DataFile, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[DataFile]:
         return [dataclasses.replace(only, ports=tuple(ports))]
 
-    def inputs(self, source: Source) -> Dataset:
-        return Dataset(list(map(dequantized, read_raw(source.path, source.ports), source.ports)))
+    def inputs(self, file: DataFile) -> Dataset:
+        return Dataset(list(map(dequantized, read_raw(file.path, file.ports), file.ports)))
 
-    def targets(self, source: Source, pairing: Pairing) -> Dataset:
-        return self.inputs(source)
+    def targets(self, file: DataFile, pairing: Pairing) -> Dataset:
+        return self.inputs(file)
 
 
 def read_raw(path: str | os.PathLike[str], ports: Sequence[Port]) -> list[np.ndarray]:

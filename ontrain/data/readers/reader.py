@@ -30,7 +30,7 @@ class Reading:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class DataFile:
     """A file or a folder, or one array in an archive."""
 
     path: str
@@ -46,26 +46,26 @@ class Source:
     def is_array(self) -> bool:
         return self.reader.holds_arrays
 
-    def is_same_file(self, other: "Source") -> bool:
+    def is_same_file(self, other: "DataFile") -> bool:
         return self.reader is other.reader and os.path.samefile(self.path, other.path)
 
 
 @dataclass(frozen=True)
 class Request:
-    """All the sources of one data set."""
+    """All the files of one data set."""
 
-    inputs: list[Source]
-    targets: list[Source]
-    weights: list[Source]
+    inputs: list[DataFile]
+    targets: list[DataFile]
+    weights: list[DataFile]
     how: Reading
 
     @property
-    def sources(self) -> list[Source]:
+    def files(self) -> list[DataFile]:
         return self.inputs + self.targets + self.weights
 
 
 class Reader:
-    """One reader takes all of a request's sources of its kind, since one of them can explain another.
+    """One reader takes all of a request's files of its kind, since one of them can explain another.
 
     Its methods are called in the order in which they stand here. Only `recognizes` and `inputs` must be written.
     """
@@ -78,50 +78,50 @@ class Reader:
         raise NotImplementedError
 
     @classmethod
-    def source(cls, path: str, member: str | None, ports: tuple[Port, ...]) -> Source:
-        return Source(path, cls, member, ports)
+    def data_file(cls, path: str, member: str | None, ports: tuple[Port, ...]) -> DataFile:
+        return DataFile(path, cls, member, ports)
 
     @classmethod
-    def for_all(cls, only: Source, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[Source] | None:
-        """The sources for every port, if one that was given alone can hold them all."""
+    def for_all(cls, only: DataFile, ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[DataFile] | None:
+        """The files for every port, if one that was given alone can hold them all."""
         return None
 
     @classmethod
-    def targets_within(cls, only: Source, outputs: Sequence[Port], parts: Sequence[str]) -> list[Source]:
-        """Further sources in the one that was given for the inputs, where none was given for the targets."""
+    def targets_within(cls, only: DataFile, outputs: Sequence[Port], parts: Sequence[str]) -> list[DataFile]:
+        """Further arrays in the file that was given for the inputs, where none was given for the targets."""
         return []
 
     def __init__(self, request: Request) -> None:
         self.request, self.how = request, request.how
 
-    def own(self, sources: Sequence[Source]) -> list[Source]:
-        return [each for each in sources if each.reader is type(self)]
+    def own(self, files: Sequence[DataFile]) -> list[DataFile]:
+        return [each for each in files if each.reader is type(self)]
 
-    def inputs(self, source: Source) -> Dataset:
+    def inputs(self, file: DataFile) -> Dataset:
         raise NotImplementedError
 
     def expect(self, count: int) -> None:
         """The inputs have turned out to hold so many samples."""
 
-    def side(self, source: Source, inputs: Dataset | None) -> Side:
-        """What the source calls its samples, to pair them with those of the others."""
-        return Side(source.path)
+    def side(self, file: DataFile, inputs: Dataset | None) -> Side:
+        """What the file calls its samples, to pair them with those of the others."""
+        return Side(file.path)
 
-    def with_own_targets(self, source: Source, inputs: Dataset) -> Dataset:
-        """The inputs with the targets that their source holds too, where no other was given for those."""
+    def with_own_targets(self, file: DataFile, inputs: Dataset) -> Dataset:
+        """The inputs with the targets that their file holds too, where no other was given for those."""
         return inputs
 
-    def targets(self, source: Source, pairing: Pairing) -> Dataset:
+    def targets(self, file: DataFile, pairing: Pairing) -> Dataset:
         """The targets, as the result's `x`."""
-        raise DataError(f"{source.path} cannot hold targets")
+        raise DataError(f"{file.path} cannot hold targets")
 
-    def weights(self, source: Source, pairing: Pairing) -> np.ndarray:
-        raise DataError(f"{source.path} cannot hold the weights of samples")
+    def weights(self, file: DataFile, pairing: Pairing) -> np.ndarray:
+        raise DataError(f"{file.path} cannot hold the weights of samples")
 
-    def advice(self, counts: Mapping[Source, int]) -> str:
+    def advice(self, counts: Mapping[DataFile, int]) -> str:
         """What may be to blame for unequal numbers of samples."""
         return ""
 
-    def finish(self, data: Dataset, parts: Mapping[Source, Dataset], pairings: Mapping[Source, Pairing]) -> Dataset:
-        """Check the joined data, and add what only this kind of source knows of it."""
+    def finish(self, data: Dataset, parts: Mapping[DataFile, Dataset], pairings: Mapping[DataFile, Pairing]) -> Dataset:
+        """Check the joined data, and add what only this kind of file knows of it."""
         return data

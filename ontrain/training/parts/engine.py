@@ -1,7 +1,7 @@
 """Taking batches through a session, which is replaced when the losses or the trainable weights change."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ontrain.training.settings import Settings
 from ontrain.training.step.function_steps import FunctionSteps
 from ontrain.training.step.session import Session
 from ontrain.training.step.steps import PredictingSteps, Steps
+from ontrain.training.step.trained_outputs import TrainedOutput
 
 Sharing = Callable[[Session, Settings], PredictingSteps]  # makes the steps of processes that share each batch
 
@@ -34,6 +35,22 @@ class Engine:
         self._connect(settings, Session(settings.model, **self._session_options))
         is_rounded = CalibrationSet.is_needed(settings.model)
         self.calibration = CalibrationSet(settings.model, settings.batch_size) if is_rounded else None
+
+    @property
+    def trained_outputs(self) -> Sequence[TrainedOutput]:
+        return self.session.trained_outputs
+
+    @property
+    def is_fitting(self) -> bool:
+        return self.guard.fitting is not None
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Hold the lock, without queueing behind another thread's steps."""
+        return self.guard.soon()
+
+    def anchored(self, pull: float) -> AbstractContextManager[None]:
+        """In this block, updates are also pulled towards the weights of now."""
+        return self.session.anchored(pull)
 
     def train(self, batch: Batch) -> float:
         """One update; the loss before it."""

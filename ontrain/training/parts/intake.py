@@ -14,6 +14,7 @@ from ontrain.data.batching.samples import Samples
 from ontrain.data.batching.streams import Stream, is_iterable
 from ontrain.data.batching.trained_conventions import TrainedConventions
 from ontrain.data.lazy import selected
+from ontrain.data.targets import Targets
 from ontrain.data.values import widened
 from ontrain.errors import DataError
 from ontrain.training.default_losses import family_for
@@ -73,8 +74,9 @@ class Intake:
         return self.layout.batch(x, y, sample_weight)
 
     def _layout_for_any_loss(self) -> Layout:
-        model, rules = self._settings.model, dict.fromkeys(self._settings.losses, "values")
-        return Layout(model.inputs, model.outputs, rules, pixels=self.conventions.pixels)
+        model = self._settings.model
+        expected = {position: Targets(model.outputs[position]) for position in self._settings.losses}
+        return Layout(model.inputs, model.outputs, expected, pixels=self.conventions.pixels)
 
 
 def open_samples(
@@ -84,7 +86,7 @@ def open_samples(
     if isinstance(x, str | bytes) or hasattr(x, "__fspath__"):
         raise DataError(f"expected arrays or a stream of batches, not {type(x).__name__}; load a file's data first")
     are_arrays = is_array(x) or isinstance(x, Mapping) or (isinstance(x, list | tuple) and all(map(is_array, x)))
-    if y is None and are_arrays and isinstance(x, tuple) and len(x) == len(layout.inputs) + 1 and not layout.free:
+    if y is None and are_arrays and isinstance(x, tuple) and len(x) == len(layout.inputs) + 1 and not layout.is_joint:
         raise DataError("x and y are two arguments, not one tuple")
     if y is not None or are_arrays:
         if isinstance(x, Iterator):

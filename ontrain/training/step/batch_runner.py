@@ -10,8 +10,9 @@ from ontrain.backend.executor import Executor
 from ontrain.backend.lending import Staged
 from ontrain.data.described import Described
 from ontrain.errors import DataError
-from ontrain.graph import Graph, Shape
+from ontrain.graph import Graph, Operator, Shape
 from ontrain.kernels.control import BAD_DATA, INEXACT, LOSS, SAMPLES, TOTAL
+from ontrain.ops.registry import op_of
 from ontrain.training.step.frozen_front import plan_halves
 from ontrain.training.step.planning import StepPlan
 from ontrain.training.step.routines import Routines
@@ -104,12 +105,16 @@ class BatchRunner:
         """What the kernels have just reported."""
         if (index := int(self.control[BAD_DATA]) - INEXACT) < 0:
             return DataError(_BAD_VALUE)
-        name = self.operator_name(index)
-        fault = "divides by zero, or " * ("DIV" in name or "MOD" in name) + "gives an integer of 2^24 or more"
-        return DataError(f"{name} {fault}, which ontrain would round")
+        operator = self._operator(index)
+        divides = op_of(operator.kind).divisor_slot is not None
+        fault = "divides by zero, or " * divides + "gives an integer of 2^24 or more"
+        return DataError(f"{operator} {fault}, which ontrain would round")
 
     def operator_name(self, index: int) -> str:
-        return next(str(operator) for operator in self._stored.operators if operator.index == index)
+        return str(self._operator(index))
+
+    def _operator(self, index: int) -> Operator:
+        return next(operator for operator in self._stored.operators if operator.index == index)
 
     def allow_repeats(self, count: int) -> None:
         """It does nothing unless each array of the last batch was small enough to be copied."""

@@ -8,7 +8,6 @@ from ontrain.backend.executor import Executor
 from ontrain.model.model import Model
 from ontrain.training.optimizers import AVERAGE
 from ontrain.training.step.planning import StepPlan
-from ontrain.training.step.updates import MOST_STEPS
 
 
 class TrainingState:
@@ -50,7 +49,7 @@ class TrainingState:
 
     @step.setter
     def step(self, step: int) -> None:
-        self._step[0] = min(step, MOST_STEPS)
+        self._step[0] = step
 
     def restart_average(self) -> None:
         if AVERAGE in self._slots:

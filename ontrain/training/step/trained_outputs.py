@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ontrain.data.targets import BinaryTargets, Targets, classes_of
 from ontrain.graph import Graph, Operator, Port
 from ontrain.model.model import Model
 from ontrain.passes.outputs import last_computation, squashed_by
 from ontrain.training.losses import Loss
 from ontrain.training.metrics import BINARY_ACCURACY, Metric
-from ontrain.training.targets import BinaryTargets, Targets, classes_of
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ontrain.kernels import optimizers as kernels
 from ontrain.kernels.calls.views import INT64, View
 from ontrain.training.optimizers import Optimizer
 
-MOST_STEPS = 2**62  # the step is counted in int64
+_MOST_STEPS = 2**62  # the step is counted in int64
 _CELLS_A_CYCLE = 16
 _RANGE_MEMORY = 0.9  # of a quantized range, from one step to the next
 
@@ -95,7 +95,7 @@ class Updates:
             beta_2=optimizer.rule.betas[1],
             weight_decay=optimizer.weight_decay or 0.0,
             ema_momentum=optimizer.ema_momentum,
-            overwrite_every=min(optimizer.ema_overwrite_frequency or 0, MOST_STEPS),
+            overwrite_every=min(optimizer.ema_overwrite_frequency or 0, _MOST_STEPS),
             control=context.control,
         )
         context.call(kernels.advance, advance)

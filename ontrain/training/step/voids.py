@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ontrain.data import values
+from ontrain.data.targets import Targets
 from ontrain.training.metrics import Metric
 from ontrain.training.step.trained_outputs import TrainedOutput
-from ontrain.training.targets import Targets
 
 _USUAL_LABELS = (255, -1, -100)
 

@@ -11,8 +11,9 @@ from ontrain._text import name_key
 from ontrain.data.cells import any_number
 from ontrain.data.classes import listed
 from ontrain.data.readers.pairing import FEWEST_ROWS, counts_rows, id_words
+from ontrain.data.readers.table_options import Columns
 from ontrain.data.readers.tables.header import TARGET_NAMES
-from ontrain.data.readers.tables.layout import Columns, Layout
+from ontrain.data.readers.tables.layout import TableLayout
 from ontrain.errors import DataError
 from ontrain.graph import Port
 
@@ -23,7 +24,7 @@ _AXES = {"t", "x", "n", "time", "step", "hour", "day", "week", "month", "year", 
 
 
 def input_columns(
-    layout: Layout,
+    layout: TableLayout,
     ports: Sequence[Port],
     chosen: Columns | None,
     order: Sequence[str] | None,
@@ -52,7 +53,7 @@ def input_columns(
     return columns
 
 
-def column_names(layout: Layout, columns: Sequence[int]) -> tuple[str, ...] | None:
+def column_names(layout: TableLayout, columns: Sequence[int]) -> tuple[str, ...] | None:
     """In lower case, unless only case tells them apart."""
     titles = [layout.title(column) or "" for column in columns]
     for names in (tuple(map(name_key, titles)), tuple(titles)):
@@ -61,11 +62,11 @@ def column_names(layout: Layout, columns: Sequence[int]) -> tuple[str, ...] | No
     return None
 
 
-def _described(layout: Layout, columns: Sequence[int]) -> str:
+def _described(layout: TableLayout, columns: Sequence[int]) -> str:
     return ", ".join(map(layout.describe, columns[:8])) + (f" and {len(columns) - 8} more" if columns[8:] else "")
 
 
-def _by_names(layout: Layout, order: Sequence[str]) -> list[int]:
+def _by_names(layout: TableLayout, order: Sequence[str]) -> list[int]:
     found = list(map(layout.called, order))
     if missing := [name for name, columns in zip(order, found, strict=True) if not columns]:
         raise DataError(
@@ -83,7 +84,7 @@ def _are_numbers(chosen: Columns) -> bool:
     return bool(re.fullmatch(r"[-0-9, ]+", str(chosen)))
 
 
-def _in_order(layout: Layout, columns: list[int], order: Sequence[str], by_number: bool) -> list[int]:
+def _in_order(layout: TableLayout, columns: list[int], order: Sequence[str], by_number: bool) -> list[int]:
     """Chosen columns may have new names, but one that has kept its name must keep its place."""
     chosen = set(columns)
     found = [[column for column in layout.called(name) if column in chosen] for name in order]
@@ -98,7 +99,7 @@ def _in_order(layout: Layout, columns: list[int], order: Sequence[str], by_numbe
     return columns
 
 
-def _by_ports(layout: Layout, ports: Sequence[Port]) -> list[int] | None:
+def _by_ports(layout: TableLayout, ports: Sequence[Port]) -> list[int] | None:
     """For a model with an input for each column, which converters put in any order."""
     if len(ports) == 1 or any(math.prod(port.shape) != 1 for port in ports):
         return None
@@ -107,7 +108,7 @@ def _by_ports(layout: Layout, ports: Sequence[Port]) -> list[int] | None:
 
 
 def _by_content(
-    layout: Layout, ports: Sequence[Port], needed: int, targets: set[int], spare: Sequence[Collection[str]]
+    layout: TableLayout, ports: Sequence[Port], needed: int, targets: set[int], spare: Sequence[Collection[str]]
 ) -> list[int]:
     others = [column for column in range(layout.width) if column not in targets]
     filled = [column for column in others if not layout.is_blank(column)]
@@ -151,7 +152,7 @@ def _by_content(
     )
 
 
-def _holds_ids(layout: Layout, column: int) -> bool:
+def _holds_ids(layout: TableLayout, column: int) -> bool:
     """Of a column that is called like an id. Where a quantity could have that title, place or values must agree."""
     title = layout.title(column) or ""
     words = id_words(title)
@@ -162,16 +163,16 @@ def _holds_ids(layout: Layout, column: int) -> bool:
     return layout.is_distinct(column) and (are_serial or (column == 0 and words not in _AMOUNTS))
 
 
-def _first_values(layout: Layout, column: int) -> list[float]:
+def _first_values(layout: TableLayout, column: int) -> list[float]:
     return [value for value in map(any_number, layout.first_cells(column)) if value is not None] or [0]
 
 
-def _rises(layout: Layout, column: int) -> bool:
+def _rises(layout: TableLayout, column: int) -> bool:
     values = _first_values(layout, column)
     return len(values) >= FEWEST_ROWS and values[0] < values[-1] and values == sorted(values)
 
 
-def _counts_up(layout: Layout, column: int) -> bool:
+def _counts_up(layout: TableLayout, column: int) -> bool:
     cells = layout.first_cells(column)
     if len(cells) < FEWEST_ROWS or not (cells[0].isdecimal() and len(cells[0]) < 19):
         return False
@@ -185,7 +186,7 @@ def _has_quantities(cells: list[str]) -> bool:
 
 
 def check_no_answer(
-    layout: Layout,
+    layout: TableLayout,
     columns: Sequence[int],
     x: np.ndarray,
     y: np.ndarray,

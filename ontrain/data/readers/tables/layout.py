@@ -16,7 +16,7 @@ from ontrain.errors import DataError, OptionError
 _LONG_HEADER = 8  # a row of so many numbers does not equal the header by chance
 
 
-class Layout:
+class TableLayout:
     """Found from the first rows. `header` settles whether the first full row is names or data."""
 
     def __init__(self, text: TableText, header: bool | None, known_names: Sequence[str] = ()) -> None:

@@ -23,7 +23,7 @@ from ontrain.data.readers.pairing import MOST_KEYS, Key
 from ontrain.data.readers.spool import spooled
 from ontrain.data.readers.table_options import TableOptions
 from ontrain.data.readers.tables.columns import check_no_answer, column_names, input_columns
-from ontrain.data.readers.tables.layout import Layout
+from ontrain.data.readers.tables.layout import TableLayout
 from ontrain.data.readers.tables.text import Row, TableText
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
@@ -86,7 +86,7 @@ class Table:
         target = options.target_column
         parts = target if isinstance(target, list | tuple) else [target]
         names = [part for part in parts if isinstance(part, str) and not is_number(part)]
-        self.layout = Layout(self._text, options.header, names)
+        self.layout = TableLayout(self._text, options.header, names)
         self._options, self._decimal = options, options.decimal
         self._inputs: tuple[list[int], np.ndarray] = [], np.empty((0, 0))
         self._was_read = False

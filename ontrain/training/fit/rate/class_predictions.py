@@ -8,6 +8,7 @@ import numpy as np
 
 from ontrain.data.arrays import Arrays
 from ontrain.data.batching.batches import Batch
+from ontrain.data.targets import BinaryTargets
 from ontrain.training import losses
 from ontrain.training.default_losses import squash_of
 from ontrain.training.settings import Settings
@@ -60,7 +61,7 @@ def class_predictions(
     position, loss = list(settings.losses.items())[slot]
     assert isinstance(loss, losses.Crossentropy)
     are_logits = loss.from_logits is not False and not squash_of(settings.model, position)
-    is_binary, parts, samples = loss.target_type.family == "binary", [], 0
+    is_binary, parts, samples = loss.target_type is BinaryTargets, [], 0
     for batch, outputs in answered:
         weights = batch.weights[slot] if batch.weights else None
         columns = _columns(outputs[slot], batch.targets[slot], weights, are_logits, is_binary)

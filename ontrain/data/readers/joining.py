@@ -11,16 +11,16 @@ from ontrain.data.dataset import Dataset, as_list
 from ontrain.data.lazy import reshaped, selected
 from ontrain.data.pictures import PictureOptions
 from ontrain.data.readers.archives import part_of
+from ontrain.data.readers.data_files import READERS, assigned, data_file
 from ontrain.data.readers.pairing import Pairing, paired
-from ontrain.data.readers.reader import INPUTS, TARGETS, Reader, Reading, Request, Source
-from ontrain.data.readers.source_files import READERS, assigned, source
+from ontrain.data.readers.reader import INPUTS, TARGETS, DataFile, Reader, Reading, Request
 from ontrain.data.readers.tables.table import with_column_names
 from ontrain.errors import DataError, OptionError
 from ontrain.graph import Port
 from ontrain.model.head.classes import Labels
 
 
-def read_sources(
+def read_data_files(
     inputs: Sequence[str],
     targets: Sequence[str],
     input_ports: Sequence[Port],
@@ -28,18 +28,18 @@ def read_sources(
     how: Reading,
     weights: str | None = None,
 ) -> Dataset:
-    """Each source is `[TENSOR=]PATH[:ARRAY]`: one for each tensor, or one that holds them all.
+    """Each file is `[TENSOR=]PATH[:ARRAY]`: one for each tensor, or one that holds them all.
 
     `x` is a list for several inputs, and `y` a list for several outputs. Named classes keep the data's own order.
     """
-    given = [source(text, input_ports) for text in inputs]
-    sources = assigned(given, input_ports, INPUTS, how.parts)
-    parts = [part] if (part := part_of(sources[0].member)) else how.parts  # x_val never goes with y_test
+    given = [data_file(text, input_ports) for text in inputs]
+    files = assigned(given, input_ports, INPUTS, how.parts)
+    parts = [part] if (part := part_of(files[0].member)) else how.parts  # x_val never goes with y_test
     if targets:
-        answers = assigned([source(text, outputs) for text in targets], outputs, TARGETS, parts)
+        answers = assigned([data_file(text, outputs) for text in targets], outputs, TARGETS, parts)
     else:
         answers = given[0].reader.targets_within(given[0], outputs, parts) if len(given) == 1 else []
-    data = _read(Request(sources, answers, [source(weights)] if weights else [], how))
+    data = _read(Request(files, answers, [data_file(weights)] if weights else [], how))
     if how.pictures != PictureOptions() and data.input_range is None:
         raise OptionError(f"an input range, flips and crops apply to images, and {', '.join(inputs)} holds none")
     return with_column_names(data if answers else _dealt_out(data, outputs))
@@ -62,7 +62,7 @@ def _dealt_out(data: Dataset, outputs: Sequence[Port]) -> Dataset:
 
 
 def _read(request: Request) -> Dataset:
-    needed = {each.reader for each in request.sources}
+    needed = {each.reader for each in request.files}
     readers = {kind: kind(request) for kind in READERS if kind in needed}
     parts = {each: readers[each.reader].inputs(each) for each in request.inputs}
     for reader in readers.values():
@@ -88,16 +88,16 @@ def _read(request: Request) -> Dataset:
 
 
 def _pairings(
-    request: Request, readers: dict[type[Reader], Reader], inputs: dict[Source, Dataset]
-) -> dict[Source, Pairing]:
-    sources = request.sources
-    if request.how.by_position or all(map(sources[0].is_same_file, sources)):
-        return dict.fromkeys(sources, Pairing())
-    sides = [readers[each.reader].side(each, inputs.get(each)) for each in sources]
-    return dict(zip(sources, paired(sides), strict=True))
+    request: Request, readers: dict[type[Reader], Reader], inputs: dict[DataFile, Dataset]
+) -> dict[DataFile, Pairing]:
+    files = request.files
+    if request.how.by_position or all(map(files[0].is_same_file, files)):
+        return dict.fromkeys(files, Pairing())
+    sides = [readers[each.reader].side(each, inputs.get(each)) for each in files]
+    return dict(zip(files, paired(sides), strict=True))
 
 
-def _joined(request: Request, parts: dict[Source, Dataset]) -> Dataset:
+def _joined(request: Request, parts: dict[DataFile, Dataset]) -> Dataset:
     inputs = [parts[each] for each in request.inputs]
     x = [array for part in inputs for array in as_list(part.x)]
     if request.targets:
@@ -119,7 +119,7 @@ def _joined(request: Request, parts: dict[Source, Dataset]) -> Dataset:
     )
 
 
-def _in_order(each: Source, part: Dataset, rows: np.ndarray | None) -> Dataset:
+def _in_order(each: DataFile, part: Dataset, rows: np.ndarray | None) -> Dataset:
     if rows is None:
         return part
     if any(map(varies, as_list(part.x))):

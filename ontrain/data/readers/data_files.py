@@ -9,7 +9,7 @@ from ontrain.data.readers.archives import ArchiveReader
 from ontrain.data.readers.array_inputs import ArrayReader
 from ontrain.data.readers.images import FolderReader
 from ontrain.data.readers.raw import RawReader
-from ontrain.data.readers.reader import Reader, Source
+from ontrain.data.readers.reader import DataFile, Reader
 from ontrain.data.readers.tables.reader import TableReader
 from ontrain.errors import DataError
 from ontrain.graph import Port
@@ -18,7 +18,7 @@ from ontrain.graph import Port
 READERS: tuple[type[Reader], ...] = (FolderReader, RawReader, ArchiveReader, ArrayReader, TableReader)
 
 
-def source(text: str, ports: Sequence[Port] = ()) -> Source:
+def data_file(text: str, ports: Sequence[Port] = ()) -> DataFile:
     """From `[TENSOR=]PATH[:ARRAY]`."""
     path, port, member = text, None, None
     if not os.path.exists(path):
@@ -30,21 +30,21 @@ def source(text: str, ports: Sequence[Port] = ()) -> Source:
     if not os.path.exists(path) and (end := path.lower().rfind(".npz:")) >= 0:
         path, member = path[: end + 4], path[end + 5 :]
     reader = next(reader for reader in READERS if reader.recognizes(path))
-    return reader.source(path, member, (port,) if port else ())
+    return reader.data_file(path, member, (port,) if port else ())
 
 
 def _called(name: str, ports: Sequence[Port]) -> Port | None:
     return next((port for port in ports if name in (port.name, *port.aliases)), None)
 
 
-def assigned(sources: Sequence[Source], ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[Source]:
-    """Each source with the ports that it fills, in the ports' order."""
-    is_alone = len(sources) == 1 and not sources[0].ports and sources[0].member is None
-    if is_alone and (spread := sources[0].reader.for_all(sources[0], ports, side, parts)):
+def assigned(files: Sequence[DataFile], ports: Sequence[Port], side: int, parts: Sequence[str]) -> list[DataFile]:
+    """Each file with the ports that it fills, in the ports' order."""
+    is_alone = len(files) == 1 and not files[0].ports and files[0].member is None
+    if is_alone and (spread := files[0].reader.for_all(files[0], ports, side, parts)):
         return spread
-    named = {each.ports[0]: each for each in sources if each.ports}
-    others = [each for each in sources if not each.ports]
-    if len(sources) != len(ports) or len(named) + len(others) != len(ports):
+    named = {each.ports[0]: each for each in files if each.ports}
+    others = [each for each in files if not each.ports]
+    if len(files) != len(ports) or len(named) + len(others) != len(ports):
         what = ("inputs", "outputs")[side]
         raise DataError(f"the model's {what} are {[port.name for port in ports]}: give one file or array for each")
     for each in list(others):  # a file or an array that is called after a tensor is that tensor's
