@@ -17,9 +17,9 @@ from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.products import fetch_weights_early
 from ontrain.kernels.calls.views import FLOAT32, INT64, Buffer, Kind, View
-from ontrain.kernels.control import CONTROL_SIZE
 from ontrain.kernels.jit.compiler import Kernel
-from ontrain.kernels.runner import EVERY_MICRO_BATCH, SHARED
+from ontrain.kernels.step.control import CONTROL_SIZE
+from ontrain.kernels.step.runner import EVERY_MICRO_BATCH, SHARED
 from ontrain.kernels.target import Target
 from ontrain.ops import OPS
 

@@ -11,10 +11,10 @@ import numpy as np
 from ontrain.backend.stages import Stage
 from ontrain.backend.tensor_registry import ALIGNMENT, ARENA, Block, Place, TensorRegistry
 from ontrain.errors import MemoryBudgetError
-from ontrain.kernels import launch, runner
 from ontrain.kernels.calls.views import INT64, Buffer, View
 from ontrain.kernels.jit import runtime
 from ontrain.kernels.jit.compiler import find_kernel
+from ontrain.kernels.step import launch, runner
 from ontrain.kernels.target import OVERREAD_BYTES, Target
 
 
@@ -28,7 +28,7 @@ def _allocate(size: int) -> np.ndarray:
 
 
 class BoundStage(NamedTuple):
-    """The words that `kernels/runner.py` reads, and the arrays that they point into."""
+    """The words that `kernels/step/runner.py` reads, and the arrays that they point into."""
 
     header: list[int]
     arrays: list[np.ndarray]

@@ -11,14 +11,14 @@ from ontrain.graph import Graph, Port
 from ontrain.graph.quantization import real_range
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import INT32, INT64, Range, View
-from ontrain.kernels.handles import HANDLE_WORDS
-from ontrain.kernels.transfer import Feed, FeedIndices, Fetch, feed, feed_indices, fetch
+from ontrain.kernels.step.handles import HANDLE_WORDS
+from ontrain.kernels.step.transfer import Feed, FeedIndices, Fetch, feed, feed_indices, fetch
 
 _UNLIMITED = (-math.inf, math.inf)
 
 
 class Handles:
-    """A handle, as `kernels/handles.py` has them, for each of several arrays with `sizes` cells a sample.
+    """A handle, as `kernels/step/handles.py` has them, for each of several arrays with `sizes` cells a sample.
 
     An array may instead hold one class number for so many `classes` of those cells. A `whole` one holds integers.
     """

@@ -9,7 +9,7 @@ from ontrain.backend.harness import Handles
 from ontrain.errors import DataError
 from ontrain.graph import Shape
 from ontrain.kernels.calls.views import FLOAT32, INT32, INT64
-from ontrain.kernels.handles import ADDRESS, HANDLE_WORDS, OF_FLOAT32, OF_INT32, OF_INT64, SPAN, TYPE
+from ontrain.kernels.step.handles import ADDRESS, HANDLE_WORDS, OF_FLOAT32, OF_INT32, OF_INT64, SPAN, TYPE
 
 _SMALL = 4096  # cells: copying so few to where the kernels already point is quicker than asking for their address
 _TYPES = {FLOAT32: OF_FLOAT32, INT32: OF_INT32, INT64: OF_INT64}

@@ -19,8 +19,8 @@ from ontrain.graph import Operator
 from ontrain.kernels.calls.elementwise import copy, fill
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import FLOAT32, INT32, Buffer, Destination, Kind, Range, View
-from ontrain.kernels.runner import EVERY_MICRO_BATCH, FIRST_ONLY, SHARED
-from ontrain.kernels.transfer import Conversion, Integers, check_exact, to_indices
+from ontrain.kernels.step.runner import EVERY_MICRO_BATCH, FIRST_ONLY, SHARED
+from ontrain.kernels.step.transfer import Conversion, Integers, check_exact, to_indices
 from ontrain.ops import OPS, Node
 from ontrain.ops.layer import Layer
 

@@ -18,7 +18,7 @@ from ontrain.data.lazy import LazyArray, spread
 from ontrain.data.pixel_range import Found, Range, checked_range, describe_range, only_range
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import ROUNDING_LEVELS, Conventions
-from ontrain.formats.metadata import same_range
+from ontrain.formats.packed.metadata import same_range
 from ontrain.graph import Port
 
 _log = logging.getLogger(__name__)

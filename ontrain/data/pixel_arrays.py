@@ -14,7 +14,7 @@ from ontrain.data.pictures import scaled
 from ontrain.data.pixel_range import BYTES, USUAL, Range, only_range, recorded_range, stated_range
 from ontrain.data.ports import position_of
 from ontrain.formats.conventions import Conventions, picture_inputs
-from ontrain.formats.metadata import METADATA_NAME, same_range
+from ontrain.formats.packed.metadata import METADATA_NAME, same_range
 from ontrain.graph import Port, Shape
 from ontrain.model.model import Model
 

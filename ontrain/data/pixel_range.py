@@ -7,7 +7,7 @@ import numpy as np
 
 from ontrain.errors import OptionError
 from ontrain.formats.conventions import ROUNDING_LEVELS, byte_range, picture_inputs
-from ontrain.formats.metadata import InputRange, as_range, same_range
+from ontrain.formats.packed.metadata import InputRange, as_range, same_range
 from ontrain.graph import Graph, Operator, Port, chain_to
 from ontrain.model.model import Model
 from ontrain.ops import Trait, has, op_of

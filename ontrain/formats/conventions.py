@@ -12,7 +12,7 @@ import numpy as np
 
 from ontrain.errors import ModelError
 from ontrain.formats.editor import Editor
-from ontrain.formats.metadata import METADATA_NAME, InputRange, Metadata, as_range, same_range
+from ontrain.formats.packed.metadata import METADATA_NAME, InputRange, Metadata, as_range, same_range
 from ontrain.graph import Graph, Port, Tensor
 from ontrain.graph.quantization import CODE_RANGES, real_range
 

@@ -4,8 +4,9 @@ import contextlib
 from dataclasses import replace
 
 from ontrain.errors import ModelError
-from ontrain.formats import archive, control_dependencies, metadata, portability, schema, sharing, traininfo, versions
+from ontrain.formats import portability, schema, sharing, versions
 from ontrain.formats.buffers import Buffers
+from ontrain.formats.packed import archive, control_dependencies, metadata, traininfo
 from ontrain.formats.subgraph_editor import SubgraphEditor
 
 _MEMORY_PLAN = "OfflineMemoryAllocation"  # an arena offset for each tensor, by number

@@ -20,7 +20,7 @@ convolution is its own patch matrix, and a plain 3 x 3 one may go by Winograd's 
 
 Every kernel is a serial loop over one part of its work, such as some lines of patches or some tiles of a product, and
 no two parts write the same cell. Here `_in_parallel` goes through a pass's calls, and runs the parts of each side by
-side. A training step gets its calls from the same code, and `runner.py` runs all of its layers' under one `prange`.
+side. A training step gets its calls from the same code, and `step/runner.py` runs them all under one `prange`.
 """
 
 from collections.abc import Sequence

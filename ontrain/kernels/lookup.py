@@ -3,9 +3,9 @@
 from typing import Any
 
 from ontrain.kernels.arguments import Arguments, DoublesOut, In, InOut, IntsIn, Out, Work
-from ontrain.kernels.control import BAD_DATA
 from ontrain.kernels.jit.compiler import inline, kernel
 from ontrain.kernels.jit.simd import LANES, at, ceil_div, load, share, splat, store_first
+from ontrain.kernels.step.control import BAD_DATA
 
 
 class Lookup(Arguments):

@@ -10,10 +10,11 @@ import numpy as np
 
 from ontrain._files import PathLike, atomic_write, check_writable
 from ontrain.errors import DataError, OptionError
-from ontrain.formats import conventions, floating, schema, traininfo
+from ontrain.formats import conventions, floating, schema
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.editor import Editor
-from ontrain.formats.traininfo import TrainingInfo
+from ontrain.formats.packed import traininfo
+from ontrain.formats.packed.traininfo import TrainingInfo
 from ontrain.model.model import Model
 from ontrain.model.rewrite import Values
 from ontrain.model.storing.feedback import Moments

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from ontrain.errors import ModelError
-from ontrain.formats import conventions, mapped_copy, schema, traininfo
-from ontrain.formats.archive import packed_files
+from ontrain.formats import conventions, mapped_copy, schema
 from ontrain.formats.conventions import Conventions
-from ontrain.formats.metadata import METADATA_NAME, Metadata
+from ontrain.formats.packed import traininfo
+from ontrain.formats.packed.archive import packed_files
+from ontrain.formats.packed.metadata import METADATA_NAME, Metadata
+from ontrain.formats.packed.traininfo import TrainingInfo
 from ontrain.formats.reader import graph_of
-from ontrain.formats.traininfo import TrainingInfo
 from ontrain.graph import Graph, Weight
 from ontrain.passes.weights import find_weights
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ontrain.graph import Shape
-from ontrain.kernels.transfer import LARGEST_WHOLE
+from ontrain.kernels.step.transfer import LARGEST_WHOLE
 from ontrain.ops.facts import BYTES, INDICES, Result, Trait, Types
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, known

@@ -9,7 +9,7 @@ import numpy as np
 from ontrain.graph import Shape
 from ontrain.kernels.calls.views import dense_strides
 from ontrain.kernels.lookup import Gather, Lookup, Scatter, gather, scatter
-from ontrain.kernels.transfer import LARGEST_WHOLE
+from ontrain.kernels.step.transfer import LARGEST_WHOLE
 from ontrain.ops.facts import CODES, FLOATS, INDICES, RangeRule, Result, Scales, Trait, Types, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node

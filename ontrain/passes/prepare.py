@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ontrain.errors import ModelError, UnsupportedModelError
 from ontrain.graph import Graph, Operator, Tensor, computed_from, needed_for
-from ontrain.kernels.transfer import LARGEST_WHOLE
+from ontrain.kernels.step.transfer import LARGEST_WHOLE
 from ontrain.ops import OPS, Node, Op
 from ontrain.passes import obstacles
 from ontrain.passes.expand import expand

@@ -8,7 +8,7 @@ from ontrain.data.geometry import Geometry, geometry_of
 from ontrain.data.pictures import Examples
 from ontrain.data.pixel_range import BYTES, CENTRED, IMAGENET, UNIT, USUAL, Found, Range, rescaling
 from ontrain.errors import Error
-from ontrain.formats.metadata import as_range, same_range
+from ontrain.formats.packed.metadata import as_range, same_range
 from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.passes.dependence import reads_values

@@ -1,4 +1,4 @@
-"""Losses: their settings, their targets, and which formula of `kernels/losses.py` computes them.
+"""Losses: their settings, their targets, and which formula of `kernels/step/losses.py` computes them.
 
 Names, defaults and formulas are Keras'.
 """
@@ -19,7 +19,7 @@ _MOST_SAMPLED_CELLS = 4096  # of each target, to estimate their spread
 
 
 class Formula(NamedTuple):
-    """The name of a formula in `kernels/losses.py`, and the two coefficients that it gets."""
+    """The name of a formula in `kernels/step/losses.py`, and the two coefficients that it gets."""
 
     name: str
     alpha: float = 0.0

@@ -11,7 +11,9 @@ from ontrain.training.options import integer, look_up, settle
 class Measure(NamedTuple):
     """All that is known of a kind of metric."""
 
-    formula: str | None  # that of `kernels/losses.py` to average over the cells; None ranks the classes of each row
+    formula: (
+        str | None
+    )  # that of `kernels/step/losses.py` to average over the cells; None ranks the classes of each row
     rises: bool = False  # as a model gets better
     takes_k: bool = False
     binary_formula: str | None = None  # stands in where each cell is a yes or a no

@@ -1,4 +1,4 @@
-"""Optimizers: their settings, their state, and which rule of `kernels/optimizers.py` makes their update.
+"""Optimizers: their settings, their state, and which rule of `kernels/step/optimizers.py` makes their update.
 
 Names, defaults and formulas are Keras'.
 """
@@ -18,7 +18,9 @@ _HEADROOM = 1e18  # float32 holds this many times any gradient whose square is f
 
 
 class Rule(NamedTuple):
-    """The name of an update rule in `kernels/optimizers.py`, its slots of state, and the coefficients that it gets."""
+    """The name of an update rule in `kernels/step/optimizers.py`, its slots of state, and the coefficients that it
+    gets.
+    """
 
     name: str
     slots: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from ontrain.data.pixel_arrays import PixelInputs
 from ontrain.data.ports import position_of
 from ontrain.data.targets import FreeTargets
 from ontrain.errors import OptionError
-from ontrain.formats.traininfo import TrainingInfo
+from ontrain.formats.packed.traininfo import TrainingInfo
 from ontrain.model.model import Model, load
 from ontrain.training.default_losses import CLASSES, squash_of, usual_loss
 from ontrain.training.function_loss import LossFunction

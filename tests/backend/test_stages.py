@@ -10,7 +10,7 @@ import ontrain
 from bench import models
 from ontrain.backend.executor import Chain, Executor
 from ontrain.backend.lending import Lender
-from ontrain.kernels import control
+from ontrain.kernels.step import control
 from ontrain.training.step.state import TrainingState
 from tests.support.random_graphs import batch_for
 from tests.support.training_models import int8_mlp

@@ -5,10 +5,10 @@ import pytest
 
 import ontrain
 from ontrain.formats import conventions
-from ontrain.formats.archive import packed_files
 from ontrain.formats.builder import ModelBuilder
 from ontrain.formats.editor import Editor
-from ontrain.formats.metadata import METADATA_NAME, Metadata, same_range
+from ontrain.formats.packed.archive import packed_files
+from ontrain.formats.packed.metadata import METADATA_NAME, Metadata, same_range
 from tests.support.pictures import colour_model, recording
 
 PER_CHANNEL = ((-2.1, -2.0, -1.8), (2.2, 2.4, 2.6))

@@ -9,7 +9,7 @@ import pytest
 
 import ontrain
 from ontrain.formats import schema
-from ontrain.formats.traininfo import TrainingInfo
+from ontrain.formats.packed.traininfo import TrainingInfo
 from ontrain.model.export import export_bytes
 from tests.support import mutants, schemes
 from tests.support.mutants import EDGES

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.formats import archive
-from ontrain.formats.traininfo import TrainingInfo
+from ontrain.formats.packed import archive
+from ontrain.formats.packed.traininfo import TrainingInfo
 from ontrain.graph.quantization import real_range
 from ontrain.model.export import export_bytes
 from tests.support import litert

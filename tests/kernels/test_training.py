@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from ontrain.kernels import control
 from ontrain.kernels.calls.views import INT32
-from ontrain.kernels.handles import OF_FLOAT32, OF_INT32, OF_INT64
-from ontrain.kernels.losses import CellCriterion, ClassCriterion, Ranking, cell_loss, class_loss, ranking
-from ontrain.kernels.optimizers import (
+from ontrain.kernels.step import control
+from ontrain.kernels.step.handles import OF_FLOAT32, OF_INT32, OF_INT64
+from ontrain.kernels.step.losses import CellCriterion, ClassCriterion, Ranking, cell_loss, class_loss, ranking
+from ontrain.kernels.step.optimizers import (
     Advance,
     Following,
     Reduction,
@@ -19,7 +19,7 @@ from ontrain.kernels.optimizers import (
     reduce_gradients,
     update,
 )
-from ontrain.kernels.transfer import NO_INDEX, Feed, FeedClasses, FeedIndices, feed, feed_classes, feed_indices
+from ontrain.kernels.step.transfer import NO_INDEX, Feed, FeedClasses, FeedIndices, feed, feed_classes, feed_indices
 from tests.support.rig import Rig, assert_close
 
 TYPES = {"float32": OF_FLOAT32, "int32": OF_INT32, "int64": OF_INT64}

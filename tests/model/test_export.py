@@ -6,9 +6,10 @@ import pytest
 
 import ontrain
 from ontrain import DataError, ModelError, OptionError
-from ontrain.formats import archive, schema
+from ontrain.formats import schema
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.traininfo import TrainingInfo
+from ontrain.formats.packed import archive
+from ontrain.formats.packed.traininfo import TrainingInfo
 from ontrain.model.export import export, export_bytes
 from tests.support import litert, schemes
 from tests.support.schemes import relative_error, weights_of

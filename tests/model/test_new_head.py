@@ -3,8 +3,9 @@ import pytest
 
 import ontrain
 from ontrain import OptionError
-from ontrain.formats import archive, flatbuffer_dicts, metadata, schema
+from ontrain.formats import flatbuffer_dicts, schema
 from ontrain.formats.builder import ModelBuilder
+from ontrain.formats.packed import archive, metadata
 from ontrain.model.export import export_bytes
 from tests.support import litert, schemes
 from tests.support.schemes import observed_ranges, relative_error, weights_of

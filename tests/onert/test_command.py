@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.formats.traininfo import TrainingInfo
+from ontrain.formats.packed.traininfo import TrainingInfo
 from ontrain.model.export import export
 from ontrain.onert._command import main, split_samples
 from tests.onert import models

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import FLOAT32, Buffer, Kind, View
-from ontrain.kernels.control import CONTROL_SIZE
+from ontrain.kernels.step.control import CONTROL_SIZE
 from ontrain.kernels.target import OVERREAD_BYTES, host
 
 MARGIN = OVERREAD_BYTES // 4

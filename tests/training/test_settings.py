@@ -5,7 +5,7 @@ import pytest
 
 import ontrain
 from ontrain.formats.builder import ModelBuilder
-from ontrain.formats.traininfo import METADATA_NAME, TrainingInfo, write_training_info
+from ontrain.formats.packed.traininfo import METADATA_NAME, TrainingInfo, write_training_info
 from tests.support.training_models import blobs, dense, int8_mlp, mlp, trainer_for, two_heads
 
 

@@ -6,9 +6,9 @@ from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import axis, sample_axis
 from ontrain.kernels.calls.products import least_cycles, multiply
 from ontrain.kernels.calls.views import Destination, View
-from ontrain.kernels.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.step.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.step.transfer import Stash, stash
 from ontrain.kernels.target import LINE, Target
-from ontrain.kernels.transfer import Stash, stash
 
 _FEW_ROWS = 16
 _MANY_ROWS = 256  # enough to outweigh transposing the result

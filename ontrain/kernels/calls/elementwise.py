@@ -11,7 +11,7 @@ from ontrain.kernels.calls.axes import Axis, merged
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import Buffer, Destination, View
 from ontrain.kernels.elementwise import ALONG_ROWS, DOWN_ROWS, EACH, Map, Nest, Transpose, elementwise, transpose
-from ontrain.kernels.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.step.runner import EVERY_MICRO_BATCH
 
 _EVEN_ENOUGH = 0.9  # the share of the threads' time that is work: beyond it, the outer axis wins
 

@@ -8,7 +8,7 @@ import numpy as np
 from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.views import FLOAT32, Buffer, View
 from ontrain.kernels.jit.compiler import Kernel
-from ontrain.kernels.runner import EVERY_MICRO_BATCH
+from ontrain.kernels.step.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.target import Target
 
 _WORTH_SHARING = 3000  # cycles: below this, meeting at a counter costs more than a second thread saves

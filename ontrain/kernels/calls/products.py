@@ -13,8 +13,8 @@ from ontrain.kernels.calls.factors import A, B, C, Factors, even_block, walk
 from ontrain.kernels.calls.views import INT64, Destination, Kind, View
 from ontrain.kernels.gemm import ROW_BLOCK, Product, product
 from ontrain.kernels.packing import BATCH, COLUMNS, ROWS, SPARE_ROWS
-from ontrain.kernels.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.sparse_gemm import SparseProduct
+from ontrain.kernels.step.runner import EVERY_MICRO_BATCH
 from ontrain.kernels.target import Target
 
 Tile = tuple[int, int]  # rows, vectors

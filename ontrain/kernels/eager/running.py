@@ -17,7 +17,7 @@ from ontrain.kernels.jit.compiler import compile_function, subroutine
 from ontrain.kernels.jit.instructions import Int
 from ontrain.kernels.jit.simd import at, words, words_at
 from ontrain.kernels.jit.system import call, flush_denormals, restore_mode
-from ontrain.kernels.runner import (
+from ontrain.kernels.step.runner import (
     ARGUMENTS,
     BUSY_TEAMS,
     CALL_WORDS,

@@ -11,9 +11,9 @@ from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.products import fetch_weights_early
 from ontrain.kernels.calls.views import FLOAT32, FLOAT64, INT64, Buffer, Kind, Shape, View
-from ontrain.kernels.control import CONTROL_SIZE
 from ontrain.kernels.jit.compiler import Kernel
-from ontrain.kernels.runner import ARGUMENTS, CALL_WORDS, EVERY_MICRO_BATCH, KERNEL, PARTS
+from ontrain.kernels.step.control import CONTROL_SIZE
+from ontrain.kernels.step.runner import ARGUMENTS, CALL_WORDS, EVERY_MICRO_BATCH, KERNEL, PARTS
 from ontrain.kernels.target import LINE, Target
 
 ALIGNMENT = LINE * FLOAT32.itemsize

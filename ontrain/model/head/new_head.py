@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from ontrain.errors import OptionError, UnsupportedModelError
-from ontrain.formats import conventions, metadata, sharing
+from ontrain.formats import conventions, sharing
 from ontrain.formats.editor import Editor
+from ontrain.formats.packed import metadata
 from ontrain.graph import Shape
 from ontrain.model.head.builder import KERNEL_NAME, HeadBuilder
 from ontrain.model.head.classes import Names, kept_rows, parse_classes

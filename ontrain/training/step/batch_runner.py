@@ -11,7 +11,7 @@ from ontrain.backend.lending import Staged
 from ontrain.data.described import Described
 from ontrain.errors import DataError
 from ontrain.graph import Graph, Operator, Shape
-from ontrain.kernels.control import BAD_DATA, INEXACT, LOSS, SAMPLES, TOTAL
+from ontrain.kernels.step.control import BAD_DATA, INEXACT, LOSS, SAMPLES, TOTAL
 from ontrain.ops.registry import op_of
 from ontrain.training.step.frozen_front import plan_halves
 from ontrain.training.step.planning import StepPlan

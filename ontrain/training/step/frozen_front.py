@@ -11,7 +11,7 @@ from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.graph import Graph, computed_from
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import View
-from ontrain.kernels.control import CONTROL_SIZE
+from ontrain.kernels.step.control import CONTROL_SIZE
 from ontrain.ops import OPS
 from ontrain.passes.prepare import cut
 from ontrain.training.step.objective import Objective

@@ -14,7 +14,7 @@ from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.kernels.calls.elementwise import compute, copy
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import FLOAT32, INT32, View
-from ontrain.kernels.losses import (
+from ontrain.kernels.step.losses import (
     FIRST_SCORE,
     CellCriterion,
     ClassCriterion,
@@ -25,7 +25,7 @@ from ontrain.kernels.losses import (
     ranking,
     summarize,
 )
-from ontrain.kernels.transfer import FeedClasses, feed_classes
+from ontrain.kernels.step.transfer import FeedClasses, feed_classes
 from ontrain.training.metrics import BINARY_ACCURACY, Metric
 from ontrain.training.step.trained_outputs import TrainedOutput
 

@@ -9,7 +9,7 @@ from ontrain.backend.executor import Executor
 from ontrain.backend.lending import Lender
 from ontrain.data import values
 from ontrain.errors import DataError
-from ontrain.kernels.losses import FIRST_SCORE
+from ontrain.kernels.step.losses import FIRST_SCORE
 from ontrain.training.metrics import Metric
 from ontrain.training.step import voids
 from ontrain.training.step.objective import Objective

@@ -11,7 +11,7 @@ from ontrain.backend.lending import Lender
 from ontrain.backend.plan import MemoryPlan
 from ontrain.errors import DivergenceError
 from ontrain.graph import Shape
-from ontrain.kernels.control import APPROVED, BAD_DATA, LEARNING_RATE, LOSS, PULL
+from ontrain.kernels.step.control import APPROVED, BAD_DATA, LEARNING_RATE, LOSS, PULL
 from ontrain.model.model import Model
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.step.batch_runner import BatchRunner

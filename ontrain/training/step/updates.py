@@ -10,8 +10,8 @@ from ontrain.backend.context import BackendContext
 from ontrain.backend.harness import Handles
 from ontrain.backend.parameters import Parameters
 from ontrain.backend.tensor_registry import TensorRegistry, padded_size
-from ontrain.kernels import optimizers as kernels
 from ontrain.kernels.calls.views import INT64, View
+from ontrain.kernels.step import optimizers as kernels
 from ontrain.training.optimizers import Optimizer
 
 _MOST_STEPS = 2**62  # the step is counted in int64

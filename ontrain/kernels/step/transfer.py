@@ -7,10 +7,10 @@ import math
 from typing import Any
 
 from ontrain.kernels.arguments import Arguments, DoublesOut, In, IntsOut, Out, WordsIn, Work
-from ontrain.kernels.control import BAD_DATA, INEXACT
-from ontrain.kernels.handles import SPAN, element, floats_of
 from ontrain.kernels.jit.compiler import inline, kernel
 from ontrain.kernels.jit.simd import LANES, at, clip, lane_sum, load, load_first, share, splat, store_first
+from ontrain.kernels.step.control import BAD_DATA, INEXACT
+from ontrain.kernels.step.handles import SPAN, element, floats_of
 from ontrain.kernels.target import LINE
 
 LARGEST_WHOLE = 2**24  # operators compute integers as floats, which hold them exactly up to here

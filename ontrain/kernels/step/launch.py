@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ontrain.kernels import runner
 from ontrain.kernels.jit import runtime
 from ontrain.kernels.jit.compiler import Compiled, compile_function
 from ontrain.kernels.jit.instructions import Int, Words
+from ontrain.kernels.step import runner
 from ontrain.kernels.target import host
 
 

@@ -20,19 +20,6 @@ from ontrain.kernels.arguments import (
     WordsOut,
     Work,
 )
-from ontrain.kernels.control import (
-    APPROVED,
-    AVERAGING,
-    BAD_DATA,
-    DECAY,
-    FACTOR,
-    LEARNING_RATE,
-    LOSS,
-    OVERWRITE,
-    PULL,
-    RATE,
-)
-from ontrain.kernels.handles import floats_of
 from ontrain.kernels.jit.compiler import kernel, subroutine
 from ontrain.kernels.jit.lanes import at_least, sqrt, where
 from ontrain.kernels.jit.simd import (
@@ -49,6 +36,19 @@ from ontrain.kernels.jit.simd import (
     splat,
     store,
 )
+from ontrain.kernels.step.control import (
+    APPROVED,
+    AVERAGING,
+    BAD_DATA,
+    DECAY,
+    FACTOR,
+    LEARNING_RATE,
+    LOSS,
+    OVERWRITE,
+    PULL,
+    RATE,
+)
+from ontrain.kernels.step.handles import floats_of
 from ontrain.kernels.target import LINE
 
 _STRETCH = 2048  # floats summed at a time: they stay in L1, and their float32 sum stays accurate

@@ -6,8 +6,6 @@ Predictions, targets and gradients are dense rows. A part adds to its own total,
 from typing import Any
 
 from ontrain.kernels.arguments import Arguments, DoublesIn, DoublesOut, In, IntsIn, Out, Static, WordsIn, Work
-from ontrain.kernels.control import BAD_DATA, LOSS, SAMPLES, TOTAL
-from ontrain.kernels.handles import ADDRESS, SPAN, floats_of
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import inline, kernel
 from ontrain.kernels.jit.lanes import where
@@ -29,6 +27,8 @@ from ontrain.kernels.jit.simd import (
     store_first,
 )
 from ontrain.kernels.softmax import largest_logit
+from ontrain.kernels.step.control import BAD_DATA, LOSS, SAMPLES, TOTAL
+from ontrain.kernels.step.handles import ADDRESS, SPAN, floats_of
 from ontrain.kernels.target import LINE
 
 EPSILON = 1e-7  # Keras keeps probabilities this far from 0 and 1

@@ -1,0 +1,1 @@
+"""What is packed into a model file beside its graph."""
