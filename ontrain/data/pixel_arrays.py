@@ -61,6 +61,7 @@ class PixelInputs:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._ports = [model.inputs[position] for position in picture_inputs(model.network.stored)]
+        self.has_pictures = bool(self._ports)
         self._stated = {port: stated_range(model, port) for port in model.inputs if geometry_of(port.shape)}
         self.trained: Range | None = None
         self._last_shape: Shape = ()

@@ -5,6 +5,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ontrain.data.classes import class_count
 from ontrain.data.described import check_agreement, conventions_on
 from ontrain.data.pixel_arrays import PixelInputs
@@ -34,8 +36,14 @@ class TrainedConventions:
 
     def note(self, x: Any, y: Any) -> None:
         """Check data that is about to be trained on, and add its conventions."""
+        if not self.pixels.has_pictures and all(map(_is_plain, (x, y))):
+            return  # there is nothing to find, and looking slows a small model's step
         self.check(x, y)
         self.adopt(self.current.updated(self.found_on(x, y)))
 
     def adopt(self, conventions: Conventions) -> None:
         self.current, self.pixels.trained = conventions, conventions.input_range
+
+
+def _is_plain(side: Any) -> bool:
+    return type(side) is list and {np.ndarray}.issuperset(map(type, side))

@@ -15,6 +15,7 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing import templates
 
 from ontrain.errors import OptionError
@@ -53,7 +54,8 @@ def to_bytes(code: Any) -> bytes:
 
 def from_bytes(contents: bytes) -> Any:
     with global_compiler_lock:
-        cpu_target.target_context.refresh()  # loads the symbols that the code may need
+        # A `prange` needs the allocator's symbols. `refresh` would load those too, and the rest of the compiler.
+        rtsys.initialize(cpu_target.target_context)
         return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(contents))
 
 
