@@ -8,7 +8,7 @@ from ontrain.backend.context import BackendContext
 from ontrain.backend.flow import Flow
 from ontrain.backend.harness import Harness
 from ontrain.backend.memory_planner import ArenaPlanner, plan_whole_run, whole_run_bytes
-from ontrain.backend.program import FORWARD, LOSS, OUTPUT, Program
+from ontrain.backend.program import FORWARD, LOSS, OUTPUT, Call, Program
 from ontrain.backend.schedule import Schedule
 from ontrain.backend.segments import split_into_segments
 from ontrain.backend.tensor_registry import TRAINING
@@ -17,11 +17,12 @@ from ontrain.backend.tensor_registry import TRAINING
 class GraphPlan:
     """A program is recorded when it is first asked for, so a strategy that cannot fit is given up early.
 
-    Several graphs can share a context, and with it their weights and arena.
+    Several graphs can share a context, and with it their weights and arena. If it `pauses`, training hands the
+    outputs back before the loss, and can be run as two halves.
     """
 
-    def __init__(self, context: BackendContext, harness: Harness, segments: int = 1) -> None:
-        self.context, self.harness, self._segments = context, harness, segments
+    def __init__(self, context: BackendContext, harness: Harness, segments: int = 1, pauses: bool = False) -> None:
+        self.context, self.harness, self._segments, self.pauses = context, harness, segments, pauses
         self._planners: dict[str, ArenaPlanner] = {}
         self.arena_bytes = 0  # until it is placed
 
@@ -32,6 +33,23 @@ class GraphPlan:
         with self._scored(TRAINING, flow) as (program, schedule):
             schedule.backward(split_into_segments(flow, self._segments))
         return program
+
+    @property
+    def unbroken(self) -> list[Call]:
+        """The calls of training with no pause, which take any number of micro-batches."""
+        return self.training.without(OUTPUT)
+
+    @property
+    def halves(self) -> tuple[list[Call], list[Call]]:
+        """Those before the pause, and those after it."""
+        calls = self.training.calls
+        pause = max(n for n, call in enumerate(calls) if call.phase == OUTPUT) + 1
+        return calls[:pause], calls[pause:]
+
+    def holds(self, invocations: int) -> bool:
+        """Whether training can pause with the activations of so many in its arenas."""
+        strategy = self.context.strategy
+        return self.pauses and invocations <= strategy.teams * strategy.micro_batch
 
     @cached_property
     def inference(self) -> Program:
@@ -45,6 +63,9 @@ class GraphPlan:
         with self.context.recording(self.harness.prefix + name) as program:
             schedule = Schedule(flow, self.context, self.harness.feed)
             schedule.forward(flow.graph.operators, FORWARD)
+            if self.pauses and name == TRAINING:
+                with self.context.in_phase(OUTPUT):
+                    self.harness.fetch(schedule)
             with self.context.in_phase(LOSS):
                 self.harness.score(schedule, training=name == TRAINING)
             yield program, schedule

@@ -245,7 +245,7 @@ class Trainer:
             if engine.calibration is not None:
                 engine.calibration.offer(batch.inputs, engine.seed)
             elif engine.steps is engine.session and self._intake.layout.passes_unchecked(batch):
-                engine.session.allow_repeats(len(batch.inputs[0]))
+                engine.session.allow_repeats(len(batch.inputs[0]), large_too=not self._intake.looks_at_values)
         return loss
 
     def gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> dict[str, np.ndarray]:

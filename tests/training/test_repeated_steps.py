@@ -1,5 +1,7 @@
 """A small step like the one before takes a shorter way through Python, which must change nothing."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -69,3 +71,26 @@ def test_a_schedule_that_evaluates_is_called_once_a_step_and_does_not_swap_the_d
     plain.learning_rate, watched.learning_rate = 0.01, rate
     assert [watched.train_step(x, y) for _ in range(4)] == [plain.train_step(x, y) for _ in range(4)]
     assert steps == [1, 2, 3, 4]
+
+
+def test_large_arrays_are_read_where_they_lie_and_are_not_kept(monkeypatch):
+    def steps():
+        trainer = ontrain.Trainer(models.two_inputs(), loss="mse")
+        (a, b), (y,) = batch_for(trainer.model, 500)
+        frozen = a.copy()
+        frozen.flags.writeable = False
+        given = [a, a, a + 1, np.asfortranarray(a), a, frozen, a.astype("f8"), a, a[::-1], a - 1]
+        losses = [trainer.train_step([each, b], [y]) for each in given]
+        last = weakref.ref(given.pop())
+        assert last() is None
+        b[7, 0] = np.inf
+        with pytest.raises(ontrain.DataError, match="sample 7"):
+            trainer.train_step([a, b], [y])
+        return losses, trainer.get_weights()
+
+    losses, train_again = [], Session.train_again
+    monkeypatch.setattr(Session, "train_again", lambda *given: losses.append(train_again(*given)) or losses[-1])
+    quick = steps()
+    assert losses[1] is not None and losses[2] is not None and losses[3] is None
+    monkeypatch.setattr(Session, "train_again", lambda *_: None)
+    np.testing.assert_equal(quick, steps())

@@ -101,6 +101,7 @@ class Engine:
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         views = self.session.weight_views
+        self.session.end_pause()
         assign(views, weights, "weight")
         for name, average in self.session.state_views.get(AVERAGE, {}).items():
             if name in weights:  # or the old average would come back at the end of the next fit
@@ -126,6 +127,7 @@ class Engine:
 
     def switch_to(self, settings: Settings, session: Session) -> None:
         """Go on with what `session_for` gave."""
+        self.session.end_pause()
         if session is not self.session:
             self._connect(settings, session)
 

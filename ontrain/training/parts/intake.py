@@ -32,6 +32,10 @@ class Intake:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._settings = engine, (settings := engine.settings)
         self.conventions = TrainedConventions(settings.model, [settings.model.outputs[at] for at in settings.losses])
+        # Pictures show their range by their values, unless they are flat.
+        self.looks_at_values = self.conventions.pixels.has_pictures and any(
+            len(port.shape) > 1 for port in settings.model.inputs
+        )
         self.are_losses_settled = "loss" not in settings.left_out
         self._layout = settings.layout(self.conventions.pixels)
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ontrain.backend.executor import Executor
-from ontrain.backend.lending import Staged
+from ontrain.backend.lending import Repeat
 from ontrain.data.described import Described
 from ontrain.errors import DataError
 from ontrain.graph import Graph, Operator, Shape
@@ -18,7 +18,6 @@ from ontrain.training.step.planning import StepPlan
 from ontrain.training.step.routines import Routines
 from ontrain.training.step.scores import Arrays, Scores, Weights
 
-_BARE = (np.ndarray, Described)
 _BAD_VALUE = "the data holds a value that is not finite, or a class number or index out of range"
 
 
@@ -38,10 +37,16 @@ class BatchRunner:
         self.whole = Routines(plan, plan.main, executor)
         self.tail: Routines | None = None  # until the front is asked for
         self._last_front: tuple[Arrays, Arrays] = (), ()  # what the front took, and what it gave
-        self._repeatable: tuple[int, int, list[Staged]] | None = None  # invocations, inputs, and all staged arrays
+        self.repeat: tuple[Repeat, int] | None = None  # for batches like the last, with their invocations
+        self.is_paused = False  # the arenas hold a step's forward pass, under the present weights
 
     def routines(self, from_front: bool) -> Routines:
         return (from_front and self.tail) or self.whole
+
+    def train(self, routines: Routines, inputs: Arrays, targets: Arrays, weights: Weights) -> float:
+        return self.run(
+            routines, routines.resumed_train if self.is_paused else routines.train, inputs, targets, weights
+        )
 
     def run(
         self,
@@ -67,6 +72,13 @@ class BatchRunner:
         shapes = [output.port.shape for output in self.scores.outputs]
         return self._outputs(self.whole, chain or self.whole.predict, inputs, shapes)
 
+    def begin_step(self, inputs: Arrays) -> list[np.ndarray]:
+        """As `predict`, but by a step's own forward pass if the arenas can hold all of it."""
+        holds = self.whole.graph.holds(len(inputs[0]) // self.whole.unit)
+        outputs = self.predict(inputs, self.whole.forward if holds else None)
+        self.is_paused = holds
+        return outputs
+
     def _outputs(
         self, routines: Routines, chain: Runnable, inputs: Arrays, shapes: Sequence[Shape]
     ) -> list[np.ndarray]:
@@ -78,7 +90,8 @@ class BatchRunner:
     def _run(
         self, routines: Routines, chain: Runnable, inputs: Arrays, targets: Arrays | None, total: int | None
     ) -> float:
-        count, unit, control, self._repeatable = len(inputs[0]), routines.unit, self.control, None
+        count, unit, control = len(inputs[0]), routines.unit, self.control
+        self.repeat, self.is_paused = None, False
         if not count or count % unit:
             raise DataError(
                 f"the file has a fixed batch of {unit} whose samples it may mix, so it takes a multiple of "
@@ -116,29 +129,16 @@ class BatchRunner:
     def _operator(self, index: int) -> Operator:
         return next(operator for operator in self._stored.operators if operator.index == index)
 
-    def allow_repeats(self, count: int) -> None:
-        """It does nothing unless each array of the last batch was small enough to be copied."""
-        inputs, staged = self.whole.inputs.staged, self.whole.inputs.staged + self.scores.targets.staged
-        if all(dtype is not None for _, _, dtype, _ in staged) and not self.scores.expects_voids:
-            renumbered = [(position, *each[1:]) for position, each in enumerate(staged)]
-            self._repeatable = count // self.whole.unit, len(inputs), renumbered
-
-    def stage_again(self, x: Any, y: Any) -> tuple[int, Arrays, Arrays] | None:
-        """Copy in a batch that is just like the last, and give its invocations, inputs and targets. Else None."""
-        if self._repeatable is None:
-            return None
-        inputs, targets = (x,) if type(x) in _BARE else x, (y,) if type(y) in _BARE else y
-        if type(inputs) not in (list, tuple) or type(targets) not in (list, tuple):
-            return None
-        (invocations, input_count, staged), arrays = self._repeatable, [*inputs, *targets]
-        if len(inputs) != input_count or len(arrays) != len(staged):
-            return None
-        for position, shape, dtype, copy in staged:
-            array = arrays[position]
-            if type(array) not in _BARE or array.dtype is not dtype or array.shape != shape:
-                return None
-            copy[...] = array
-        return invocations, inputs, targets
+    def allow_repeats(self, count: int, large_too: bool) -> None:
+        """It does nothing if an array of the last batch had to be converted."""
+        inputs, targets = self.whole.inputs, self.scores.targets
+        has_large = inputs.in_place or targets.in_place
+        if self.scores.expects_voids or (has_large and not large_too):
+            return
+        # Beside a large step, checking what an array says of its columns or classes costs little.
+        repeat = Repeat(inputs, targets, (np.ndarray,) if has_large else (np.ndarray, Described))
+        if repeat.is_possible:
+            self.repeat = repeat, count // self.whole.unit
 
     def heed_anchor(self) -> None:
         for routines in filter(None, (self.whole, self.tail)):

@@ -80,14 +80,14 @@ class Diagnosis:
         return DivergenceError(message, self._state.step, rate_can_help)
 
     def _trace_step(self, routines: Routines, inputs: Arrays, targets: Arrays, weights: Weights) -> str:
-        runner, plan, program = self._runner, self._runner.plan, routines.graph.training
-        trace = Trace(runner.executor, plan.context, program.calls, then=plan.summary())
+        runner, plan, calls = self._runner, self._runner.plan, routines.graph.unbroken
+        trace = Trace(runner.executor, plan.context, calls, then=plan.summary())
         gradients = [view.buffer for view in plan.parameters.gradients.values()]
         in_loss, in_gradient = [], []
         for rows in self._micro_batches(len(inputs[0])):
             part = [each(arrays, itemgetter(rows)) for arrays in (inputs, targets, weights)]
             if not math.isfinite(runner.run(routines, trace, *part)):
-                in_loss.append(trace.reaching.get(LOSS) or Origin(len(program.calls), LOSS, None))
+                in_loss.append(trace.reaching.get(LOSS) or Origin(len(calls), LOSS, None))
             elif origin := trace.earliest(gradients):
                 in_gradient.append(origin)
         if in_loss or in_gradient:

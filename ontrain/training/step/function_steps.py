@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from ontrain.training.step.steps import PredictingSteps
 class FunctionSteps:
     """A session's steps with Python in the middle: predict, call the functions, then train on their gradients.
 
+    Where the plan holds the whole batch, the prediction is the step's own forward pass, and training goes on from it.
     `steps` are the session's own, or those that it shares with other ranks; a failure is looked into by it alone.
     Sample weights and a cached front are never used with these, so those arguments only mirror the session's.
     """
@@ -62,7 +64,14 @@ class FunctionSteps:
         return {name: total / count if count > 1e-9 else math.nan for name, total, count in figures}
 
     def _run(self, step: Any, inputs: Arrays, targets: Arrays, needs_gradients: bool) -> float:
-        outputs = self._steps.predict(inputs)
+        try:
+            with self._session.beginning_step() if needs_gradients else nullcontext():
+                outputs = self._steps.predict(inputs)
+            return self._finish(step, inputs, outputs, targets, needs_gradients)
+        finally:
+            self._session.end_pause()
+
+    def _finish(self, step: Any, inputs: Arrays, outputs: Arrays, targets: Arrays, needs_gradients: bool) -> float:
         truths = self._metrics.true_targets(targets, len(inputs[0]))  # first, since the function may write into them
         self._metrics.learn(lambda made, aims: self._call(made, aims)[0], outputs, targets)
         value, stand_ins = self._call(outputs, targets)

@@ -1,6 +1,7 @@
 """Puts a model, its losses and its optimizer together as a planned step. Nothing is allocated or compiled."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from ontrain.training.metrics import Metric
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.options import integer
 from ontrain.training.step.objective import Objective
+from ontrain.training.step.one_pass import in_one_pass
 from ontrain.training.step.pruning import pruned_weights
 from ontrain.training.step.trained_outputs import find_trained_outputs
 from ontrain.training.step.updates import Updates, follow_ranges
@@ -104,9 +106,9 @@ class StepPlan:
                 "none, such as ARG_MAX, FLOOR or a comparison. Cut the model before those, with load(..., outputs=)"
             )
 
-        def candidate(chosen: Strategy) -> GraphPlan:
+        def candidate(chosen: Strategy, pauses: bool = False) -> GraphPlan:
             context = BackendContext(common.copy(), parameters, chosen, processor, planner)
-            return GraphPlan(context, self._harness, chosen.segments)
+            return GraphPlan(context, self._harness, chosen.segments, pauses)
 
         self.main = strategy.choose(
             flow,
@@ -118,6 +120,8 @@ class StepPlan:
             budget=memory_budget,
             target=processor,
         )
+        if any(loss is None for loss in losses.values()):
+            self.main = in_one_pass(self.main, partial(candidate, pauses=True), memory_budget) or self.main
         self.context = self.main.context
         self.context.registry.log()
         self.memory_plan = describe(self.main)
@@ -125,7 +129,7 @@ class StepPlan:
     def stages(self) -> list[Stage]:
         """A whole training step, as plain data."""
         closing = self.summary() + self.reduction() + self.update()
-        return [over_samples(self.context, self.main.training.calls), once(self.context, closing)]
+        return [over_samples(self.context, self.main.unbroken), once(self.context, closing)]
 
     def summary(self) -> list[Call]:
         """The calls that gather the teams' losses and metrics."""

@@ -23,7 +23,7 @@ class Routines:
         """From now on, updates also pull the weights towards the anchor."""
         if not self.pulls:
             self.pulls = True
-            for name in ("train", "update"):
+            for name in ("_updating", "train", "resumed_train", "update"):
                 vars(self).pop(name, None)
 
     def _over_samples(self, calls: Sequence[Call]) -> BoundStage:
@@ -34,16 +34,40 @@ class Routines:
 
     @cached_property
     def _gradients(self) -> BoundStage:
-        return self._over_samples(self.graph.training.calls)
+        return self._over_samples(self.graph.unbroken)
+
+    @cached_property
+    def _backward(self) -> BoundStage:
+        return self._over_samples(self.graph.halves[1])
+
+    @cached_property
+    def _updating(self) -> BoundStage:
+        return self._once(self._plan.summary() + self._plan.reduction() + self._plan.update(self.pulls))
+
+    @cached_property
+    def _summing(self) -> BoundStage:
+        return self._once(self._plan.summary() + self._plan.reduction())
 
     @cached_property
     def train(self) -> Chain:
-        plan = self._plan
-        return Chain([self._gradients, self._once(plan.summary() + plan.reduction() + plan.update(self.pulls))])
+        return Chain([self._gradients, self._updating])
 
     @cached_property
     def accumulate(self) -> Chain:
-        return Chain([self._gradients, self._once(self._plan.summary() + self._plan.reduction())])
+        return Chain([self._gradients, self._summing])
+
+    @cached_property
+    def forward(self) -> Chain:
+        """Training as far as its pause. Either of the next two goes on from there."""
+        return Chain([self._over_samples(self.graph.halves[0])])
+
+    @cached_property
+    def resumed_train(self) -> Chain:
+        return Chain([self._backward, self._updating])
+
+    @cached_property
+    def resumed_accumulate(self) -> Chain:
+        return Chain([self._backward, self._summing])
 
     @cached_property
     def update(self) -> Chain:

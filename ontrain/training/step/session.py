@@ -50,6 +50,7 @@ class Session(TrainingState):
         self.sums, self.take_means = self.scores.sums, self.scores.take_means
         self._control, self._safe_rate = self._runner.control, self.optimizer.safe_rate
         self._accumulated = 0  # the invocations behind the gradient that `update` will apply
+        self._begins_step = False
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -64,24 +65,35 @@ class Session(TrainingState):
         chain: Chain | None = None,
     ) -> float:
         """One update; the loss before it. `chain` stands in for the usual one, to time it."""
-        routines = self._runner.routines(from_front)
-        if not self._updates(self._runner.run, routines, chain or routines.train, inputs, targets, weights):
+        runner, routines = self._runner, self._runner.routines(from_front)
+        # The usual chain is chosen after the rate, since a rate schedule may call this trainer and end a pause.
+        step = (runner.run, routines, chain) if chain else (runner.train, routines)
+        if not self._updates(*step, inputs, targets, weights):
             raise self.diagnosis.of_batch(inputs, targets, weights, from_front)
         return self._control[LOSS]
 
-    def allow_repeats(self, count: int) -> None:
+    def allow_repeats(self, count: int, large_too: bool) -> None:
         """Call this straight after `train`, if any arrays like those that it took would need no further checks."""
-        self._runner.allow_repeats(count)
+        if not callable(self.optimizer.learning_rate):
+            self._runner.allow_repeats(count, large_too)
 
     def train_again(self, x: Any, y: Any) -> float | None:
-        """As `train`, with half the Python, which is most of a tiny step. None if the arrays are unlike the last."""
-        runner = self._runner
+        """As `train`, without most of the Python. None if the arrays are unlike the last, or the rate needs care."""
+        runner, rate = self._runner, self.optimizer.learning_rate
         # A rate schedule may call this trainer, and so lend the kernels other arrays.
-        if callable(self.optimizer.learning_rate) or (staged := runner.stage_again(x, y)) is None:
+        if runner.repeat is None or callable(rate) or rate > self._safe_rate:
             return None
-        if not self._updates(runner.whole.train.run, staged[0]):
-            raise runner.bad_data() if self._control[BAD_DATA] else self.diagnosis.of_batch(*staged[1:])
-        return self._control[LOSS]
+        repeat, invocations = runner.repeat
+        if (arrays := repeat.lend(x, y)) is None:
+            return None
+        control = self._control
+        control[LEARNING_RATE], control[BAD_DATA] = rate, 0.0
+        runner.whole.train.run(invocations)
+        if control[APPROVED]:
+            return control[LOSS]
+        if control[BAD_DATA]:
+            raise runner.bad_data()
+        raise self.diagnosis.of_batch(arrays[: repeat.input_count], arrays[repeat.input_count :])
 
     def accumulate(
         self,
@@ -93,7 +105,8 @@ class Session(TrainingState):
     ) -> float:
         """Leave the gradient in `flat_gradient`."""
         routines, self._accumulated = self._runner.routines(from_front), len(inputs[0]) // self.unit
-        return self._runner.run(routines, routines.accumulate, inputs, targets, weights, total)
+        chain = routines.resumed_accumulate if self._runner.is_paused else routines.accumulate
+        return self._runner.run(routines, chain, inputs, targets, weights, total)
 
     def update(self, explain: Callable[[], DivergenceError] | None = None) -> None:
         """Apply `flat_gradient`. `explain` is for a caller that knows which samples it came from."""
@@ -101,11 +114,12 @@ class Session(TrainingState):
             raise (explain or self.diagnosis.of_given_gradient)()
 
     def _apply_gradient(self) -> None:
+        self.end_pause()
         invocations, self._accumulated, self._control[LOSS] = self._accumulated, 0, 0.0
         self._runner.whole.update.run(invocations)
 
     def _updates(self, run: Callable[..., Any], *arguments: Any) -> bool:
-        """The one way to an update: give the kernels the rate, and `run` them. False if they refused it."""
+        """Give the kernels the rate, and `run` them. False if they refused it."""
         control, rate = self._control, self.optimizer.learning_rate_at(self._step[0])
         control[LEARNING_RATE], control[BAD_DATA] = rate, 0.0
         undo_overflow = self.watch_for_overflow() if rate > self._safe_rate else None
@@ -141,7 +155,23 @@ class Session(TrainingState):
         return self._runner.run(routines, routines.evaluate, inputs, targets, weights, total)
 
     def predict(self, inputs: Arrays) -> list[np.ndarray]:
-        return self._runner.predict(inputs)
+        return self._runner.begin_step(inputs) if self._begins_step else self._runner.predict(inputs)
+
+    @contextmanager
+    def beginning_step(self) -> Iterator[None]:
+        """In this block, `predict` is the first half of a step, if the plan holds its samples.
+
+        A `train` or `accumulate` that comes next goes on from there, so give it the same inputs, or `end_pause`.
+        """
+        self._begins_step = True
+        try:
+            yield
+        finally:
+            self._begins_step = False
+
+    def end_pause(self) -> None:
+        """The step that was begun is given up, or its weights have changed, so the next runs forward itself."""
+        self._runner.is_paused = False
 
     def front_shapes(self) -> list[Shape] | None:
         """Those of the outputs of the model's frozen front, which can be kept from one epoch to the next."""
@@ -155,5 +185,7 @@ class Session(TrainingState):
         """Compile every kernel that this trainer can need."""
         runner = self._runner
         _ = runner.whole.update, runner.front and runner.front.predict
+        if self.plan.main.pauses:
+            _ = runner.whole.forward, runner.whole.resumed_train, runner.whole.resumed_accumulate
         for routines in filter(None, (runner.whole, runner.tail)):
             _ = routines.train, routines.accumulate, routines.evaluate, routines.predict
