@@ -3,6 +3,8 @@
 import hashlib
 import logging
 import math
+import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -13,13 +15,16 @@ import numpy as np
 from ontrain._extras import require
 from ontrain.data.described import described
 from ontrain.data.geometry import MODES, Geometry, geometry_of
-from ontrain.data.jitter import Jitter, Move
+from ontrain.data.jitter import Jitter
 from ontrain.data.lazy import LazyArray, spread
+from ontrain.data.picture_store import PictureStore
 from ontrain.data.pixel_range import Found, Range, checked_range, describe_range, only_range
+from ontrain.data.workers import for_each
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import ROUNDING_LEVELS, Conventions
 from ontrain.formats.packed.metadata import same_range
 from ontrain.graph import Port
+from ontrain.kernels.cropping import LEVELS, crop
 
 _log = logging.getLogger(__name__)
 
@@ -45,10 +50,15 @@ RangeSource = Ranges | None
 class PictureSource(Protocol):
     """Pictures as they are stored."""
 
+    is_encoded: bool  # so that its pixels are worth keeping
+
     def __len__(self) -> int: ...
 
-    def pixels(self, index: int, geometry: Geometry, move: Move | None) -> np.ndarray:
-        """Bytes shaped (height, width, channels), cropped but not yet mirrored."""
+    def threads(self) -> int:
+        """How many should read it at once."""
+
+    def pixels(self, index: int, geometry: Geometry, share: float) -> np.ndarray:
+        """The whole picture as bytes shaped (rows, columns, channels), fine enough for a crop of `share`."""
 
     def content(self, index: int) -> bytes:
         """What tells this picture from any other, without decoding it."""
@@ -83,10 +93,13 @@ class Pictures(LazyArray):
         if geometry is None:
             raise DataError(f"input {port.name!r} takes samples shaped {port.shape}, which are not images")
         self._source, self._geometry, self.jitter, self.varies = source, geometry, options.jitter, bool(options.jitter)
+        self._stores: dict[float, PictureStore] = {}  # by the smallest share that is cropped from their pictures
         self.input_range, reason = self._choose_range(port, options.input_range, ranges)
         if np.size(self.input_range[0]) not in (1, geometry.channels):
             count = np.size(self.input_range[0])
             raise OptionError(f"the input range is for {count} channels, but {port.name!r} has {geometry.channels}")
+        levels = np.broadcast_to(np.arange(LEVELS)[:, None], (LEVELS, geometry.channels))
+        self._table = np.ascontiguousarray(_real(levels, self.input_range).T)
         self.conventions = Conventions(input_range=self.input_range)
         _log.info(f"input range: {describe_range(self.input_range)}, {reason}")
         _log.info(f"images are resized to {geometry}")
@@ -96,7 +109,7 @@ class Pictures(LazyArray):
 
     def augmented(self, indices: np.ndarray, seed: int) -> np.ndarray:
         """The samples with flips and crops, each of which depends on its index and the seed alone."""
-        return self._batch(np.asarray(indices), seed if self.varies else None)
+        return self._batch(np.asarray(indices), seed if self.varies else None, will_return=True)
 
     def fingerprint(self) -> str:
         """The same for the same pictures in the same order, read in the same way."""
@@ -121,39 +134,91 @@ class Pictures(LazyArray):
         return ranges.find(port, self._examples)
 
     def _examples(self, count: int) -> np.ndarray:
-        return np.array([self._source.pixels(n, self._geometry, None) for n in spread(len(self), count).tolist()])
+        geometry, indices = self._geometry, spread(len(self), count).tolist()
+        return np.array([_resized(self._source.pixels(index, geometry, 1), geometry) for index in indices])
 
-    def _batch(self, indices: np.ndarray, seed: int | None = None) -> np.ndarray:
-        batch = np.empty((len(indices), *self.shape[1:]), np.float32)
-        for position, index in enumerate(indices.tolist()):
-            move = None if seed is None else self.jitter.draw(seed, index)
-            pixels = self._source.pixels(index, self._geometry, move)
-            pixels = pixels[:, ::-1] if move and move.mirrored else pixels
-            batch[position] = scaled(pixels, self.input_range, self._geometry).reshape(self.shape[1:])
+    def _batch(self, indices: np.ndarray, seed: int | None = None, will_return: bool = False) -> np.ndarray:
+        geometry, chosen = self._geometry, indices.tolist()
+        batch = np.empty((len(chosen), *self.shape[1:]), np.float32)
+        pictures = channels_last(batch, geometry) if chosen else batch
+        share = 1 if seed is None else float(self.jitter.crop or 1)
+        store = self._store(share)
+
+        def fill(position: int) -> None:
+            index = chosen[position]
+            if store is None or (pixels := store.get(index)) is None:
+                pixels = self._source.pixels(index, geometry, share)
+                if store is not None:
+                    store.offer(index, pixels, will_return)
+            if share == 1:
+                pixels = _resized(pixels, geometry)
+            if seed is None:
+                for channel, table in enumerate(self._table):
+                    pictures[position, ..., channel] = table.take(pixels[..., channel])
+            else:
+                crop(pixels, self._table, pictures[position], *self.jitter.draw(seed, index))
+
+        are_kept = store is not None and all(index in store for index in chosen)
+        for_each(fill, len(chosen), 1 if are_kept else self._source.threads())
         return batch
+
+    def _store(self, share: float) -> PictureStore | None:
+        if not self._source.is_encoded:
+            return None
+        if share not in self._stores or self._stores[share].process != os.getpid():
+            self._stores[share] = PictureStore(len(self))
+        return self._stores[share]
+
+
+def channels_last(batch: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """Samples as (count, height, width, channels)."""
+    sides = (geometry.height, geometry.width)
+    if geometry.channels_first:
+        return np.moveaxis(batch.reshape(len(batch), -1, *sides), 1, -1)
+    return batch.reshape(len(batch), *sides, -1)
 
 
 def scaled(pixels: np.ndarray, value_range: Range, geometry: Geometry) -> np.ndarray:
     """Pixel values whose channels come last, as real values whose channels are where `geometry` has them."""
-    low, high = (np.asarray(end, np.float64) for end in value_range)
-    values = (pixels * ((high - low) / 255) + low).astype(np.float32)
+    values = _real(pixels, value_range)
     return np.moveaxis(values, -1, -3) if geometry.channels_first else values
 
 
-def fitted(image: Any, geometry: Geometry, move: Move | None) -> np.ndarray:
-    """A Pillow image of 8 bits, as `PictureSource.pixels` gives it."""
-    library, mode = pillow(), MODES[geometry.channels]
+def _real(pixels: np.ndarray, value_range: Range) -> np.ndarray:
+    low, high = (np.asarray(end, np.float64) for end in value_range)
+    return (pixels * ((high - low) / 255) + low).astype(np.float32)
+
+
+def as_image(pixels: np.ndarray) -> Any:
+    return pillow().fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
+def _as_pixels(image: Any) -> np.ndarray:
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def _resized(pixels: np.ndarray, geometry: Geometry) -> np.ndarray:
+    if pixels.shape[:2] == (geometry.height, geometry.width):
+        return pixels  # which needs no Pillow
+    return _as_pixels(as_image(pixels).resize((geometry.width, geometry.height), pillow().BILINEAR))
+
+
+def reduced(image: Any, geometry: Geometry, share: float) -> np.ndarray:
+    """A Pillow image of 8 bits, as `PictureSource.pixels` gives it, and no larger than it need be."""
+    library, mode, size = pillow(), MODES[geometry.channels], (geometry.width, geometry.height)
     if image.has_transparency_data and mode != "RGBA":
         # The colour under a transparent pixel is arbitrary: show white there, as viewers do.
         image = library.alpha_composite(library.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image, box = image if image.mode == mode else image.convert(mode), None
-    if move is not None:
-        shares = np.minimum([move.left, move.top, move.left + move.share, move.top + move.share], 1)
-        box = tuple(shares * (image.size * 2))
-    image = image.resize((geometry.width, geometry.height), library.BILINEAR, box)
-    return np.asarray(image).reshape(geometry.height, geometry.width, geometry.channels)
+    image = image if image.mode == mode else image.convert(mode)
+    if share < 1:
+        # The crop has a bilinear filter of its own. A second one would blur, which a bicubic one does not.
+        needed = tuple(math.ceil(min(side / share, own)) for side, own in zip(size, image.size, strict=True))
+        image = image.resize(needed, library.BICUBIC)
+    elif math.prod(image.size) > math.prod(size):
+        image = image.resize(size, library.BILINEAR)
+    return _as_pixels(image)
 
 
-def least_side(geometry: Geometry, move: Move | None) -> int:
+def least_side(geometry: Geometry, share: float) -> int:
     """To which a photo may be reduced before it is resized, with no loss that shows."""
-    return math.ceil(2 * max(geometry.height, geometry.width) / (move.share if move else 1))
+    return math.ceil(min(2 * max(geometry.height, geometry.width) / share, sys.maxsize))

@@ -10,7 +10,7 @@ import numpy as np
 from ontrain.data.arrays import Converted, Quantized, read
 from ontrain.data.geometry import Geometry, geometry_of
 from ontrain.data.lazy import spread
-from ontrain.data.pictures import scaled
+from ontrain.data.pictures import channels_last, scaled
 from ontrain.data.pixel_range import BYTES, USUAL, Range, only_range, recorded_range, stated_range
 from ontrain.data.ports import position_of
 from ontrain.formats.conventions import Conventions, picture_inputs
@@ -22,14 +22,6 @@ _SAMPLES_LOOKED_AT = 32
 _FEWEST_PICTURES, _ROWS_LOOKED_AT = 8, 4
 _REPEATS_LOOKED_AT = 64
 _SMALLEST_SIDE = 8  # of a plane of numbers that is taken for a grey picture with nothing else to say so
-
-
-def channels_last(batch: np.ndarray, geometry: Geometry) -> np.ndarray:
-    """Samples as (count, height, width, channels)."""
-    sides = (geometry.height, geometry.width)
-    if geometry.channels_first:
-        return np.moveaxis(batch.reshape(len(batch), -1, *sides), 1, -1)
-    return batch.reshape(len(batch), *sides, -1)
 
 
 def holds_pixels(array: Any, port: Port, stated: Range | None, is_picture: bool) -> bool:

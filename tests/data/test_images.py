@@ -270,3 +270,12 @@ def test_senseless_options_are_refused(save, read, options):
     save("a/1.png")
     with pytest.raises(ontrain.OptionError):
         read(**options)
+
+
+def test_the_end_of_a_jpeg_is_found_across_chunks_and_restarts(tmp_path, save, read, monkeypatch):
+    monkeypatch.setattr("ontrain.data.readers.image_files._BYTES_SCANNED_AT_ONCE", 1)
+    save("a/1.jpg", NOISE, restart_marker_blocks=1)
+    assert len(read()) == 1
+    (tmp_path / "a/1.jpg").write_bytes((tmp_path / "a/1.jpg").read_bytes()[:-400])
+    with pytest.raises(ontrain.DataError, match=r"1\.jpg"):
+        read()

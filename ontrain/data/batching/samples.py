@@ -48,8 +48,11 @@ class Samples:
             inputs = [array.take(indices, 0) for array in wanted]
             batch = Batch(inputs, [array.take(indices, 0) for array in self.targets], None, indices)
         else:
-            groups = (wanted, self.targets, self.weights)
-            inputs, targets, weights = (each(group, lambda array: self._read(array, indices, seed)) for group in groups)
+            # Inputs whose features are cached are read only once, and a seed would say that they will be again.
+            input_seed = seed if self.needs_no_inputs is None or self.varies else None
+            inputs = each(wanted, lambda array: self._read(array, indices, input_seed))
+            groups = (self.targets, self.weights)
+            targets, weights = (each(group, lambda array: self._read(array, indices, seed)) for group in groups)
             batch = Batch(inputs, targets, weights, indices)
             if self.is_lazy:
                 self.layout.check_values(batch)

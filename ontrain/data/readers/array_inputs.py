@@ -6,10 +6,9 @@ from ontrain._text import decoded_names
 from ontrain.data.classes import named_classes
 from ontrain.data.dataset import Dataset
 from ontrain.data.geometry import Geometry, geometry_of
-from ontrain.data.jitter import Move
 from ontrain.data.lazy import dequantized, reshaped
-from ontrain.data.pictures import PictureOptions, Pictures, RangeSource, fitted, pillow
-from ontrain.data.pixel_arrays import channels_last, holds_pixels
+from ontrain.data.pictures import PictureOptions, Pictures, RangeSource, as_image, channels_last, reduced
+from ontrain.data.pixel_arrays import holds_pixels
 from ontrain.data.readers.array_files import array_format, read_array
 from ontrain.data.readers.pairing import Pairing
 from ontrain.data.readers.reader import DataFile, Reader
@@ -82,6 +81,8 @@ def _are_pictures(array: np.ndarray, port: Port, options: PictureOptions, ranges
 class _ArraySource:
     """An array of pixel values from 0 to 255, treated as a folder of images is."""
 
+    is_encoded = False
+
     def __init__(self, array: np.ndarray, name: str, port: Port) -> None:
         samples = reshaped(array, port.shape)
         self._array = samples if samples.shape[1:] == port.shape else array
@@ -93,7 +94,10 @@ class _ArraySource:
     def __len__(self) -> int:
         return len(self._array)
 
-    def pixels(self, index: int, geometry: Geometry, move: Move | None) -> np.ndarray:
+    def threads(self) -> int:
+        return 1
+
+    def pixels(self, index: int, geometry: Geometry, share: float) -> np.ndarray:
         values = channels_last(np.asarray(self._array[index])[None], self._geometry)[0]
         with np.errstate(invalid="ignore"):
             pixels = values.astype(np.uint8)
@@ -102,9 +106,7 @@ class _ArraySource:
                 f"{self._name}, sample {index}: {values[pixels != values][0]} is no pixel value. "
                 "An input range applies to whole numbers from 0 to 255"
             )
-        if pixels.shape == (geometry.height, geometry.width, geometry.channels) and (not move or move.share == 1):
-            return pixels  # which needs no Pillow
-        return fitted(pillow().fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), geometry, move)
+        return pixels if pixels.shape[-1] == geometry.channels else reduced(as_image(pixels), geometry, share)
 
     def content(self, index: int) -> bytes:
         return np.asarray(self._array[index]).tobytes()

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import re
 import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,16 +11,22 @@ import numpy as np
 
 from ontrain._extras import require
 from ontrain.data.geometry import Geometry
-from ontrain.data.jitter import Move
-from ontrain.data.pictures import fitted, least_side, pillow
+from ontrain.data.lazy import spread
+from ontrain.data.pictures import least_side, pillow, reduced
+from ontrain.data.workers import Allowance, for_each
 from ontrain.errors import DataError, Error
+from ontrain.kernels.jit.runtime import default_threads
 
 MOST_PIXELS = 1 << 28  # Pillow's own limit, which is a setting of the whole process, is below a phone's photo
 # Pillow knows more formats, but hands some to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF", "JPEG2000")
 _NOT_OF_THIS_FORMAT = (SyntaxError, IndexError, TypeError, struct.error)  # as Pillow's readers say so
-_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any that ends a JPEG's coded data
-_END_OF_IMAGE = b"\xff\xd9"
+_MARKER_START, _RESTARTS = 0xFF, range(0xD0, 0xD8)
+_END_OF_IMAGE, _BASELINE_FRAME = b"\xff\xd9", b"\xff\xc0"
+_LONGEST_JPEG_SIDE = 65500
+_BYTES_SCANNED_AT_ONCE = 1 << 18
+_FILES_SIZED, _SMALL_FILE_BYTES = 16, 4096
+_PIXELS_AT_ONCE = Allowance(1 << 26)
 _ORIENTATION, _BITS_PER_SAMPLE, _PHOTOMETRIC, _MAX_SAMPLE_VALUE = 274, 258, 262, 281  # tags of EXIF and TIFF
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -38,10 +43,18 @@ _TWELVE_BITS = 4095
 class ImageFiles:
     """A `PictureSource`. Each file is checked now, and not after an hour of training."""
 
+    is_encoded = True
+
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
-        shares = [(_check(path), path) for path in paths]
-        deep = [(share, path) for share, path in shares if share is not None]
+        self._are_small = all(_is_small(paths[index]) for index in spread(len(paths), _FILES_SIZED))
+        deep: list[tuple[float, Path]] = []
+
+        def check(index: int) -> None:
+            if (share := _check(paths[index])) is not None:
+                deep.append((share, paths[index]))
+
+        for_each(check, len(paths), self.threads())
         if deep and 0 < max(deep)[0] <= _TWELVE_BITS / 65535:
             raise DataError(
                 f"the 16-bit images, such as {max(deep)[1]}, use no more than 12 of their bits and do not say so, so "
@@ -51,14 +64,16 @@ class ImageFiles:
     def __len__(self) -> int:
         return len(self._paths)
 
-    def pixels(self, index: int, geometry: Geometry, move: Move | None) -> np.ndarray:
-        with _opened(self._paths[index]) as image:
-            side = least_side(geometry, move)
-            image.draft(None, (side, side))  # a JPEG decodes several times as fast at a fraction of its size
+    def threads(self) -> int:
+        """The time of a small file goes to Python, where threads only hinder each other."""
+        return 1 if self._are_small else default_threads()
+
+    def pixels(self, index: int, geometry: Geometry, share: float) -> np.ndarray:
+        with _opened(self._paths[index]) as image, _decoding(image, least_side(geometry, share)):
             image.load()
             turn = _TURNS.get(_orientation(image))
             image = _in_eight_bits(image)
-            return fitted(image.transpose(pillow().Transpose[turn]) if turn else image, geometry, move)
+            return reduced(image.transpose(pillow().Transpose[turn]) if turn else image, geometry, share)
 
     def content(self, index: int) -> bytes:
         with _blaming(self._paths[index]):
@@ -74,6 +89,12 @@ def is_image(path: Path) -> bool:
         with contextlib.suppress(OSError, ValueError):  # text that happens to begin as a format does
             return _identified(file) is not None
         return False
+
+
+def _is_small(path: Path) -> bool:
+    with contextlib.suppress(OSError):  # which the check reports, in the files' order
+        return path.stat().st_size < _SMALL_FILE_BYTES
+    return True
 
 
 @contextlib.contextmanager
@@ -100,6 +121,14 @@ def _opened(path: Path) -> Iterator[Any]:
         yield image
 
 
+def _decoding(image: Any, side: int) -> contextlib.AbstractContextManager[None]:
+    """A turn to decode the image with at least this side, once other threads leave the memory for it."""
+    whole = image.width * image.height
+    image.draft(None, (side, side))  # a JPEG decodes several times as fast at a fraction of its size
+    # A progressive one holds all its coefficients even so.
+    return _PIXELS_AT_ONCE.taking(whole if image.info.get("progressive") else image.width * image.height)
+
+
 def _identified(file: Any) -> Any:
     """As `Image.open`, without its limit."""
     library = pillow()
@@ -117,25 +146,47 @@ def _identified(file: Any) -> Any:
 def _check(path: Path) -> float | None:
     """Find damage, with no decoding where the format allows. For 16 bits, the brightest value as a share of white."""
     with _opened(path) as image:
-        if image.mode.startswith("I"):
-            return float(np.asarray(image).max()) / _white(image)
-        if image.format == "PNG":
+        if image.format == "PNG" and not image.mode.startswith("I"):
             image.verify()
-        else:
-            image = _without_coded_data(image) if image.format in ("JPEG", "MPO") else image
-            image.draft(None, (1, 1))
+            return None
+        image = _without_coded_data(image) if image.format in ("JPEG", "MPO") else image
+        with _decoding(image, 1):
             image.load()
-    return None
+            return float(np.asarray(image).max()) / _white(image) if image.mode.startswith("I") else None
 
 
 def _without_coded_data(jpeg: Any) -> Any:
     """A blank JPEG with the same tables, if the one scan is whole: then only the tables can stop a decoder."""
     header_size = jpeg.fp.tell()  # Pillow has read that far
-    marker = _MARKER.search(jpeg.fp.read())
-    if marker is None or marker[0] != _END_OF_IMAGE:
+    if _next_marker(jpeg.fp) != _END_OF_IMAGE:
         return jpeg
     jpeg.fp.seek(0)
-    return _identified(io.BytesIO(jpeg.fp.read(header_size) + _END_OF_IMAGE))
+    header = jpeg.fp.read(header_size)
+    return _identified(io.BytesIO((_one_row(header) if jpeg.height <= _LONGEST_JPEG_SIDE else header) + _END_OF_IMAGE))
+
+
+def _next_marker(file: Any) -> bytes | None:
+    """That which ends a JPEG's coded data. NumPy seeks it without the GIL."""
+    last = b""
+    while chunk := file.read(_BYTES_SCANNED_AT_ONCE):
+        data = np.frombuffer(last + chunk, np.uint8)
+        codes = data[1:][data[:-1] == _MARKER_START]
+        codes = codes[(codes != 0) & (codes != _MARKER_START) & ((codes < _RESTARTS.start) | (codes >= _RESTARTS.stop))]
+        if len(codes):
+            return bytes([_MARKER_START, codes[0]])
+        last = chunk[-1:]
+    return None
+
+
+def _one_row(header: bytes) -> bytes:
+    """A baseline JPEG's header with a height of 1, since even blank rows take time. Any other stays as it is."""
+    start = 2
+    while start + 1 < len(header) and header[start] == _MARKER_START != header[start + 1]:
+        if header.startswith(_BASELINE_FRAME, start):
+            height = start + 5  # after the marker, the length and the precision
+            return header[:height] + (1).to_bytes(2) + header[height + 2 :]
+        start += 2 + int.from_bytes(header[start + 2 : start + 4])
+    return header
 
 
 def _orientation(image: Any) -> int:
