@@ -18,7 +18,7 @@ from ontrain.ops import OPS
 
 _SEGMENT_COUNTS = (2, 3, 4, 6, 9, 14, 24)
 _MOST_INVOCATIONS = 2**31  # a larger batch has the same best plan, and could overflow the estimates
-_SPARE_ARENAS_BYTES = 256 * 2**20  # with no budget, more teams than fit here are not worth their memory
+_SPARE_BYTES_A_THREAD = 128 * 2**20  # with no budget, more teams than fit here are not worth their memory
 
 # The cost model.
 _REGION_CYCLES, _MEETING_CYCLES, _CALL_CYCLES = 12_000, 600, 300  # to start threads, to share a call, to make one
@@ -83,7 +83,9 @@ def _team_shapes(threads: int, invocations: int, parallel: str) -> list[tuple[in
         return [(1, threads)]
     if parallel == "samples":
         return [(most_teams, 1)]
-    counts = sorted({most_teams, *(teams for teams in range(1, most_teams) if threads % teams == 0)})
+    # For each size of team, as many as there is room for, less those that would not shorten the longest share.
+    shares = {ceil_div(invocations, min(threads // members, most_teams)) for members in range(1, threads + 1)}
+    counts = sorted(ceil_div(invocations, share) for share in shares)
     return [(teams, threads // teams) for teams in counts] + [(1, 1)] * (threads > 1)
 
 
@@ -115,7 +117,7 @@ def choose(
     shapes = _team_shapes(threads, invocations, parallel)
     if budget is None and parallel == "auto":
         per_team = load.gradient_bytes + load.arena_bytes
-        shapes = [shape for shape in shapes if shape[0] <= max(_SPARE_ARENAS_BYTES // per_team, 2)]
+        shapes = [shape for shape in shapes if shape[0] <= max(threads * _SPARE_BYTES_A_THREAD // per_team, 2)]
     strategies = list(_candidates(load, shapes, invocations))
     # Only under pressure: fewer teams than asked for, then one thread, then recomputing.
     spare = [
