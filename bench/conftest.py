@@ -4,6 +4,7 @@ import pytest
 
 from bench import peers
 from bench.models import WORKLOADS
+from bench.race import race
 
 
 @pytest.fixture(scope="session")
@@ -21,14 +22,16 @@ def model_file(tmp_path_factory):
 
 
 @pytest.fixture
-def time_steps(benchmark):
-    """Time a worker in bursts that dwarf the cost of talking to it."""
+def enter(benchmark):
+    """Race workers, and give each one's figures and labels to a table, as a row."""
 
-    def measure(worker, **labels):
-        steps = max(int(0.4 * 3 / worker.run(3)["seconds"]), 1)
-        steps = max(int(0.4 * steps / worker.run(steps)["seconds"]), 1)
-        last = benchmark.pedantic(worker.run, (steps,), rounds=7)
-        benchmark.extra_info.update(labels, steps=steps, peak_mib=last["peak_mib"], first_loss=worker.first["loss"])
-        assert last["loss"] < worker.first["loss"], "it must really have trained"
+    def run(table, labels, workers, **options):
+        outcomes = benchmark.pedantic(race, (workers,), options, rounds=1)
+        rows = [
+            {**own, **outcome.figures, "first_s": outcome.first.seconds}
+            for own, outcome in zip(labels, outcomes, strict=True)
+        ]
+        benchmark.extra_info.update(table=table, rows=rows)
+        return outcomes
 
-    return measure
+    return run

@@ -1,18 +1,15 @@
-"""The three passes of some convolutions, as ontrain's public functions and as PyTorch's.
+"""The three passes of some convolutions, as ontrain's public functions and as PyTorch's."""
 
-`python -m bench.convolutions PEER` times them in a process of its own, where no other library's threads are spinning.
-"""
-
-import json
-import statistics
-import sys
 import timeit
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bench.worker import Task
+
 BATCH = 8
+_SECONDS = 0.03  # for each layer and pass, in a turn
 PASSES = ("forward", "input gradient", "weight gradient")
 Passes = tuple[Callable[[], Any], ...]  # each gives its result, laid out as ontrain's
 
@@ -73,9 +70,9 @@ def torch(layer: Layer, x: np.ndarray, w: np.ndarray, dy: np.ndarray) -> Passes:
 PEERS = {"ontrain": ontrain, "torch": torch}
 
 
-def measure(peer: str) -> list[dict[str, Any]]:
-    """For each layer and pass, the median time of a call, and some cells from all over its result."""
-    rows, random = [], np.random.default_rng(0)
+def timings(peer: str) -> Task:
+    """The task gives, for each layer and pass, the time of a call and some cells from all over its result."""
+    runs, random = [], np.random.default_rng(0)
     for name, layer in LAYERS.items():
         size, channels, filters, taps, stride = layer
         out = len(range(0, size, stride))
@@ -87,11 +84,6 @@ def measure(peer: str) -> list[dict[str, Any]]:
         passes = PEERS[peer](layer, *(random.standard_normal(shape, np.float32) for shape in shapes))
         for title, run in zip(PASSES, passes, strict=True):
             cells = random.choice(np.asarray(run()).ravel(), 100).tolist()
-            calls = max(int(0.05 / timeit.timeit(run, number=1)), 1)
-            seconds = statistics.median(timeit.repeat(run, number=calls, repeat=7)) / calls
-            rows.append({"layer": name, "pass": title, "seconds": seconds, "cells": cells})
-    return rows
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1])))
+            calls = max(int(_SECONDS / timeit.timeit(run, number=1)), 1)
+            runs.append(({"layer": name, "pass": title, "cells": cells}, run, calls))
+    return lambda: [{**row, "s": timeit.timeit(run, run, number=calls) / calls} for row, run, calls in runs]

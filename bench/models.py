@@ -17,6 +17,15 @@ _MOBILENET_STAGES = (
     (6, 160, 3, 2),
     (6, 320, 1, 1),
 )
+_CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
+# An int8 result's scale and zero point, by its activation or else its operator.
+_SCALES = {
+    "QUANTIZE": (1 / 127, 0),
+    "NONE": (12 / 127, 0),
+    "RELU6": (6 / 255, -128),
+    "MEAN": (6 / 255, -128),
+    "SOFTMAX": (1 / 256, -128),
+}
 
 
 class Net(ModelBuilder):
@@ -66,15 +75,53 @@ class Net(ModelBuilder):
         return self.build(self.apply("SOFTMAX", [self.dense(x, classes)], (1, classes)))
 
 
-def mobilenet_v2() -> bytes:
-    net = Net()
+class Int8Net(Net):
+    """It computes in int8 between a float input and output, with a scale for each filter, as a converter's files do."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._scales: dict[int, tuple[float, int]] = {}  # with the zero points
+
+    def start(self, *shape: int) -> int:
+        return self.apply("QUANTIZE", [super().start(*shape)], (1, *shape))
+
+    def apply(self, kind: str, inputs: list, shape: tuple[int, ...], **options: object) -> int:
+        x, *weights = inputs
+        if kind in _CHANNEL_AXES:
+            inputs = [x, *self._rounded(*weights, _CHANNEL_AXES[kind], self._scales[x][0])]
+        scale = _SCALES.get(options.get("fused_activation_function", kind), _SCALES["NONE"])
+        y = super().apply(kind, inputs, shape, dtype="int8", quantization=scale, **options)
+        self._scales[y] = scale
+        return y
+
+    def _rounded(self, kernel: np.ndarray, bias: np.ndarray, axis: int, input_scale: float) -> list[int]:
+        steps = np.abs(kernel).max(tuple(n for n in range(kernel.ndim) if n != axis), keepdims=True) / 127
+        bias_steps = input_scale * steps.ravel()
+        return [
+            self.constant(np.rint(kernel / steps).astype(np.int8), quantization=(steps.ravel(), 0, axis)),
+            self.constant(np.rint(bias / bias_steps).astype(np.int32), quantization=(bias_steps, 0, 0)),
+        ]
+
+    def build(self, outputs: int, format: str = "tflite") -> bytes:
+        return super().build(self.op("DEQUANTIZE", [outputs], self.shapes[outputs]), format)
+
+
+def mobilenet_v2(classes: int = 1000) -> bytes:
+    return _mobilenet_v2(Net(), classes)
+
+
+def mobilenet_v2_int8() -> bytes:
+    return _mobilenet_v2(Int8Net(), 1000)
+
+
+def _mobilenet_v2(net: Net, classes: int) -> bytes:
     x = net.conv(net.start(224, 224, 3), 32, 3, 2, "RELU6")
     for expansion, channels, repeats, first_stride in _MOBILENET_STAGES:
         for stride in [first_stride] + [1] * (repeats - 1):
             wide = net.conv(x, net.shapes[x][3] * expansion, activation="RELU6") if expansion > 1 else x
             y = net.conv(net.conv(wide, 0, 3, stride, "RELU6"), channels, activation="NONE")
             x = net.join("ADD", x, y) if net.shapes[x] == net.shapes[y] else y
-    return net.classifier(net.mean(net.conv(x, 1280, activation="RELU6")), 1000)
+    return net.classifier(net.mean(net.conv(x, 1280, activation="RELU6")), classes)
 
 
 def resnet8() -> bytes:

@@ -142,3 +142,31 @@ def tensorflow(path: Path, batch: int, loss: str) -> Step:
         return value
 
     return lambda x, y: float(step(x, y))
+
+
+def keras_model(path: Path, shape: tuple[int, ...]) -> Any:
+    """A convolutional classifier as Keras layers, with the file's weights. It gives logits."""
+    import keras
+    from keras import layers
+
+    def loaded(layer: Any, x: Any, *weights: np.ndarray) -> Any:
+        y = layer(x)
+        layer.set_weights(weights)
+        return y
+
+    def window(options: dict, w: np.ndarray) -> tuple[Any, ...]:
+        return w.shape[1:3], options["stride_h"], ("same", "valid")[options["padding"]]
+
+    rules = {
+        **_ARITHMETIC,
+        "CONV_2D": lambda options, x, w, bias: loaded(
+            layers.Conv2D(len(w), *window(options, w)), x, w.transpose(1, 2, 3, 0), bias
+        ),
+        "DEPTHWISE_CONV_2D": lambda options, x, w, bias: loaded(
+            layers.DepthwiseConv2D(*window(options, w)), x, w.transpose(1, 2, 3, 0), bias
+        ),
+        "FULLY_CONNECTED": lambda _, x, w, bias: loaded(layers.Dense(len(w)), x, w.T, bias),
+        "MEAN": lambda _, x, axes: keras.ops.mean(x, axes.tolist()),
+    }
+    outline, x = pickle.loads(path.with_suffix(".outline").read_bytes()), keras.Input(shape)
+    return keras.Model(x, _run(outline, rules, {1: keras.ops.relu, 3: keras.ops.relu6}, {}, [x]))

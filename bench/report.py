@@ -10,12 +10,13 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 import ontrain
-from bench import convolutions
+from bench import convolutions, photos, predictions
 from bench.models import WORKLOADS, mobilenet_v2
 from bench.peers import TITLES
 from ontrain.kernels.jit.runtime import describe
 
 Rows = list[dict[str, Any]]  # each benchmark's labels, and its median time a step under "s"
+_BESIDE_PEERS = {"steps", "photos", "predict", "convolutions"}  # their ratios depend on the processor
 _COLOURS = {"ontrain": "#4477aa", "onert": "#ccbb44", "torch": "#ee6677", "tensorflow": "#228833"}
 
 
@@ -59,11 +60,50 @@ def _kernels(rows: Rows) -> str:
 def _convolutions(rows: Rows) -> str:
     times: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        for each in row["rows"]:
-            times[each["layer"]][each["pass"]].append(_time(each["seconds"]))
+        times[row["layer"]][row["pass"]].append(_time(row["s"]))
     lines = ([layer, *map(" / ".join, passes.values())] for layer, passes in times.items())
     table = _table(["Layer", *(title.capitalize() for title in convolutions.PASSES)], lines)
-    return f"A call on {convolutions.BATCH} images: {' / '.join(TITLES[row['peer']] for row in rows)}.\n\n{table}"
+    titles = dict.fromkeys(TITLES[row["peer"]] for row in rows)
+    return f"A call on {convolutions.BATCH} images: {' / '.join(titles)}.\n\n{table}"
+
+
+def _photos(rows: Rows) -> str:
+    ours = rows[0]["s"]
+    lines = (
+        [r["title"], _time(r["first_s"]), _time(r["s"]), f"{photos.PHOTOS / r['s']:.0f}", f"{r['s'] / ours:.2f}"]
+        for r in rows
+    )
+    table = _table(["Trainer", "First epoch", "A later epoch", "Photos a second", "Time over ontrain's"], lines)
+    return f"{photos.PHOTOS} photos in {photos.CLASSES} classes, at batch {photos.BATCH}.\n\n{table}"
+
+
+def _predict(rows: Rows) -> str:
+    lines = []
+    for model, runs in _grouped(rows, "model", "peer").items():
+        ours, theirs = runs["ontrain"]["s"], runs.get("LiteRT", {}).get("s")
+        lines.append([model, _time(ours), *([_time(theirs), f"{theirs / ours:.2f} x"] if theirs else ["", ""])])
+    table = _table(["Model", "ontrain", "LiteRT", "Against LiteRT"], lines)
+    return f"A batch of {predictions.BATCH} on {rows[0]['threads']} threads.\n\n{table}"
+
+
+def _many_threads(rows: Rows) -> str:
+    lines = (
+        [
+            r["title"],
+            r["threads"],
+            f"{r['teams']} x {r['members']}",
+            r["idle"],
+            f"{r['least']:.2%} to {r['most']:.2%}",
+            f"{1 / r['most']:.1f} x",
+            f"{r['serial']:.1%}",
+            f"{r['meetings']:,}",
+            f"{r['team_sum_bytes'] / 2**20:.1f} + {r['member_sum_bytes'] / 2**20:.1f}",
+            f"{r['planned_bytes'] / 2**20:.0f}",
+        ]
+        for r in rows
+    )
+    headers = ["Workload", "Threads", "Teams x members", "Idle", "A thread's share", "At best", "Serial", "Meetings"]
+    return _table([*headers, "Sums, MiB", "Planned MiB"], lines)
 
 
 def _scaling(rows: Rows) -> str:
@@ -74,7 +114,7 @@ def _scaling(rows: Rows) -> str:
             r["threads"],
             _time(r["s"]),
             _time(r["s"] / r["batch"]),
-            f"{alone[r['batch']] / r['s']:.2f} x" if r["batch"] in alone else "",
+            f"{alone[r['batch']] / r['s']:.2f} x",
         ]
         for r in rows
     )
@@ -113,6 +153,9 @@ def _phases(rows: Rows) -> str:
 
 _WRITERS = {
     "steps": _steps,
+    "photos": _photos,
+    "predict": _predict,
+    "many threads": _many_threads,
     "kernels": _kernels,
     "convolutions": _convolutions,
     "scaling": _scaling,
@@ -120,9 +163,7 @@ _WRITERS = {
     "fit": lambda rows: _compared(rows, lambda row: f"`{row['call']}`: {WORKLOADS[row['workload']].title}"),
     "zeros": lambda rows: _compared(rows, lambda row: row["zeros"]),
     "age": lambda rows: _compared(rows, lambda row: f"step {row['age']:,}"),
-    "start": lambda rows: _table(
-        ["From process start", "Time"], ([r["what"], _time(r.get("seconds", r["s"]))] for r in rows)
-    ),
+    "start": lambda rows: _table(["From process start", "Time"], ([r["what"], _time(r["s"])] for r in rows)),
     "memory": _memory,
     "phases": _phases,
     "growth": lambda rows: _table(
@@ -134,13 +175,17 @@ _WRITERS = {
 }
 
 
+def _processor(results: dict[str, Any]) -> str:
+    cpu = results["machine_info"]["cpu"]
+    return f"{cpu['count']} cores of an {cpu['brand_raw']} (family {cpu.get('family')}, model {cpu.get('model')})"
+
+
 def _machine(results: dict[str, Any]) -> str:
-    cpu, ours, versions = results["machine_info"]["cpu"], describe(), []
-    for package in ("numba", "onert", "torch", "tensorflow", "tensorflow-cpu"):
+    ours, versions = describe(), []
+    for package in ("numba", "onert", "torch", "tensorflow", "tensorflow-cpu", "keras", "ai-edge-litert"):
         versions += [f"{package} {found.version}" for found in importlib.metadata.distributions(name=package)]
     return (
-        f"Measured on {cpu['count']} cores of an {cpu['brand_raw']} "
-        f"(family {cpu.get('family')}, model {cpu.get('model')}), "
+        f"Measured on {_processor(results)}, "
         f"with {ours['lanes']} lanes and the {ours['threading_layer']} threading layer; {', '.join(versions)}."
     )
 
@@ -184,8 +229,11 @@ def write(results: dict[str, Any], docs: Path) -> None:
     tables: dict[str, Rows] = defaultdict(list)
     for run in results["benchmarks"]:
         labels = run["extra_info"]
-        tables[labels["table"]].append({**labels, "s": run["stats"]["median"] / labels.get("steps", 1)})
+        seconds = run["stats"]["median"] / labels.get("steps", 1)
+        tables[labels["table"]] += labels.get("rows") or [{**labels, "s": seconds}]
     texts = {"machine": _machine(results), **{name: _WRITERS[name](rows) for name, rows in tables.items()}}
+    for name in _BESIDE_PEERS & texts.keys():
+        texts[name] += f"\n\nOn {_processor(results)}."
     for page in (docs / "performance.md", docs / "memory.md"):
         content = page.read_text()
         for name, text in texts.items():

@@ -36,6 +36,7 @@ def limit():
     return gflops_of_one_core()
 
 
+@pytest.mark.benchmark(max_time=0.1)
 @pytest.mark.parametrize("product", PRODUCTS)
 @pytest.mark.parametrize("layer", LAYERS)
 def test_kernel(benchmark, limit, layer, product):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -10,26 +11,27 @@ import pytest
 import ontrain
 from bench import peers
 from bench.models import WORKLOADS
-from bench.worker import Worker, random_batch
+from bench.race import warm_up
+from bench.steps import batch_file, random_batch, step_worker
 
 CROSSENTROPY = "categorical_crossentropy"
 
 
-@pytest.mark.parametrize("peer", peers.installed())
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_step(time_steps, model_file, name, peer):
-    job = model_file(name), WORKLOADS[name].batch, WORKLOADS[name].loss
-    with Worker("ontrain", *job) as ours:  # also fills the cache, so that peak memory is not the compiler's
-        loss = ours.first["loss"]
-    with Worker(peer, *job) as worker:
-        assert worker.first["loss"] == pytest.approx(loss, rel=1e-3), "the peers must compute the same thing"
-        time_steps(worker, table="steps", workload=name, peer=peer)
+def test_step(enter, model_file, name):
+    job, present = (model_file(name), WORKLOADS[name].batch, WORKLOADS[name].loss), peers.installed()
+    loss = warm_up(step_worker("ontrain", *job)).result
+    labels = [{"workload": name, "peer": peer} for peer in present]
+    for first, bursts in enter("steps", labels, [step_worker(peer, *job) for peer in present]):
+        assert first.result == pytest.approx(loss, rel=1e-3), "the peers must compute the same thing"
+        assert bursts[-1].result < loss, "it must really have trained"
 
 
-@pytest.mark.parametrize(("batch", "threads"), [(1, 1), (1, 2), (10, 1), (10, 2), (100, 2)])
-def test_scaling(time_steps, model_file, batch, threads):
-    with Worker("ontrain", model_file("mobilenet_v2"), batch, CROSSENTROPY, threads=threads) as worker:
-        time_steps(worker, table="scaling", batch=batch, threads=threads)
+def test_scaling(enter, model_file):
+    labels = [{"batch": batch, "threads": threads} for batch in (1, 10) for threads in (1, 2)]
+    workers = (step_worker("ontrain", model_file("mobilenet_v2"), loss=CROSSENTROPY, **each) for each in labels)
+    for first, bursts in enter("scaling", labels, workers):
+        assert bursts[-1].result < first.result
 
 
 @pytest.mark.parametrize("zeros", ["half zeros", "no zeros"])
@@ -38,7 +40,7 @@ def test_share_of_zeros(benchmark, model_file, zeros):
     if zeros == "no zeros":  # each result is then close to its bias, which lies inside ReLU6's range
         trainer.set_weights({name: w / 20 if w.ndim > 1 else w + 1 for name, w in trainer.get_weights().items()})
     x, y = random_batch(model_file("mobilenet_v2"), 10, CROSSENTROPY)
-    benchmark.pedantic(trainer.train_step, (x, y), rounds=20, warmup_rounds=2)
+    benchmark.pedantic(trainer.train_step, (x, y), rounds=10, warmup_rounds=1)
     benchmark.extra_info.update(table="zeros", zeros=zeros)
     has_dead_units = not all(each.all() for each in trainer.gradients(x, y).values() if each.ndim == 1)
     assert has_dead_units == (zeros == "half zeros")
@@ -48,7 +50,7 @@ def test_share_of_zeros(benchmark, model_file, zeros):
 def test_last_layer_only(benchmark, model_file, call):
     trainer = ontrain.Trainer(model_file("mobilenet_v2"), batch_size=10, trainable=1)
     x, y = random_batch(model_file("mobilenet_v2"), 10, CROSSENTROPY)
-    benchmark.pedantic(getattr(trainer, call), (x,) if call == "predict" else (x, y), rounds=30, warmup_rounds=2)
+    benchmark.pedantic(getattr(trainer, call), (x,) if call == "predict" else (x, y), rounds=15, warmup_rounds=2)
     benchmark.extra_info.update(table="last layer", call=call)
     assert len(trainer.trainable) == 2
 
@@ -64,7 +66,7 @@ def test_cost_of_fit(benchmark, model_file, name, steps, call):
         "fit": lambda: trainer.fit(x, y, verbose=False),
         "train_step": lambda: [trainer.train_step(*b) for b in batches],
     }
-    benchmark.pedantic(runs[call], rounds=9, warmup_rounds=1)
+    benchmark.pedantic(runs[call], rounds=5, warmup_rounds=1)
     benchmark.extra_info.update(table="fit", workload=name, call=call, steps=steps)
     assert trainer.step % steps == 0 < trainer.step
 
@@ -83,16 +85,18 @@ def test_old_step_with_dead_units(benchmark, model_file, age):
     assert not trainer.gradients(x, y)["1/bias"][::2].any()
 
 
-@pytest.mark.parametrize("cache", ["cold", "warm"])
-def test_first_step(benchmark, model_file, tmp_path, cache):
-    def start():
-        with Worker(
-            "ontrain", model_file("mobilenet_v2"), 10, CROSSENTROPY, {**os.environ, "ONTRAIN_CACHE_DIR": str(tmp_path)}
-        ) as worker:
-            return worker.ready_seconds
+def test_first_step(benchmark, model_file, tmp_path):
+    job, env = (model_file("mobilenet_v2"), 10, CROSSENTROPY), {**os.environ, "ONTRAIN_CACHE_DIR": str(tmp_path)}
+    batch_file(*job)
 
-    seconds = benchmark.pedantic(start, rounds=1, warmup_rounds=int(cache == "warm"))
-    benchmark.extra_info.update(table="start", what=f"First step of MobileNetV2, {cache} cache", seconds=seconds)
+    def start(cache):
+        began = time.perf_counter()
+        with step_worker("ontrain", *job, env) as worker:
+            assert worker.first.result > 0
+            return {"what": f"First step of MobileNetV2, {cache} cache", "s": time.perf_counter() - began}
+
+    rows = benchmark.pedantic(lambda: [start("cold"), start("warm")], rounds=1)
+    benchmark.extra_info.update(table="start", rows=rows)
     assert any(tmp_path.iterdir())
 
 

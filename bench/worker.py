@@ -1,59 +1,52 @@
-"""A trainer in a process of its own, so that its threads and its peak memory are its own."""
+"""A contestant in a process of its own, so that its threads and its peak memory are its own."""
 
+import functools
+import importlib
 import json
 import re
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-
-from bench import peers
+from typing import Any, NamedTuple
 
 _MARK = "@bench "  # frameworks print lines of their own
 ROOT = Path(__file__).resolve().parent.parent
+Task = Callable[[], Any]  # what is timed; JSON must be able to hold its result
 
 
-def random_batch(path: Path, batch: int, loss: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    import ontrain
-
-    model, random = ontrain.load(path), np.random.default_rng(0)
-    x = [random.uniform(-1, 1, (batch, *port.shape)).astype(np.float32) for port in model.inputs]
-    y = random.random((batch, *model.outputs[0].shape), np.float32)
-    return x, [y if loss == "mean_squared_error" else (y == y.max(-1, keepdims=True)).astype(np.float32)]
+class Burst(NamedTuple):
+    seconds: float  # for one call
+    result: Any  # of the last call
+    peak_mib: float
+    rss_mib: float
 
 
 class Worker:
-    """It has taken its first step when the constructor returns."""
+    """Its process gets a task from `prepare(*arguments)`, calls it once, and then waits. Paths arrive as strings."""
 
-    def __init__(self, peer: str, path: Path, batch: int, loss: str, env: dict | None = None, **options: Any) -> None:
-        x, y = random_batch(path, batch, loss)
-        np.savez(path.with_suffix(".npz"), *x, *y)
-        self.batch_bytes = sum(array.nbytes for array in x + y)
-        job, start = json.dumps([peer, str(path), batch, loss, options]), time.perf_counter()
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "bench.worker", job],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            cwd=ROOT,
-            env=env,
-        )
-        self.first = self._answer()
-        self.ready_seconds = time.perf_counter() - start
+    def __init__(self, prepare: Callable[..., Task], *arguments: Any, env: dict | None = None) -> None:
+        job = json.dumps([prepare.__module__, prepare.__name__, *arguments], default=str)
+        command, pipe = [sys.executable, "-m", "bench.worker", job], subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=env)
 
-    def _answer(self) -> dict[str, float]:
+    @functools.cached_property
+    def first(self) -> Burst:
+        """Waits for the first call."""
+        return self._answer()
+
+    def run(self, calls: int = 1, seconds: float = 0) -> Burst:
+        """At least so many calls, for at least so long."""
+        assert self.first
+        print(json.dumps([calls, seconds]), file=self._process.stdin, flush=True)
+        return self._answer()
+
+    def _answer(self) -> Burst:
         for line in self._process.stdout:
             if _MARK in line:
-                return json.loads(line.split(_MARK)[1])
+                return Burst(*json.loads(line.split(_MARK)[1]))
         raise RuntimeError(f"the worker ended with status {self._process.wait()}")
-
-    def run(self, steps: int) -> dict[str, float]:
-        """The seconds that these steps took, the last loss, and the process's RSS now and at its peak."""
-        print(steps, file=self._process.stdin, flush=True)
-        return self._answer()
 
     def __enter__(self) -> "Worker":
         return self
@@ -62,18 +55,21 @@ class Worker:
         self._process.communicate()
 
 
-def _serve(peer: str, path: str, batch: int, loss: str, options: dict) -> None:
-    with np.load(Path(path).with_suffix(".npz")) as stored:
-        *x, y = stored.values()
-    step, steps = getattr(peers, peer)(Path(path), batch, loss, **options), "1"
-    while steps:
-        start = time.perf_counter()
-        for _ in range(int(steps)):
-            value = step(x, [y])
-        seconds, status = time.perf_counter() - start, Path("/proc/self/status").read_text()
-        peak, now = (int(re.findall(rf"{name}:\s*(\d+)", status)[0]) / 1024 for name in ("VmHWM", "VmRSS"))
-        print(_MARK + json.dumps({"seconds": seconds, "loss": value, "peak_mib": peak, "rss_mib": now}), flush=True)
-        steps = sys.stdin.readline()
+def _burst(task: Task, least_calls: int = 1, least_seconds: float = 0) -> None:
+    calls, seconds, start = 0, 0.0, time.perf_counter()
+    while calls < least_calls or seconds < least_seconds:
+        result = task()
+        calls, seconds = calls + 1, time.perf_counter() - start
+    status = Path("/proc/self/status").read_text()
+    peak, now = (int(re.findall(rf"{name}:\s*(\d+)", status)[0]) / 1024 for name in ("VmHWM", "VmRSS"))
+    print(_MARK + json.dumps(Burst(seconds / calls, result, peak, now)), flush=True)
+
+
+def _serve(module: str, function: str, *arguments: Any) -> None:
+    task = getattr(importlib.import_module(module), function)(*arguments)
+    _burst(task)
+    for line in sys.stdin:
+        _burst(task, *json.loads(line))
 
 
 if __name__ == "__main__":
