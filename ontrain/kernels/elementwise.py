@@ -25,10 +25,12 @@ from ontrain.kernels.jit.simd import (
     lane_sum,
     load,
     load_columns,
+    opaque,
     prefetch,
     present,
     share,
     splat,
+    store,
     store_first,
     words,
 )
@@ -62,6 +64,7 @@ class Map(Arguments):
     alpha: float = 0.0
     then: Epilogue
     formula: Static
+    broadcasts: Static  # a bit for each operand that has one value in a row
     mode: Static
     maximum: Static = False  # take the largest of the values and the addend, not their sum
 
@@ -104,60 +107,94 @@ def _locate(nest: Any, sizes: Any, start: int, plane: int) -> tuple[int, int, in
 
 
 @inline
-def _read(row: Any, column: int, stride: int) -> Any:
-    return load(row, column) if stride else splat(row[0])
+def _value(m: Any, a: Any, b: Any, c: Any, j: int) -> Any:
+    first = splat(a[0]) if m.broadcasts & 1 else load(a, j)
+    second = splat(b[0]) if m.broadcasts & 2 else load(b, j)
+    return _evaluate(m, first, second, splat(c[0]) if m.broadcasts & 4 else load(c, j), m.alpha)
+
+
+@inline
+def _gathered(m: Any, total: Any, value: Any) -> Any:
+    return _larger(total, value) if m.maximum else total + value
+
+
+@inline
+def _finish(m: Any, value: Any, result: Any, position: int, lanes: int) -> None:
+    (y, addend, adds, gate), then = result, m.then
+    if adds:
+        value = _gathered(m, load(addend, position), value)
+    if then.clamps:
+        value = clip(value, then.low, then.high)
+    elif present(then.gate):
+        value = inside(load(gate, position), then.low, then.high, value)
+    store_first(y, position, value, lanes)
+
+
+@inline
+def _each(m: Any, operands: Any, strides: Any, result: Any, rows: int, columns: int) -> None:
+    """Whole vectors with no epilogue have a loop of their own, with no branch in it."""
+    (a, b, c), y = operands, result[0]
+    plain = 0 if result[2] or m.then.clamps or present(m.then.gate) else columns - columns % LANES
+    for i in range(rows):
+        for j in range(0, plain, LANES):
+            store(y, i * strides[3] + j, _value(m, a, b, c, j))
+        for j in range(plain, columns, LANES):
+            _finish(m, _value(m, a, b, c, j), result, i * strides[3] + j, columns - j)
+        a, b, c = at(a, strides[0]), at(b, strides[1]), at(c, strides[2])
+
+
+@inline
+def _down_rows(m: Any, operands: Any, strides: Any, result: Any, rows: int, columns: int) -> None:
+    (y, addend, adds, _), neutral = result, splat(-math.inf if m.maximum else 0.0)
+    for i in range(0, rows, _ROW_GROUP):
+        for j in range(0, columns, LANES):
+            a, b, c = at(operands[0], i * strides[0]), at(operands[1], i * strides[1]), at(operands[2], i * strides[2])
+            total, other = neutral, neutral  # two sums, so that an add need not wait for the last
+            for _ in range(min(_ROW_GROUP, rows - i)):
+                prefetch(a, _ROW_GROUP * strides[0] + j)
+                total, other = other, _gathered(m, total, _value(m, a, b, c, j))
+                # Left to itself, LLVM gives each row a pointer of its own, and spills them.
+                a, b, c = opaque(at(a, strides[0])), at(b, strides[1]), at(c, strides[2])
+            total = _gathered(m, total, other)
+            store_first(y, j, _gathered(m, load(addend, j), total) if adds else total, columns - j)
+        addend, adds = y, True
+
+
+@inline
+def _along_rows(m: Any, operands: Any, strides: Any, result: Any, rows: int, columns: int) -> None:
+    (a, b, c), (y, addend, adds, _) = operands, result
+    neutral, last = -math.inf if m.maximum else 0.0, (columns - 1) // LANES * LANES
+    for i in range(rows):
+        total = first_lanes(_value(m, a, b, c, last), columns - last, neutral)
+        for j in range(0, last, LANES):
+            total = _gathered(m, total, _value(m, a, b, c, j))
+        total = splat(lane_max(total) if m.maximum else lane_sum(total))
+        y[i * strides[3]] = first_lane(_gathered(m, total, addend[i * strides[3]]) if adds else total)
+        a, b, c = at(a, strides[0]), at(b, strides[1]), at(c, strides[2])
+        if strides[3] == 0:
+            addend, adds = y, True
 
 
 @kernel
 def elementwise(m: Map, work: Work) -> None:
-    """Assumes column strides of 0 or 1, and that `mode` names the inner axis along which y's stride is 0.
-
-    With no reduction, y may lie where any tensor does that has the same strides.
+    """Assumes column strides of 1, or of 0 where `broadcasts` says so, and that `mode` names the inner axis along
+    which y's stride is 0. With no reduction, y may lie where any tensor does that has the same strides.
     """
     nest, then, sizes = m.nest, m.then, words(MOST_AXES)
     start, planes = _own_share(nest, work, sizes, LINE)
-    row, column = nest.rank - 2, nest.rank - 1
-    rows, columns = sizes[row], sizes[column]
-    a_row, b_row, c_row, y_row = nest.a[row], nest.b[row], nest.c[row], nest.y[row]
-    a_stride, b_stride, c_stride = nest.a[column], nest.b[column], nest.c[column]
-    neutral = -math.inf if m.maximum else 0.0
+    row = nest.rank - 2
+    rows, columns, strides = sizes[row], sizes[row + 1], (nest.a[row], nest.b[row], nest.c[row], nest.y[row])
     for plane in range(planes):
         a_at, b_at, c_at, y_at, revisits = _locate(nest, sizes, start, plane)
-        a, b, c, y = at(m.a, a_at), at(m.b, b_at), at(m.c, c_at), at(m.y, y_at)
-        addend = either(y, at(then.addend, y_at), revisits)
-        adds = revisits or reads_addend(then, work)
-        for i in range(0, rows, _ROW_GROUP if m.mode == DOWN_ROWS else 1):
-            total = splat(neutral)
-            for j in range(0, columns, LANES):
-                if m.mode != ALONG_ROWS:
-                    total = load(addend, i * y_row + j) if adds else splat(neutral)
-                for r in range(min(_ROW_GROUP, rows - i) if m.mode == DOWN_ROWS else 1):
-                    if m.mode == DOWN_ROWS:
-                        prefetch(a, (i + r + _ROW_GROUP) * a_row + j)
-                    value = _evaluate(
-                        m,
-                        _read(at(a, (i + r) * a_row), j, a_stride),
-                        _read(at(b, (i + r) * b_row), j, b_stride),
-                        _read(at(c, (i + r) * c_row), j, c_stride),
-                        m.alpha,
-                    )
-                    if m.mode == ALONG_ROWS:
-                        value = first_lanes(value, columns - j, neutral)
-                    total = _larger(total, value) if m.maximum else total + value
-                if m.mode == EACH:
-                    if then.clamps:
-                        total = clip(total, then.low, then.high)
-                    elif present(then.gate):
-                        total = inside(load(then.gate, y_at + i * y_row + j), then.low, then.high, total)
-                if m.mode != ALONG_ROWS:
-                    store_first(y, i * y_row + j, total, columns - j)
-            if m.mode == ALONG_ROWS:
-                total = splat(lane_max(total) if m.maximum else lane_sum(total))
-                if adds:
-                    total = _larger(total, addend[i * y_row]) if m.maximum else total + addend[i * y_row]
-                y[i * y_row] = first_lane(total)
-            if m.mode != EACH and y_row == 0:
-                addend, adds = y, True
+        operands, y = (at(m.a, a_at), at(m.b, b_at), at(m.c, c_at)), at(m.y, y_at)
+        addend, adds = either(y, at(then.addend, y_at), revisits), revisits or reads_addend(then, work)
+        result = y, addend, adds, at(then.gate, y_at)
+        if m.mode == EACH:
+            _each(m, operands, strides, result, rows, columns)
+        elif m.mode == DOWN_ROWS:
+            _down_rows(m, operands, strides, result, rows, columns)
+        else:
+            _along_rows(m, operands, strides, result, rows, columns)
 
 
 class Transpose(Arguments):

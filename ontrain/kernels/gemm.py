@@ -29,6 +29,7 @@ from ontrain.kernels.jit.simd import (
     store_first,
     vectors,
     words,
+    zero_vector,
 )
 from ontrain.kernels.packing import BATCH, ROWS, SPARE_ROWS, Walk, list_offsets, locate, pack, walk_length
 from ontrain.kernels.target import LINE
@@ -99,8 +100,10 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
             a_at[r], c_at[r] = a_rows[row], c_rows[row] + c_start
         panel = b
         for j in range(0, columns, width):
-            for n in range(p.tile_rows * p.tile_vectors):
-                sums[n] = splat(0)
+            for v in range(p.tile_vectors):
+                start = load(either(at(then.bias, c_start + j + v * LANES), zero_vector(), has_bias), 0)
+                for r in range(p.tile_rows):
+                    sums[r * p.tile_vectors + v] = start
             for r in range(p.tile_rows):
                 for v in range(0, width, LINE):
                     prefetch_to_write(c, c_at[r] + j + v + next_band)
@@ -119,10 +122,6 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
                 prefetch(ahead, 0)
                 source, ahead = at(source, 2 * b_stride), at(ahead, pace)
             panel = at(panel, b_panel)
-            if has_bias:
-                for v in range(p.tile_vectors):
-                    for r in range(p.tile_rows):
-                        sums[r * p.tile_vectors + v] += load(then.bias, c_start + j + v * LANES)
             if adds:
                 for r in range(p.tile_rows):
                     for v in range(p.tile_vectors):

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
-from ontrain.kernels.jit.compiler import kernel, subroutine
+from ontrain.kernels.jit.compiler import inline, kernel
 from ontrain.kernels.jit.simd import (
     LANES,
     at,
@@ -17,8 +17,12 @@ from ontrain.kernels.jit.simd import (
     log,
     share,
     splat,
+    store,
     store_first,
+    vectors,
 )
+
+_TOGETHER = 16  # rows go through each pass together, so that none waits for its own maximum or sum
 
 
 class Softmax(Arguments):
@@ -30,11 +34,12 @@ class Softmax(Arguments):
     logarithm: Static
 
 
-@subroutine
+@inline
 def largest_logit(x: Any, columns: int, beta: Any) -> Any:
-    top = splat(-math.inf)
-    for j in range(0, columns, LANES):
-        top = larger(top, first_lanes(load(x, j) * beta, columns - j, -math.inf))
+    last = (columns - 1) // LANES * LANES
+    top = larger(splat(-math.inf), first_lanes(load(x, last) * beta, columns - last, -math.inf))
+    for j in range(0, last, LANES):
+        top = larger(top, load(x, j) * beta)
     return lane_max(top)
 
 
@@ -43,18 +48,32 @@ def softmax(s: Softmax, work: Work) -> None:
     """Assumes dense rows of at least one column."""
     columns = s.columns
     start, stop = share(s.rows * work.count, work.part, work.parts, 1)
-    for row in range(start, stop):
-        x, y = at(s.x, row * columns), at(s.y, row * columns)
-        top, total = largest_logit(x, columns, s.beta), splat(0)
-        for j in range(0, columns, LANES):
-            value = exp(load(x, j) * s.beta - top)
-            total += first_lanes(value, columns - j, 0)
-            if not s.logarithm:
+    whole, tops, factors = columns - columns % LANES, vectors(_TOGETHER), vectors(_TOGETHER)
+    for first in range(start, stop, _TOGETHER):
+        rows = min(_TOGETHER, stop - first)
+        for r in range(rows):
+            tops[r] = splat(largest_logit(at(s.x, (first + r) * columns), columns, s.beta))
+        for r in range(rows):
+            x, y, top, total = at(s.x, (first + r) * columns), at(s.y, (first + r) * columns), tops[r], splat(0)
+            for j in range(0, whole, LANES):
+                value = exp(load(x, j) * s.beta - top)
+                total += value
+                if not s.logarithm:
+                    store(y, j, value)
+            if whole < columns:
+                value = exp(load(x, whole) * s.beta - top)
+                total += first_lanes(value, columns - whole, 0)
+                if not s.logarithm:
+                    store_first(y, whole, value, columns - whole)
+            factors[r] = total
+        for r in range(rows):
+            total = splat(lane_sum(factors[r]))
+            factors[r] = log(total) if s.logarithm else 1 / total
+        for r in range(rows):
+            x, y, top, factor = at(s.x, (first + r) * columns), at(s.y, (first + r) * columns), tops[r], factors[r]
+            for j in range(0, columns, LANES):
+                value = load(x, j) * s.beta - top - factor if s.logarithm else load(y, j) * factor
                 store_first(y, j, value, columns - j)
-        total = splat(lane_sum(total))
-        factor = log(total) if s.logarithm else 1 / total
-        for j in range(0, columns, LANES):
-            store_first(y, j, load(x, j) * s.beta - top - factor if s.logarithm else load(y, j) * factor, columns - j)
 
 
 class SoftmaxGradient(Arguments):

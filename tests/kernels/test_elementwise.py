@@ -102,11 +102,12 @@ def test_a_clamp_lets_nan_through():
 
 @pytest.mark.parametrize("logarithm", [False, True])
 @pytest.mark.parametrize(("columns", "beta"), [(1, 1.0), (7, -0.5), (16, 40.0), (53, 1.0)])
-def test_softmax(columns, beta, logarithm):
+@pytest.mark.parametrize("rows", [3, 37])
+def test_softmax(rows, columns, beta, logarithm):
     rig = Rig(samples=2, threads=2)
-    (x, values), (dy, gradient) = (rig.normal(3, columns, per_sample=True) for _ in range(2))
+    (x, values), (dy, gradient) = (rig.normal(rows, columns, per_sample=True) for _ in range(2))
     y, dx = (rig.scratch(x.shape, per_sample=True) for _ in range(2))
-    settings = {"rows": 3, "columns": columns, "beta": beta, "logarithm": logarithm}
+    settings = {"rows": rows, "columns": columns, "beta": beta, "logarithm": logarithm}
     rig.call(softmax, Softmax(x=x, y=y, **settings), 2)
     rig.call(softmax_gradient, SoftmaxGradient(y=y, dy=dy, dx=dx, **settings), 2)
     log_p = beta * values - np.logaddexp.reduce(beta * values, -1, keepdims=True)

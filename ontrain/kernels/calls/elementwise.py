@@ -59,6 +59,7 @@ def compute(
         alpha=alpha,
         then=then,
         formula=formula,
+        broadcasts=sum(1 << n for n, stride in enumerate(axes[-1].strides[1:]) if not stride),
         mode=mode,
         maximum=maximum,
     )
