@@ -81,3 +81,13 @@ def test_batch_matmul_over_more_batch_axes_than_the_kernel_walks():
         return net.op("BATCH_MATMUL", [net.x(2, 1, 2, 1, 3, 4), net.x(2, 2, 2, 3, 4, 2)])
 
     check(build)
+
+
+@pytest.mark.parametrize("weights", ["weight", "x"])
+@pytest.mark.parametrize("activation", ["NONE", "RELU"])
+def test_a_dense_layer_of_one_unit(weights, activation):
+    def build(net):
+        operands = [net.x(5, 19), getattr(net, weights)(1, 19), net.weight(1)]
+        return net.op("FULLY_CONNECTED", operands, fused_activation_function=activation)
+
+    check(build)

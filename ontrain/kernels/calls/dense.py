@@ -1,7 +1,7 @@
 """A dense layer's products: y[rows, units] = x[rows, features] @ w[units, features].T + bias[units]."""
 
 from ontrain._arithmetic import round_up
-from ontrain.kernels.calls.elementwise import bias_first, copy
+from ontrain.kernels.calls.elementwise import bias_first, compute, copy
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import axis, sample_axis
 from ontrain.kernels.calls.products import least_cycles, multiply
@@ -34,7 +34,9 @@ def forward(layer: Emitter, x: View, w: View, result: Destination) -> None:
     units, features = w.shape
     rows = [axis(x.size // features, a=features, c=units)]
     depth, columns = [axis(features, a=1, b=1)], axis(units, b=features, c=1)
-    if w.sample_stride:
+    if units == 1:  # a product's vectors would hold one cell each
+        compute(layer, "MUL", [x.reshape(-1, features), w], result.at(result.view.reshape(-1, 1)))
+    elif w.sample_stride:
         # The product would look for another bias for each sample.
         result = bias_first(layer, result.at(result.view.reshape(-1, units)))
         multiply(layer, x, w, result, batch=[sample_axis(x, w, result.view)], rows=rows, depth=depth, columns=columns)

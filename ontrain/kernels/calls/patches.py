@@ -2,8 +2,9 @@
 
 x is [images, height, width, channels], y is [images, out_height, out_width, filters], and w is
 [filters, taps_y, taps_x, channels / groups] with any strides. Where patches are short, as over an image's three
-colours, im2col writes them out a cache-sized band at a time. Longer ones would cost a fifth of the arithmetic to
-copy, so the product reads them in place, from the input or from a copy with a border of zeros.
+colours, im2col writes them out for forward, a cache-sized band at a time. Longer ones would cost a fifth of the
+arithmetic to copy, so the product reads them in place, from the input or from a copy with a border of zeros. So do
+the gradients' products.
 """
 
 import math
@@ -55,15 +56,19 @@ def _bands(layer: Emitter, x: View, w: Window) -> Iterator[_Band]:
             arguments = Patches(x=x, patches=patches, window=w, first_line=first, lines=count)
             layer.call(im2col, arguments, layer.parts(count * line / 2))
             yield _Band(slice(first, first + count), patches)
-        return
+    else:
+        yield _Band(slice(None), _in_place(layer, x, w))
+
+
+def _in_place(layer: Emitter, x: View, w: Window) -> View:
+    """All of the patches, as a view of the image."""
     bottom = (w.out_height - 1) * w.stride_y + (w.taps_y - 1) * w.dilation_y + 1 - w.top
     right = (w.out_width - 1) * w.stride_x + (w.taps_x - 1) * w.dilation_x + 1 - w.left
     x = _bordered(layer, x, [(-w.top, bottom), (-w.left, right)])
     image, down, across, _ = x.strides
     strides = (image, down * w.stride_y, across * w.stride_x, down * w.dilation_y, across * w.dilation_x, 1)
-    yield _Band(
-        slice(None), View(x.buffer, (w.images, w.out_height, w.out_width, *taps), strides, x.offset, x.sample_stride)
-    )
+    shape = w.images, w.out_height, w.out_width, w.taps_y, w.taps_x, w.channels
+    return View(x.buffer, shape, strides, x.offset, x.sample_stride)
 
 
 def _axes(shape: Sequence[int], **strides: Sequence[int]) -> list[Axis]:
@@ -91,21 +96,18 @@ def filter_gradient(layer: Emitter, x: View, dy: View, result: Destination, wind
     """Vectors run along the filters, which are adjacent in dy; the result is then laid out as the result is."""
     shape = result.view.shape
     groups = window.channels // shape[3]
-    sums = Destination(layer.scratch((*shape[1:], shape[0])))
-    for lines, patches in _bands(layer, x, window):
-        band = dy[:, lines]
-        multiply(
-            layer,
-            patches,
-            band,
-            sums,
-            batch=[axis(groups, shape[3], shape[0] // groups, shape[0] // groups)],
-            rows=_axes(shape[1:], a=patches.strides[3:], c=sums.view.strides),
-            depth=[sample_axis(patches, band), *_axes(band.shape[:3], a=patches.strides, b=band.strides)],
-            columns=axis(shape[0] // groups, b=1, c=1),
-        )
-        sums = sums.again()
-    copy(layer, sums.view.transpose(3, 0, 1, 2), result)
+    sums, patches = layer.scratch((*shape[1:], shape[0])), _in_place(layer, x, window)
+    multiply(
+        layer,
+        patches,
+        dy,
+        Destination(sums),
+        batch=[axis(groups, shape[3], shape[0] // groups, shape[0] // groups)],
+        rows=_axes(shape[1:], a=patches.strides[3:], c=sums.strides),
+        depth=[sample_axis(patches, dy), *_axes(dy.shape[:3], a=patches.strides, b=dy.strides)],
+        columns=axis(shape[0] // groups, b=1, c=1),
+    )
+    copy(layer, sums.transpose(3, 0, 1, 2), result)
 
 
 class _Phase(NamedTuple):
