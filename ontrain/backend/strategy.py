@@ -24,12 +24,13 @@ _SPARE_BYTES_A_THREAD = 128 * 2**20  # with no budget, more teams than fit here 
 _REGION_CYCLES, _MEETING_CYCLES, _CALL_CYCLES = 12_000, 600, 300  # to start threads, to share a call, to make one
 _REGIONS = 2  # in a step
 _PASSES = 3  # over a layer that trains: forward, and two gradients
-_VECTORS_A_CYCLE = 1.5  # of multiply-adds
-_CYCLES_A_CELL = 0.5  # to finish and store a result
-_WEIGHT_BYTES_A_CYCLE, _UPDATE_BYTES_A_CYCLE = 6, 8
+VECTORS_A_CYCLE = 1.5  # of multiply-adds
+CYCLES_A_CELL = 0.5  # to finish and store a result
+MEMORY_BYTES_A_CYCLE, _UPDATE_BYTES_A_CYCLE = 6, 8
 _UPDATE_SWEEPS = 3  # over arrays as large as the gradient, besides one for each team
 _MEMBER_SCALING, _UPDATE_SCALING = 0.8, 0.7  # n threads are as fast as n to this power
-_L3_SHARE = 8  # a core's, in sizes of its L2
+L3_SHARE = 8  # a core's, in sizes of its L2
+_PASSING_ROOM = 3  # a frozen layer's tensors should leave most of the cache to the weights
 _OUTWEIGHS = 3  # activations of so many times the weights' bytes make reading those again cheap
 
 
@@ -48,6 +49,7 @@ class _Load:
     def of(cls, flow: Flow, parameters: Parameters, target: Target) -> "_Load":
         graph, cycles, calls = flow.graph, 0.0, 0
         cells = sum(graph.tensors[n].size for n in graph.inputs)  # they are copied into the arena
+        passing = 0  # the most that a layer holds which keeps nothing for backward
         for operator in graph.operators:
             if OPS[operator.kind].is_view:
                 continue
@@ -56,14 +58,19 @@ class _Load:
                 (graph.tensors[n].size for n in operator.inputs if n >= 0 and graph.tensors[n].weight), default=0
             )
             depth = weights / output.shape[-1] if output.shape else 0
-            cycles += passes * output.size * (depth / (_VECTORS_A_CYCLE * target.lanes) + _CYCLES_A_CELL)
-            cells, calls = cells + output.size, calls + passes
-        arena_bytes = 2 * FLOAT32.itemsize * max(cells, 1)
+            cycles += passes * output.size * (depth / (VECTORS_A_CYCLE * target.lanes) + CYCLES_A_CELL)
+            calls += passes
+            if operator in flow.wanted:
+                cells += output.size
+            else:
+                operands = flow.varying.intersection(operator.inputs)
+                passing = max(passing, output.size + sum(graph.tensors[n].size for n in operands))
+        arena_bytes = FLOAT32.itemsize * max(2 * cells + _PASSING_ROOM * passing, 1)
         return cls(cycles, arena_bytes, parameters.weight_bytes, parameters.gradient_bytes, calls, target.l2_bytes)
 
     def step_cycles(self, strategy: Strategy) -> float:
         members, threads, rounds = strategy.members, strategy.threads, ceil_div(strategy.batch, strategy.micro_batch)
-        work = strategy.batch * self.cycles + rounds * (self.weight_bytes + self.gradient_bytes) / _WEIGHT_BYTES_A_CYCLE
+        work = strategy.batch * self.cycles + rounds * (self.weight_bytes + self.gradient_bytes) / MEMORY_BYTES_A_CYCLE
         work *= 1 + (1 - 1 / strategy.segments) / _PASSES
         overhead = rounds * self.calls * (_CALL_CYCLES + _MEETING_CYCLES * math.log2(members))
         swept = self.gradient_bytes * (strategy.teams + _UPDATE_SWEEPS)
@@ -72,7 +79,7 @@ class _Load:
 
     def micro_batch(self, batch: int, members: int) -> int:
         """As many samples as stay in a core's share of L3, or else enough to outweigh reading the weights again."""
-        room = max(_L3_SHARE * self.l2_bytes * members, _OUTWEIGHS * self.weight_bytes)
+        room = max(L3_SHARE * self.l2_bytes * members, _OUTWEIGHS * self.weight_bytes)
         return ceil_div(batch, ceil_div(batch, max(room // self.arena_bytes, 1)))
 
 

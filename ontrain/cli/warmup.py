@@ -19,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
+    from ontrain.data.geometry import geometry_of
+    from ontrain.kernels.cropping import compiled_crop
     from ontrain.kernels.jit import cache
     from ontrain.kernels.target import host
 
@@ -30,6 +32,8 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     if model.network.is_quantized:  # `train` and `evaluate` also run the file with its rounding
         options.update(trainable="none", quantization_aware=True)
         ontrain.Trainer(model, **options).warmup()
+    if any(geometry_of(port.shape) for port in model.inputs):
+        compiled_crop()
     if len(cache.failures) > earlier_failures:
         raise ontrain.Error(f"the compiled kernels could not be kept: {cache.failures[-1]}")
     folder = str(cache.cache_folder(host()))

@@ -34,3 +34,10 @@ def test_more_threads_get_more_teams_of_a_large_model_unless_a_budget_forbids():
     plan = ontrain.plan_memory(model, batch_size=64, threads=16, memory_budget="200MiB")
     assert plan.total_bytes <= 200 * 2**20
     assert plan.arenas < plan.threads
+
+
+def test_frozen_layers_leave_room_for_a_larger_micro_batch():
+    frozen, trained = (
+        ontrain.plan_memory(models.resnet8(), batch_size=256, threads=2, trainable=each) for each in ("none", "all")
+    )
+    assert frozen.micro_batch > trained.micro_batch

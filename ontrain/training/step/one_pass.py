@@ -7,15 +7,11 @@ from dataclasses import replace
 from ontrain.backend.context import Strategy
 from ontrain.backend.graph_plan import GraphPlan
 from ontrain.backend.program import FORWARD
-from ontrain.backend.strategy import available_bytes
+from ontrain.backend.strategy import CYCLES_A_CELL, L3_SHARE, MEMORY_BYTES_A_CYCLE, VECTORS_A_CYCLE, available_bytes
 from ontrain.kernels.calls.views import FLOAT32
 
 _MODEST_BYTES = 64 * 2**20  # with no budget, what one pass may add to a plan
-_CACHE_IN_L2S = 8  # a core's share of the caches, in sizes of its L2
-_MEMORY_BYTES_A_CYCLE = 6
 _TRIPS = 2  # an activation that leaves the caches is written out, and read back
-_FLOPS_A_LANE = 3  # in a cycle
-_CYCLES_A_CELL = 0.5  # to finish and store a result
 
 
 def in_one_pass(usual: GraphPlan, build: Callable[[Strategy], GraphPlan], budget: int | None) -> GraphPlan | None:
@@ -44,6 +40,6 @@ def _pays(usual: GraphPlan, arena_bytes: int) -> bool:
     strategy, target, graph = usual.context.strategy, usual.context.target, usual.harness.graph
     calls = [call for call in usual.inference.calls if call.phase == FORWARD]
     cells = sum(graph.tensors[each.outputs[0]].size for each in {call.operator for call in calls} if each)
-    cycles = sum(call.flops for call in calls) / (_FLOPS_A_LANE * target.lanes) + cells * _CYCLES_A_CELL
-    spilled = arena_bytes - max(usual.arena_bytes, _CACHE_IN_L2S * target.l2_bytes * strategy.members)
-    return strategy.batch * cycles > _TRIPS * spilled / _MEMORY_BYTES_A_CYCLE
+    cycles = sum(call.flops for call in calls) / (2 * VECTORS_A_CYCLE * target.lanes) + cells * CYCLES_A_CELL
+    spilled = arena_bytes - max(usual.arena_bytes, L3_SHARE * target.l2_bytes * strategy.members)
+    return strategy.batch * cycles > _TRIPS * spilled / MEMORY_BYTES_A_CYCLE

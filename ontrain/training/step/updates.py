@@ -29,7 +29,9 @@ class Updates:
         self._squares = registry.register_words("squares", np.zeros(threads))
 
     def _parts(self, context: BackendContext) -> int:
-        return context.parts(self._parameters.flat_weights.size / _CELLS_A_CYCLE)
+        """With more than two teams, summing their gradients is most of the work."""
+        pairs = max(context.strategy.teams / 2, 1)
+        return context.parts(pairs * self._parameters.flat_weights.size / _CELLS_A_CYCLE)
 
     def reduce(self, context: BackendContext, teams: int) -> None:
         """Sum the gradients of so many teams, and measure the sum."""
