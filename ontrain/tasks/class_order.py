@@ -32,6 +32,8 @@ def class_order(data: Dataset, model: Model, output: Port) -> list[int]:
     as_sorted = list(range(count))
     if math.prod(output.shape) > count:
         return as_sorted  # one name for a whole sample does not fit such an output, as training will say
+    if model.network.new_head and not model.source.head_keeps_rows:
+        return as_sorted  # a head that was just made has no order to find
     batch_size = _BATCH * model.network.samples_per_invocation
     try:
         trainer = Trainer(model, loss={output.name: "mse"}, trainable="none", batch_size=batch_size, threads=1)

@@ -118,3 +118,8 @@ def test_names_are_not_matched_to_a_new_head_for_numbers(command, write):
     write("n.csv", "a,b,c,d,kind", *(f"1,2,3,4,{number}" for number in range(3)))
     line = "train m.tflite --inputs n.csv --target-column kind --new-head --validation-inputs t.csv -o out.tflite"
     assert "--labels" in command(line)["message"]
+
+
+def test_a_head_that_was_just_made_is_not_asked(monkeypatch):
+    monkeypatch.setattr("ontrain.tasks.class_order.Trainer", None)
+    assert read(ontrain.load(linear()).with_new_head(3)).classes == tuple(sorted(NAMES))
