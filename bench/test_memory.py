@@ -17,7 +17,7 @@ SETTINGS = {
     "batch 10": (10, {}),
     "batch 100": (100, {}),
     "batch 10, budget 80 MiB": (10, {"memory_budget": "80MiB"}),
-    "batch 10, budget 70 MiB": (10, {"memory_budget": "70MiB"}),
+    "batch 10, budget 61 MiB": (10, {"memory_budget": "61MiB"}),
     "batch 10, last layer, SGD, budget 40 MiB": (10, {"trainable": 1, "optimizer": "sgd", "memory_budget": "40MiB"}),
 }
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+import timeit
 
 import numpy as np
 import pytest
@@ -71,18 +72,26 @@ def test_cost_of_fit(benchmark, model_file, name, steps, call):
     assert trainer.step % steps == 0 < trainer.step
 
 
-@pytest.mark.parametrize("age", [50, 5000])
-def test_old_step_with_dead_units(benchmark, model_file, age):
-    trainer = ontrain.Trainer(model_file("autoencoder"), batch_size=64)
-    x, y = random_batch(model_file("autoencoder"), 64, "mean_squared_error")
+def with_dead_units(path, age):
+    """The step of a trainer that has taken so many."""
+    trainer, (x, y) = ontrain.Trainer(path, batch_size=64), random_batch(path, 64, "mean_squared_error")
     for step in range(age):
         trainer.train_step(x, y)
         if step == 10:  # half of the units die, and their Adam state decays from here on
             biases = {name: bias for name, bias in trainer.get_weights().items() if bias.shape == (128,)}
             trainer.set_weights({name: np.where(np.arange(128) % 2, bias, -1e3) for name, bias in biases.items()})
-    benchmark.pedantic(trainer.train_step, (x, y), rounds=200)
-    benchmark.extra_info.update(table="age", age=age)
     assert not trainer.gradients(x, y)["1/bias"][::2].any()
+    return lambda: trainer.train_step(x, y)
+
+
+def test_old_step_with_dead_units(benchmark, model_file):
+    steps = {age: with_dead_units(model_file("autoencoder"), age) for age in (50, 5000)}
+
+    def in_turns():  # long bursts would age the young one
+        return np.median([[timeit.timeit(step, number=10) / 10 for step in steps.values()] for _ in range(20)], 0)
+
+    seconds = benchmark.pedantic(in_turns, rounds=1).tolist()
+    benchmark.extra_info.update(table="age", rows=[{"age": age, "s": s} for age, s in zip(steps, seconds, strict=True)])
 
 
 def test_first_step(benchmark, model_file, tmp_path):
