@@ -14,7 +14,7 @@ that pixel's window. With a filter as a row of W, and a pixel as a row of y, eac
 The last is itself a convolution, so each cell of dx is written once and nothing is scattered back. With a stride, there
 is one such product for each phase of it, over just the taps that meet that phase, so no zeros are multiplied.
 
-`calls/patches.py` lays these products out. For y it has short patches written a cache-sized band at a time; all others
+`calls/patches.py` lays these products out. For y it has short patches written a cache-sized band at a time; most others
 are read from the image where they lie. `calls/convolution.py` takes two short cuts where the shapes allow: a 1 x 1
 convolution is its own patch matrix, and a plain 3 x 3 one may go by Winograd's method.
 

@@ -3,7 +3,8 @@ import struct
 import numpy as np
 import pytest
 
-from tests.support.operators import check, ints
+import ontrain
+from tests.support.operators import Net, check, ints
 
 
 def window(padding="SAME", strides=(1, 1), dilations=None):
@@ -19,6 +20,7 @@ CONVOLUTIONS = {
     "short patches": ((1, 7, 5, 3), (5, 3, 3, 3), window()),
     "short patches, strided": ((2, 8, 7, 1), (9, 5, 4, 1), window("SAME", (2, 3))),
     "short patches, dilated": ((1, 9, 8, 2), (3, 2, 3, 2), window("VALID", (1, 2), (3, 2))),
+    "short patches, mostly border": ((1, 7, 6, 2), (3, 3, 3, 2), window("SAME", (1, 1), (5, 4))),
     "short patches, grouped": ((1, 5, 6, 4), (6, 2, 2, 2), window()),
     "long patches": ((2, 5, 7, 11), (19, 3, 3, 11), window()),
     "long patches, strided": ((1, 8, 9, 7), (10, 3, 3, 7), window("SAME", (2, 2))),
@@ -144,3 +146,13 @@ def test_mediapipe_transpose_conv_with_no_recorded_shape():
         return net.op("Convolution2DTransposeBias", operands, custom=struct.pack("<3i", 1, 2, 2))
 
     check(build)
+
+
+def test_the_memory_for_short_patches_does_not_grow_with_the_dilation():
+    def planned_bytes(dilation):
+        net = Net()
+        operands = [net.input((1, 8, 8, 3)), *filters_and_bias(net, (4, 3, 3, 3), 4)]
+        model = net.build([net.op("CONV_2D", operands, **window(dilations=(dilation, dilation)))])
+        return ontrain.Trainer(model, loss="mse", trainable="all", batch_size=4).memory_plan.total_bytes
+
+    assert planned_bytes(1000) < 2 * planned_bytes(1)

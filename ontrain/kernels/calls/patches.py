@@ -4,7 +4,7 @@ x is [images, height, width, channels], y is [images, out_height, out_width, fil
 [filters, taps_y, taps_x, channels / groups] with any strides. Where patches are short, as over an image's three
 colours, im2col writes them out for forward, a cache-sized band at a time. Longer ones would cost a fifth of the
 arithmetic to copy, so the product reads them in place, from the input or from a copy with a border of zeros. So do
-the gradients' products.
+the gradients' products, but for short patches whose border would dwarf the image.
 """
 
 import math
@@ -22,6 +22,7 @@ from ontrain.kernels.im2col import Patches, im2col
 from ontrain.kernels.window import Window
 
 _SHORT_PATCH = 32
+_MOST_GROWTH = 4  # of an image's area by its border, where im2col could do without one
 _MOST_BANDS = 64  # about: each is two calls to plan
 
 
@@ -60,11 +61,16 @@ def _bands(layer: Emitter, x: View, w: Window) -> Iterator[_Band]:
         yield _Band(slice(None), _in_place(layer, x, w))
 
 
-def _in_place(layer: Emitter, x: View, w: Window) -> View:
-    """All of the patches, as a view of the image."""
+def _reach(w: Window) -> list[tuple[int, int]]:
+    """The rows and the columns that the patches span."""
     bottom = (w.out_height - 1) * w.stride_y + (w.taps_y - 1) * w.dilation_y + 1 - w.top
     right = (w.out_width - 1) * w.stride_x + (w.taps_x - 1) * w.dilation_x + 1 - w.left
-    x = _bordered(layer, x, [(-w.top, bottom), (-w.left, right)])
+    return [(-w.top, bottom), (-w.left, right)]
+
+
+def _in_place(layer: Emitter, x: View, w: Window) -> View:
+    """All of the patches, as a view of the image."""
+    x = _bordered(layer, x, _reach(w))
     image, down, across, _ = x.strides
     strides = (image, down * w.stride_y, across * w.stride_x, down * w.dilation_y, across * w.dilation_x, 1)
     shape = w.images, w.out_height, w.out_width, w.taps_y, w.taps_x, w.channels
@@ -96,18 +102,22 @@ def filter_gradient(layer: Emitter, x: View, dy: View, result: Destination, wind
     """Vectors run along the filters, which are adjacent in dy; the result is then laid out as the result is."""
     shape = result.view.shape
     groups = window.channels // shape[3]
-    sums, patches = layer.scratch((*shape[1:], shape[0])), _in_place(layer, x, window)
-    multiply(
-        layer,
-        patches,
-        dy,
-        Destination(sums),
-        batch=[axis(groups, shape[3], shape[0] // groups, shape[0] // groups)],
-        rows=_axes(shape[1:], a=patches.strides[3:], c=sums.strides),
-        depth=[sample_axis(patches, dy), *_axes(dy.shape[:3], a=patches.strides, b=dy.strides)],
-        columns=axis(shape[0] // groups, b=1, c=1),
-    )
-    copy(layer, sums.transpose(3, 0, 1, 2), result)
+    sums = Destination(layer.scratch((*shape[1:], shape[0])))
+    is_vast = math.prod(stop - start for start, stop in _reach(window)) > _MOST_GROWTH * window.height * window.width
+    for lines, patches in _bands(layer, x, window) if is_vast else [_Band(slice(None), _in_place(layer, x, window))]:
+        band = dy[:, lines]
+        multiply(
+            layer,
+            patches,
+            band,
+            sums,
+            batch=[axis(groups, shape[3], shape[0] // groups, shape[0] // groups)],
+            rows=_axes(shape[1:], a=patches.strides[3:], c=sums.view.strides),
+            depth=[sample_axis(patches, band), *_axes(band.shape[:3], a=patches.strides, b=band.strides)],
+            columns=axis(shape[0] // groups, b=1, c=1),
+        )
+        sums = sums.again()
+    copy(layer, sums.view.transpose(3, 0, 1, 2), result)
 
 
 class _Phase(NamedTuple):
