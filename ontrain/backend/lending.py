@@ -125,7 +125,10 @@ class Repeat:
             array = arrays[position]
             if type(array) not in kinds or array.dtype is not dtype or array.shape != shape or not array.flags.carray:
                 return None
-            words[word] = ctypes.addressof(ctypes.c_char.from_buffer(array))  # `array.ctypes` is written in Python
+            try:
+                words[word] = ctypes.addressof(ctypes.c_char.from_buffer(array))  # `array.ctypes` is written in Python
+            except TypeError:  # what `np.broadcast_arrays` gives is flagged as writeable, but its buffer is not
+                return None
         return arrays
 
 

@@ -8,6 +8,7 @@ import pytest
 import ontrain
 from bench import models
 from ontrain.training.step.session import Session
+from tests.support.operators import Net
 from tests.support.random_graphs import batch_for
 
 
@@ -94,3 +95,16 @@ def test_large_arrays_are_read_where_they_lie_and_are_not_kept(monkeypatch):
     assert losses[1] is not None and losses[2] is not None and losses[3] is None
     monkeypatch.setattr(Session, "train_again", lambda *_: None)
     np.testing.assert_equal(quick, steps())
+
+
+@pytest.mark.filterwarnings("ignore:.*broadcast_array:FutureWarning")
+def test_a_large_array_that_only_claims_to_be_writeable_is_taken():
+    net = Net()
+    model = net.build([net.op("FULLY_CONNECTED", [net.input((1, 5000)), net.weight(1, 5000), net.weight(1)])])
+    x, y = net.weight(1, 5000), net.weight(1, 1)
+
+    def losses(second):
+        trainer = ontrain.Trainer(model, loss="mse", trainable="all", batch_size=1)
+        return [trainer.train_step(each, y) for each in (x, x, second, x)]
+
+    assert losses(np.broadcast_arrays(x[0], x)[0]) == losses(x)
