@@ -1,8 +1,11 @@
+import contextlib
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ from ontrain.data.readers.images import image_dataset
 from ontrain.data.workers import Allowance, for_each
 from ontrain.graph import Port
 from tests.support.disks import files_limited_to
+from tests.support.operators import Net
 
 ALL = np.arange(6)
 
@@ -72,6 +76,31 @@ def test_other_reads_reach_the_disk_only_the_second_time(tmp_path, read):
     np.testing.assert_array_equal(twice[:], expected)
     with pytest.raises(ontrain.DataError, match=r"\d\.png"):
         once[:]
+
+
+@pytest.mark.parametrize(("trainable", "kept"), [("3/*", 2), ("all", 6)])
+def test_a_frozen_backbones_one_pass_stays_off_the_disk(tmp_path, read, trainable, kept):
+    net, x = Net(), read(input_range=(0, 1))
+    features = net.op("CONV_2D", [net.input((1, 32, 32, 3)), net.weight(4, 8, 8, 3), net.weight(4)], stride_w=8)
+    features = net.op("MEAN", [net.op("TANH", [features]), np.int32([1, 2])])
+    model = net.build([net.op("FULLY_CONNECTED", [features, net.weight(2, 4), net.weight(2)])])
+    trainer = ontrain.Trainer(model, loss="mse", trainable=trainable, batch_size=3, learning_rate=0.01)
+    trainer.fit(x, net.weight(6, 2), epochs=3)
+    remove_photos(tmp_path)
+    readable = 0
+    for n in ALL:
+        with contextlib.suppress(ontrain.DataError):
+            readable += len(x[n : n + 1])
+    assert readable == kept
+
+
+def test_the_file_takes_at_most_half_of_the_free_space(monkeypatch):
+    monkeypatch.setattr(picture_store, "IN_MEMORY_BYTES", 0)
+    store, pictures = picture_store.PictureStore(6), [np.full((10, 10, 1), n, np.uint8) for n in ALL]
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=700 - 100 * sum(n in store for n in ALL)))
+    for n, picture in enumerate(pictures):
+        store.offer(n, picture, will_return=True)
+    np.testing.assert_equal([store.get(n) for n in ALL], [*pictures[:3], None, None, None])
 
 
 def test_a_full_disk_changes_nothing(read):
