@@ -71,6 +71,7 @@ class Map(Arguments):
 
 _evaluate = chosen_formula(lambda name: lambda a, b, c, alpha: formulas.evaluate(name, (a, b, c), alpha), 4)
 _larger = formula(lambda a, b: lanes.where((b > a) | (b != b), b, a))
+_only_nan = formula(lambda a: lanes.where(a != a, a, 0))  # which `lane_max` may pass over
 
 
 @subroutine
@@ -168,7 +169,7 @@ def _along_rows(m: Any, operands: Any, strides: Any, result: Any, rows: int, col
         total = first_lanes(_value(m, a, b, c, last), columns - last, neutral)
         for j in range(0, last, LANES):
             total = _gathered(m, total, _value(m, a, b, c, j))
-        total = splat(lane_max(total) if m.maximum else lane_sum(total))
+        total = splat(lane_max(total) + lane_sum(_only_nan(total)) if m.maximum else lane_sum(total))
         y[i * strides[3]] = first_lane(_gathered(m, total, addend[i * strides[3]]) if adds else total)
         a, b, c = at(a, strides[0]), at(b, strides[1]), at(c, strides[2])
         if strides[3] == 0:

@@ -116,3 +116,10 @@ def test_softmax(rows, columns, beta, logarithm):
     np.testing.assert_allclose(
         rig.get(dx), beta * (slope - np.exp(log_p) * slope.sum(-1, keepdims=True)), atol=2e-5 * abs(beta)
     )
+
+
+def test_a_rows_maximum_keeps_a_nan_wherever_it_stands():
+    rig, values = Rig(), np.where(np.eye(20, 19), np.nan, np.arange(19)).astype(np.float32)
+    y = rig.scratch((20, 1))
+    compute(rig, "COPY", [rig.put(values)], y, maximum=True)
+    np.testing.assert_array_equal(rig.get(y), values.max(1, keepdims=True))
