@@ -18,7 +18,7 @@ from ontrain.ops import OPS
 
 _SEGMENT_COUNTS = (2, 3, 4, 6, 9, 14, 24)
 _MOST_INVOCATIONS = 2**31  # a larger batch has the same best plan, and could overflow the estimates
-_SPARE_BYTES_A_THREAD = 128 * 2**20  # with no budget, more teams than fit here are not worth their memory
+_SPARE_BYTES = 512 * 2**20  # with no budget, more teams than fit here are not worth their memory
 
 # The cost model.
 _REGION_CYCLES, _MEETING_CYCLES, _CALL_CYCLES = 12_000, 600, 300  # to start threads, to share a call, to make one
@@ -29,7 +29,7 @@ CYCLES_A_CELL = 0.5  # to finish and store a result
 MEMORY_BYTES_A_CYCLE, _UPDATE_BYTES_A_CYCLE = 6, 8
 _UPDATE_SWEEPS = 3  # over arrays as large as the gradient, besides one for each team
 _MEMBER_SCALING, _UPDATE_SCALING = 0.8, 0.7  # n threads are as fast as n to this power
-L3_SHARE = 8  # a core's, in sizes of its L2
+L3_SHARE = 4 * 2**20  # bytes that a core can count on, whatever its L2: more gained nothing on Zen 3 or Zen 4
 _PASSING_ROOM = 3  # a frozen layer's tensors should leave most of the cache to the weights
 _OUTWEIGHS = 3  # activations of so many times the weights' bytes make reading those again cheap
 
@@ -43,7 +43,6 @@ class _Load:
     weight_bytes: int
     gradient_bytes: int
     calls: int
-    l2_bytes: int
 
     @classmethod
     def of(cls, flow: Flow, parameters: Parameters, target: Target) -> "_Load":
@@ -66,7 +65,7 @@ class _Load:
                 operands = flow.varying.intersection(operator.inputs)
                 passing = max(passing, output.size + sum(graph.tensors[n].size for n in operands))
         arena_bytes = FLOAT32.itemsize * max(2 * cells + _PASSING_ROOM * passing, 1)
-        return cls(cycles, arena_bytes, parameters.weight_bytes, parameters.gradient_bytes, calls, target.l2_bytes)
+        return cls(cycles, arena_bytes, parameters.weight_bytes, parameters.gradient_bytes, calls)
 
     def step_cycles(self, strategy: Strategy) -> float:
         members, threads, rounds = strategy.members, strategy.threads, ceil_div(strategy.batch, strategy.micro_batch)
@@ -79,7 +78,7 @@ class _Load:
 
     def micro_batch(self, batch: int, members: int) -> int:
         """As many samples as stay in a core's share of L3, or else enough to outweigh reading the weights again."""
-        room = max(L3_SHARE * self.l2_bytes * members, _OUTWEIGHS * self.weight_bytes)
+        room = max(L3_SHARE * members, _OUTWEIGHS * self.weight_bytes)
         return ceil_div(batch, ceil_div(batch, max(room // self.arena_bytes, 1)))
 
 
@@ -124,7 +123,7 @@ def choose(
     shapes = _team_shapes(threads, invocations, parallel)
     if budget is None and parallel == "auto":
         per_team = load.gradient_bytes + load.arena_bytes
-        shapes = [shape for shape in shapes if shape[0] <= max(threads * _SPARE_BYTES_A_THREAD // per_team, 2)]
+        shapes = [shape for shape in shapes if shape[0] <= max(_SPARE_BYTES // per_team, 2)]
     strategies = list(_candidates(load, shapes, invocations))
     # Only under pressure: fewer teams than asked for, then one thread, then recomputing.
     spare = [

@@ -28,10 +28,10 @@ def run(rig, rows, depth, columns, flip_a, flip_b, finish=lambda c: Destination(
     return rig.get(c), (left.T if flip_a else left) @ (right.T if flip_b else right)
 
 
-@pytest.mark.parametrize("tile", products.TILES[host().registers])
+@pytest.mark.parametrize("tile", sorted({*products.TILES[host().registers], *products.SHALLOW_TILES}))
 @pytest.mark.parametrize("threads", [1, 3])
 def test_every_tile_over_remainders_and_transposes(tile, threads, monkeypatch):
-    monkeypatch.setitem(products.TILES, host().registers, (tile,))
+    monkeypatch.setattr(products, "choose_tile", lambda *_: tile)
     for seed, size in enumerate(SIZES):
         for flips in np.ndindex(2, 2):
             assert_close(*run(Rig(seed, threads=threads), *size, *flips))

@@ -50,10 +50,10 @@ def run(rig, a, b, finish=Destination):
     return rig.get(c)
 
 
-@pytest.mark.parametrize("vectors", sparse_products.WIDTHS)
+@pytest.mark.parametrize("vectors", sparse_products.widths(host()))
 @pytest.mark.parametrize("threads", [1, 3])
 def test_every_width_over_remainders_transposes_and_either_sparse_factor(vectors, threads, monkeypatch):
-    monkeypatch.setattr(sparse_products, "WIDTHS", (vectors,))
+    monkeypatch.setattr(sparse_products, "widths", lambda _: (vectors,))
     for seed, size in enumerate([*SIZES, (20, 70, 3 * vectors * host().lanes)]):
         for choice in np.ndindex(2, 2, 2):
             rig = Rig(seed, threads=threads)

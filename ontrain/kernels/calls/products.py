@@ -1,6 +1,7 @@
 """Matrix products as kernel calls: the choice of kernel, and for the usual one its tile, blocks and split."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ Tile = tuple[int, int]  # rows, vectors
 
 # By the number of vector registers. About ten sums keep two pipelined multiply-add units busy.
 TILES: dict[int, Sequence[Tile]] = {16: ((6, 2), (4, 3), (5, 2), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (10, 1))}
+# A product this shallow waits for its stores, and with AVX-512 a large tile's come in a burst that nothing hides.
+# On Zen 4 these are 1.1 to 1.5 times as fast for it.
+_SHALLOW, SHALLOW_TILES = 64, ((4, 3), (6, 2), (10, 1))
 
 _SHORT_STRIDE, _FEW_BANDS = 128, 6  # within either, B is read as well in place as packed
 _STREAMED_ROWS, _STREAMED_DEPTH = 8, 2048  # a block of a large B that is used once: in place, and packed
@@ -62,7 +66,7 @@ def multiply(
     if dot_products.suits(layer.target, f, result):
         return dot_products.multiply(layer, f, result, cadence)
     size = f.length(f.rows), columns.size
-    tile = choose_tile(layer.target, *size)
+    tile = choose_tile(layer.target, *size, f.length(f.depth))
     if not sparse_products.multiply_if_quicker(layer, f, result, tile_cycles(layer.target, *size, tile), cadence):
         _multiply_in_tiles(layer, f, result, tile, cadence)
 
@@ -147,8 +151,9 @@ def tile_cycles(target: Target, rows: int, columns: int, tile: Tile) -> float:
     return ceil_div(rows, tile_rows) * ceil_div(columns, vectors * target.lanes) * cycles
 
 
-def choose_tile(target: Target, rows: int, columns: int) -> Tile:
-    return min(TILES[target.registers], key=lambda tile: tile_cycles(target, rows, columns, tile))
+def choose_tile(target: Target, rows: int, columns: int, depth: float = math.inf) -> Tile:
+    tiles = SHALLOW_TILES if target.lanes == 16 and depth <= _SHALLOW else TILES[target.registers]
+    return min(tiles, key=lambda tile: tile_cycles(target, rows, columns, tile))
 
 
 def least_cycles(target: Target, rows: int, columns: int) -> float:

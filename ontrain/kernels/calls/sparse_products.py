@@ -1,7 +1,5 @@
 """When a product is worth taking by the nonzero cells of one factor, and the call that does."""
 
-import math
-
 from ontrain._arithmetic import ceil_div
 from ontrain.kernels.calls.axes import Axis
 from ontrain.kernels.calls.emitter import Emitter
@@ -11,12 +9,20 @@ from ontrain.kernels.packing import COLUMNS, ROWS, SPARE_ROWS
 from ontrain.kernels.sparse_gemm import MOST_DEPTH, MOST_ROWS, MOST_VECTORS, SparseProduct, sparse_product
 from ontrain.kernels.target import LINE, Target
 
-WIDTHS = (8, 10, MOST_VECTORS)  # in vectors: enough sums to keep two pipelined multiply-add units busy
+_WIDTHS = (8, 10, MOST_VECTORS)  # in vectors: enough sums to keep two pipelined multiply-add units busy
+# With AVX-512, few layers are that wide, and many processors have only one such unit. On Zen 4, products of 96
+# columns are 1.4 to 1.6 times as fast at 6 vectors as in dense tiles.
+_WIDTHS_OF_16_LANES = (6, *_WIDTHS)
 _NONZERO = 0.6  # the share to plan for: a half with random weights, and often more once trained
 _ROW_CYCLES = 25  # to list a row's nonzero cells in one block, and to fetch and keep its sums
 _TURNING_CYCLES = 4  # to transpose one vector of the result
 _CLEARLY_QUICKER = 0.9
 FEW_ROWS = 24  # below this, packing B costs more than the zeros
+
+
+def widths(target: Target) -> tuple[int, ...]:
+    """NEON has no instruction that gathers a bit from each lane, and fewer loads to a multiply-add."""
+    return () if not target.is_x86 else _WIDTHS_OF_16_LANES if target.lanes == 16 else _WIDTHS
 
 
 def _flipped(f: Factors) -> Factors:
@@ -49,11 +55,7 @@ def _fits(target: Target, f: Factors) -> bool:
 
 def _cycles(target: Target, f: Factors, vectors: int) -> float:
     """For one cell of depth over the whole matrix, as `products.tile_cycles` counts."""
-    if (
-        not target.is_x86
-    ):  # NEON has no instruction that gathers a bit from each lane, and fewer loads to a multiply-add
-        return math.inf
-    cycles = _NONZERO * max(vectors + 1, 9) / 2 + _ROW_CYCLES / _depth_block(target, f, vectors)
+    cycles = _NONZERO * (vectors + 1) / 2 + _ROW_CYCLES / _depth_block(target, f, vectors)
     if f.columns.strides[C] != 1:
         cycles += _TURNING_CYCLES * vectors / f.length(f.depth)
     return f.length(f.rows) * ceil_div(f.columns.size, vectors * target.lanes) * cycles
@@ -66,7 +68,7 @@ def multiply_if_quicker(layer: Emitter, f: Factors, result: Destination, dense_c
     target, ways = layer.target, [f]
     if len(f.rows) == 1 and not (f.rows[0].per_sample or result.bias or result.clamp or result.gate):
         ways.append(_flipped(f))
-    choices = [(way, vectors) for way in ways if _fits(target, way) for vectors in WIDTHS]
+    choices = [(way, vectors) for way in ways if _fits(target, way) for vectors in widths(target)]
     if not choices:
         return False
     f, vectors = min(choices, key=lambda choice: _cycles(target, *choice))

@@ -41,5 +41,5 @@ def _pays(usual: GraphPlan, arena_bytes: int) -> bool:
     calls = [call for call in usual.inference.calls if call.phase == FORWARD]
     cells = sum(graph.tensors[each.outputs[0]].size for each in {call.operator for call in calls} if each)
     cycles = sum(call.flops for call in calls) / (2 * VECTORS_A_CYCLE * target.lanes) + cells * CYCLES_A_CELL
-    spilled = arena_bytes - max(usual.arena_bytes, L3_SHARE * target.l2_bytes * strategy.members)
+    spilled = arena_bytes - max(usual.arena_bytes, L3_SHARE * strategy.members)
     return strategy.batch * cycles > _TRIPS * spilled / MEMORY_BYTES_A_CYCLE
