@@ -16,13 +16,13 @@ from ontrain._arithmetic import ceil_div
 from ontrain.backend.program import Call
 from ontrain.kernels.calls.views import FLOAT32, Kind
 from ontrain.kernels.step.runner import FIRST_ONLY, SHARED
-from ontrain.kernels.target import Target
+from ontrain.kernels.target import named_target
 from ontrain.training.settings import resolve
 from ontrain.training.step.planning import StepPlan
 
 THREADS = (4, 16, 64)
 WORKLOADS = (("MobileNetV2", mobilenet_v2, 10), ("MobileNetV2", mobilenet_v2, 64), ("ResNet-8", resnet8, 32))
-_TARGET = Target(lanes=8, registers=16, l1_bytes=32 * 1024, l2_bytes=512 * 1024, is_x86=True)  # the same on any host
+_TARGET = named_target("x86_64-linux", "x86-64-v3")  # the same on any host
 _FLOPS_A_CELL = 16  # what a core could compute while it stores a result
 
 

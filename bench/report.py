@@ -13,7 +13,7 @@ import ontrain
 from bench import convolutions, photos, predictions
 from bench.models import WORKLOADS, mobilenet_v2
 from bench.peers import TITLES
-from ontrain.kernels.jit.runtime import describe
+from ontrain.kernels.machine.settings import describe
 
 Rows = list[dict[str, Any]]  # each benchmark's labels, and its median time a step under "s"
 _BESIDE_PEERS = {"steps", "photos", "predict", "convolutions"}  # their ratios depend on the processor

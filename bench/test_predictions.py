@@ -7,7 +7,7 @@ import pytest
 from bench import predictions
 from bench.models import mobilenet_v2, mobilenet_v2_int8
 from bench.worker import Worker
-from ontrain.kernels.jit.runtime import default_threads
+from ontrain.kernels.machine.cores import default_threads
 
 # With how far a probability may be from LiteRT's, which rounds every tensor of an int8 model.
 MODELS = {"MobileNetV2, float32": (mobilenet_v2, 1e-5), "MobileNetV2, int8": (mobilenet_v2_int8, 4 / 256)}

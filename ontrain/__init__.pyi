@@ -6,6 +6,7 @@ from .data.readers.array_files import read_array as read_array
 from .data.readers.raw import read_raw as read_raw
 from .data.readers.raw import write_raw as write_raw
 from .errors import CheckpointError as CheckpointError
+from .errors import CompilerError as CompilerError
 from .errors import DataError as DataError
 from .errors import DivergenceError as DivergenceError
 from .errors import Error as Error

@@ -32,6 +32,13 @@ def memory_limit(root: Path = _ROOT) -> float:
     return min((int(word) for word in words if word.isdecimal()), default=math.inf)
 
 
+def free_memory(root: Path = _ROOT) -> float:
+    """The bytes that new processes could take without swapping; infinite where the system does not tell."""
+    status = _read(root / "proc/meminfo") + _read(root / "proc/self/status")
+    sizes = {name: 1024 * int(size) for name, size in re.findall(r"(?m)^(MemAvailable|VmRSS):\s*(\d+) kB", status)}
+    return min(sizes.get("MemAvailable", math.inf), memory_limit(root) - sizes.get("VmRSS", 0))
+
+
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:
     """The folders of this process's cgroup and its ancestors, in every mounted hierarchy that may have `controller`."""
     own = {}

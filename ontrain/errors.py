@@ -13,6 +13,10 @@ class MissingExtraError(Error, ImportError):
     """A feature needs an optional package; the message names the command that installs it."""
 
 
+class CompilerError(Error):
+    """Kernels cannot be compiled or linked here, and the cache does not have them."""
+
+
 class ModelError(Error):
     """The model file is malformed, or cannot be written as asked."""
 

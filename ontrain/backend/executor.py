@@ -1,6 +1,7 @@
 """Allocates the blocks that a registry has planned, and binds stages to them as tables that compiled code runs."""
 
 import ctypes
+import functools
 import itertools
 import time
 from collections.abc import Sequence
@@ -11,11 +12,12 @@ import numpy as np
 from ontrain.backend.stages import Stage
 from ontrain.backend.tensor_registry import ALIGNMENT, ARENA, Block, Place, TensorRegistry
 from ontrain.errors import MemoryBudgetError
+from ontrain.kernels.arguments import Statics
 from ontrain.kernels.calls.views import INT64, Buffer, View
-from ontrain.kernels.jit import runtime
-from ontrain.kernels.jit.compiler import find_kernel
-from ontrain.kernels.step import launch, runner
-from ontrain.kernels.target import OVERREAD_BYTES, Target
+from ontrain.kernels.jit.compiler import Variant, find_kernel
+from ontrain.kernels.machine import loading, pool, threads
+from ontrain.kernels.step import runner
+from ontrain.kernels.target import OVERREAD_BYTES, Target, host
 
 
 def _allocate(size: int) -> np.ndarray:
@@ -31,6 +33,8 @@ class BoundStage(NamedTuple):
     """The words that `kernels/step/runner.py` reads, and the arrays that they point into."""
 
     header: list[int]
+    table: np.ndarray  # its kernels' addresses are left to the first chain that runs it
+    variants: list[Variant]  # for each call
     arrays: list[np.ndarray]
 
     @property
@@ -38,31 +42,51 @@ class BoundStage(NamedTuple):
         return self.header[runner.TEAMS] * self.header[runner.MEMBERS]
 
 
+@functools.cache
+def _variant(kernel: str, statics: Statics, target: Target) -> Variant:
+    return find_kernel(kernel).variant(statics, target)
+
+
+def variants_for(stages: Sequence[BoundStage], target: Target) -> list[Variant]:
+    """All of the machine code that it takes to run these stages."""
+    is_parallel = any(stage.threads > 1 for stage in stages)
+    kernels = {id(variant): variant for stage in stages for variant in stage.variants}  # a variant is slow to hash
+    return [*runner.entries(target, is_parallel), *[pool.server(target)] * is_parallel, *kernels.values()]
+
+
 class Chain:
-    """Bound stages that run one after another, for one entry into compiled code."""
+    """Bound stages that run one after another, for one entry into compiled code. Making one loads its kernels."""
 
     def __init__(self, stages: Sequence[BoundStage], timed: bool = False) -> None:
         self._stages, self._threads = stages, max(stage.threads for stage in stages)
+        variants = variants_for(stages, host())
+        addresses = loading.addresses(variants)
+        address_of = dict(zip(map(id, variants), addresses, strict=True))
+        for stage in stages:
+            stage.table[..., runner.KERNEL] = [address_of[id(variant)] for variant in stage.variants]
         self.nanoseconds = [np.zeros(stage.header[runner.CALLS], INT64) for stage in stages] if timed else []
         self._clock = ctypes.CFUNCTYPE(ctypes.c_int64)(time.perf_counter_ns) if timed else None
-        self._entry, self._arrays = launch.serial_entry(), list[np.ndarray]()
-        self._serial = self._link(0)
-        self._parallel = self._link(launch.launcher_address()) if self._threads > 1 and runtime.pool_is_usable() else 0
+        self._headers = self._linked_headers()
+        run_stages, run_thread = addresses[:2]
+        self._entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(run_stages)  # it releases the GIL
+        self._words = np.zeros((2, runner.CHAIN_WORDS), INT64)
+        self._words[:, runner.RUN_THREAD], self._words[:, runner.STAGE] = run_thread, self._headers.ctypes.data
+        self._serial, self._parallel = self._words[0].ctypes.data, 0
+        if self._threads > 1:
+            self._words[1, [runner.LAUNCHER, runner.POOL]] = addresses[2], threads.pool_address()
+            self._parallel = self._words[1].ctypes.data
 
-    def _link(self, launcher: int) -> int:
+    def _linked_headers(self) -> np.ndarray:
         headers = np.array([stage.header for stage in self._stages], INT64)
         headers[:-1, runner.NEXT] = [header.ctypes.data for header in headers[1:]]
-        headers[:, runner.LAUNCHER] = [launcher if stage.threads > 1 else 0 for stage in self._stages]
         if self._clock is not None:
             headers[:, runner.CLOCK] = ctypes.cast(self._clock, ctypes.c_void_p).value
             headers[:, runner.TIMES] = [times.ctypes.data for times in self.nanoseconds]
-        start = np.array([launch.thread_address(), headers.ctypes.data], INT64)
-        self._arrays += [headers, start]
-        return start.ctypes.data
+        return headers
 
     def run(self, invocations: int) -> None:
-        """Where the pool is busy or lost, this thread does the same parts in turn, with the same result."""
-        if not (self._parallel and runtime.call_in_pool(self._threads, self._entry, self._parallel, invocations)):
+        """Where the pool is busy, this thread does the same parts in turn, with the same result."""
+        if not (self._parallel and threads.call_in_pool(self._threads, self._entry, self._parallel, invocations)):
             self._entry(self._serial, invocations)
 
 
@@ -106,11 +130,10 @@ class Executor:
         return self.copies(view.buffer)[0].reshape(view.shape)
 
     def bind(self, stage: Stage) -> BoundStage:
-        """Compile or load the stage's kernels, and give each team a table of their addresses and arguments."""
+        """Give each team a table of the stage's calls and their arguments."""
         calls, arguments = stage.calls, self._arguments(stage)
         table = np.zeros((stage.teams, len(calls), runner.CALL_WORDS), INT64)
-        kernels = (find_kernel(call.kernel).compiled(call.statics, self._target) for call in calls)
-        table[..., runner.KERNEL] = [kernel.address for kernel in kernels]
+        variants = [_variant(call.kernel, call.statics, self._target) for call in calls]
         table[..., runner.PARTS] = [call.parts for call in calls]
         table[..., runner.CADENCE] = [call.cadence for call in calls]
         starts = INT64.itemsize * np.cumsum([0, *(len(call.words) for call in calls)])[:-1]
@@ -121,8 +144,8 @@ class Executor:
         header[runner.TABLE], header[runner.CALLS] = table.ctypes.data, len(calls)
         header[runner.TEAMS], header[runner.MEMBERS] = stage.teams, members
         header[runner.MICRO_BATCH], header[runner.SAMPLE_TEAMS] = stage.micro_batch, stage.sample_teams
-        header[runner.SIGNALS], header[runner.YIELD] = signals.ctypes.data, launch.yield_address()
-        return BoundStage(header, [table, arguments, signals, *self._blocks.values()])
+        header[runner.SIGNALS], header[runner.YIELD] = signals.ctypes.data, threads.yield_address()
+        return BoundStage(header, table, variants, [arguments, signals, *self._blocks.values()])
 
     def _arguments(self, stage: Stage) -> np.ndarray:
         """[teams, words], with each place turned into the address of that team's copy."""

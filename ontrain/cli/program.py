@@ -82,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _version(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
-    from ontrain.kernels.jit.runtime import describe
+    from ontrain.kernels.machine.settings import describe
 
     settings = describe()
     terminal.say(f"ontrain {ontrain.__version__}")

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from ontrain._reporting import Outlet
 from ontrain._text import printable
 from ontrain.errors import Error
-from ontrain.training.fit.reporting import Outlet
 
 # The library's messages give advice in Python's terms.
 _OPTIONS = {

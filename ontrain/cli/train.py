@@ -55,7 +55,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 
 
 def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
-    from ontrain.training.fit.reporting import Report
+    from ontrain._reporting import Report
 
     job = read_job(args)
     trainer = make_trainer(args, job)

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     from ontrain.data.geometry import geometry_of
     from ontrain.kernels.cropping import compiled_crop
-    from ontrain.kernels.jit import cache
+    from ontrain.kernels.machine import cache
     from ontrain.kernels.target import host
 
     began = time.perf_counter()

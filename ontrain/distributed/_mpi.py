@@ -17,7 +17,7 @@ from ontrain.distributed._ranks import Purpose, Ranks, ranks_of
 from ontrain.distributed._replica import Replica
 from ontrain.distributed._shards import ShardedSteps
 from ontrain.errors import CheckpointError, OptionError
-from ontrain.kernels.jit.runtime import default_threads
+from ontrain.kernels.machine.cores import default_threads
 from ontrain.training.fit.callbacks.dispatch import as_callbacks
 from ontrain.training.fit.callbacks.history_logger import HistoryLogger
 from ontrain.training.fit.callbacks.progress import Progress

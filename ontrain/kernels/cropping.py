@@ -12,9 +12,10 @@ from typing import Annotated, Any
 import numpy as np
 
 from ontrain.kernels.arguments import Arguments, Double, In, Out, Row, WordsOut
-from ontrain.kernels.jit.compiler import compile_function, inline
+from ontrain.kernels.jit.compiler import Variant, inline, subroutine
 from ontrain.kernels.jit.simd import at, fma, load, splat, store
-from ontrain.kernels.target import OVERREAD_BYTES, host
+from ontrain.kernels.machine import loading
+from ontrain.kernels.target import OVERREAD_BYTES, Target, host
 
 BytesIn = Annotated[Any, "in", "uint8"]
 
@@ -95,6 +96,7 @@ def _blend_columns(c: Crop) -> None:
                     line[j + channel] /= line[j + _ALPHA]
 
 
+@subroutine
 def _crop(c: Crop) -> None:
     """Assumes a part within the picture, at most four channels, and a vector's room after `blend` and `line`."""
     width, channels, stride = c.width, c.channels, c.pixel_stride
@@ -112,10 +114,13 @@ def _crop(c: Crop) -> None:
                 y[column * stride] = table[min(int(line[column * channels] + np.float32(0.5)), LEVELS - 1)]
 
 
+def crop_variant(target: Target) -> Variant:
+    return Variant.of(_crop, (Row(Crop),), target)
+
+
 @functools.cache
 def compiled_crop() -> Callable[[Any], None]:
-    """ctypes releases the GIL for the call."""
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compile_function(_crop, (Row(Crop),), host()).address)
+    return loading.c_function(crop_variant(host()), ctypes.c_void_p)
 
 
 def crop(

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 import ontrain
+from ontrain._reporting import Outlet
 from ontrain.errors import DataError, OptionError
 from ontrain.onert import _flags
 from ontrain.onert._info import LossInfo, TrainableOps, TrainInfo, spelled
 from ontrain.onert._measure import Measure
 from ontrain.onert._runtime import Runtime
 from ontrain.onert.metrics import CategoricalAccuracy
-from ontrain.training.fit.reporting import Outlet
 
 _FAILED = 255
 

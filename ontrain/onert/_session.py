@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ontrain._files import PathLike, check_writable
+from ontrain._reporting import Outlet
 from ontrain.errors import OptionError
 from ontrain.onert._info import LossInfo, TensorInfo, TrainInfo, spelled
 from ontrain.onert._loader import Batch, DataLoader
@@ -15,7 +16,6 @@ from ontrain.onert._training import OutOfTurnError
 from ontrain.onert.losses import BaseLoss, CategoricalCrossentropy, MeanSquaredError
 from ontrain.onert.metrics import CategoricalAccuracy, Metric
 from ontrain.onert.optimizer import SGD, Adam, BaseOptimizer
-from ontrain.training.fit.reporting import Outlet
 
 _OPTIMIZERS: dict[str, Callable[[], Any]] = {"sgd": SGD, "adam": Adam}
 _LOSSES = {"mean_squared_error": MeanSquaredError, "categorical_crossentropy": CategoricalCrossentropy}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import ontrain
 from bench import models
 from ontrain.backend import strategy
-from ontrain.kernels.jit import runtime
+from ontrain.kernels.machine import cores
 from tests.support.random_graphs import assert_same_gradients, batch_for, branching_models
 from tests.support.shared import model_files
 
@@ -111,7 +111,7 @@ def test_with_no_budget_the_machine_is_the_limit(monkeypatch):
 
 
 def test_many_cores_do_not_take_an_arena_each(mobilenet, monkeypatch):
-    monkeypatch.setattr(runtime, "most_threads", lambda: 64)
+    monkeypatch.setattr(cores, "most_threads", lambda: 64)
     plan = ontrain.plan_memory(mobilenet, batch_size=64, threads=64)
     assert plan.threads == 64 and plan.arenas <= 8
 

@@ -4,12 +4,12 @@ import ontrain
 from bench import models
 from ontrain._arithmetic import ceil_div
 from ontrain.backend import strategy
-from ontrain.kernels.jit import runtime
+from ontrain.kernels.machine import cores
 
 
 @pytest.fixture(autouse=True)
 def large_machine(monkeypatch):
-    monkeypatch.setattr(runtime, "most_threads", lambda: 64)
+    monkeypatch.setattr(cores, "most_threads", lambda: 64)
     monkeypatch.setattr(strategy, "available_bytes", lambda: 2**36)
 
 

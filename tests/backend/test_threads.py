@@ -3,7 +3,6 @@ import subprocess
 import sys
 import threading
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -14,10 +13,11 @@ from bench import models
 from ontrain.backend import strategy
 from ontrain.kernels.calls import emitter
 from ontrain.kernels.gemm import BATCH
-from ontrain.kernels.jit import runtime
+from ontrain.kernels.machine import cores
+from ontrain.kernels.machine.threads import call_in_pool
 from tests.support.random_graphs import assert_same_gradients, batch_for, branching_models
 
-two_cores = pytest.mark.skipif(runtime.most_threads() < 2, reason="it needs two threads")
+two_cores = pytest.mark.skipif(cores.most_threads() < 2, reason="it needs two threads")
 
 
 @two_cores
@@ -50,7 +50,7 @@ def test_the_bits_do_not_depend_on_which_thread_runs_a_part(parallel):
     np.testing.assert_equal(trained(threads=2, parallel=parallel).get_weights(), first)
     results = []
     # As if another trainer had the pool.
-    assert runtime.call_in_pool(1, lambda: results.append(trained(threads=2, parallel=parallel)))
+    assert call_in_pool(1, lambda: results.append(trained(threads=2, parallel=parallel)))
     threads = [threading.Thread(target=lambda: results.append(trained(threads=2, parallel=parallel))) for _ in range(3)]
     for thread in threads:
         thread.start()
@@ -61,8 +61,7 @@ def test_the_bits_do_not_depend_on_which_thread_runs_a_part(parallel):
 
 def test_teams_of_several_threads_on_fewer_cores(monkeypatch):
     want = trained(0, threads=1)
-    monkeypatch.setattr(runtime, "most_threads", lambda: 6)
-    monkeypatch.setattr(runtime, "pool_is_usable", lambda: False)
+    monkeypatch.setattr(cores, "most_threads", lambda: 6)
     monkeypatch.setattr(strategy, "_team_shapes", lambda *_: [(2, 3)])
     got, batch = trained(0, threads=6), batch_for(want.model, 5)
     assert (got.memory_plan.threads, got.memory_plan.arenas) == (6, 2)
@@ -84,9 +83,7 @@ def test_a_tiny_step_stays_on_one_thread():
 
 
 def test_the_callers_settings_are_left_as_they_were():
-    before = numba.get_num_threads(), numba.config.CACHE_DIR
-    assert trained(1, threads=1000).memory_plan.threads <= runtime.most_threads()
-    assert (numba.get_num_threads(), numba.config.CACHE_DIR) == before
+    assert trained(1, threads=1000).memory_plan.threads <= cores.most_threads()
     assert np.float32(1e-38) / np.float32(100) > 0  # denormals are not flushed here
 
 

@@ -109,7 +109,7 @@ def test_profile_names_each_operator(command):
 
 
 def test_warmup_leaves_kernels_in_the_cache(command, folder):
-    assert any((folder / command("warmup int8.tflite --json").json["cache_folder"]).rglob("*.nbc"))
+    assert any((folder / command("warmup int8.tflite --json").json["cache_folder"]).rglob("*.kernel"))
 
 
 def test_convert_data_writes_raw_files_that_train_the_same(command, folder):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ontrain
-from ontrain.kernels.jit.runtime import default_threads
+from ontrain.kernels.machine.cores import default_threads
 from tests.distributed import launching, scenarios
 from tests.distributed.scenarios import MODEL, X, Y
 

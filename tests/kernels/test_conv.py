@@ -15,8 +15,9 @@ import pytest
 import ontrain
 from bench.models import Net
 from ontrain import kernels
-from ontrain.kernels.jit import runtime
 from ontrain.kernels.jit.compiler import Kernel
+from ontrain.kernels.machine import cores
+from ontrain.kernels.machine.threads import call_in_pool
 from tests.support import naive
 from tests.support.rig import assert_close
 
@@ -81,7 +82,7 @@ def case(name):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("name", CASES)
 def test_each_pass_against_the_reference(name, threads, monkeypatch):
-    monkeypatch.setattr(runtime, "default_threads", lambda: threads)
+    monkeypatch.setattr(cores, "default_threads", lambda: threads)
     each = case(name)
     before = [array.copy() for array in each.arrays]
     for got, want in zip(each.passes(), each.reference(), strict=True):
@@ -158,7 +159,7 @@ def test_arrays_at_the_edge_of_mapped_memory():
 def test_the_bits_do_not_depend_on_who_has_the_pool(name):
     each, held = case(name), []
     want = each.passes()
-    assert runtime.call_in_pool(1, lambda: held.append(each.passes()))
+    assert call_in_pool(1, lambda: held.append(each.passes()))
     with ThreadPoolExecutor(3) as others:
         results = list(others.map(lambda _: each.passes(), range(6)))
     np.testing.assert_equal(held + results, [want] * 7)

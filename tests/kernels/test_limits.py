@@ -9,7 +9,7 @@ import pytest
 
 from ontrain import _container_limits
 from ontrain.backend import strategy
-from ontrain.kernels.jit import runtime
+from ontrain.kernels.machine import cores
 
 GIB = 2**30
 UNIFIED = [("/", "/sys/fs/cgroup", "cgroup2", "rw,nsdelegate")]
@@ -115,10 +115,10 @@ def test_a_system_without_cgroups_has_no_limit(tmp_path):
 
 
 def test_the_limits_bound_threads_and_memory(monkeypatch):
-    monkeypatch.setattr(runtime, "most_threads", lambda: 64)
-    monkeypatch.setattr(runtime, "cpu_quota", lambda: 2.5)
+    monkeypatch.setattr(cores, "most_threads", lambda: 64)
+    monkeypatch.setattr(cores, "cpu_quota", lambda: 2.5)
     monkeypatch.setattr(strategy, "memory_limit", lambda: 12345)
-    assert (runtime.default_threads.__wrapped__(), strategy.available_bytes()) == (3, 12345)
+    assert (cores.default_threads.__wrapped__(), strategy.available_bytes()) == (3, 12345)
 
 
 def test_a_threading_layer_that_cannot_be_had_is_named():

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import FLOAT32, Buffer, Kind, View
+from ontrain.kernels.machine.loading import addresses
 from ontrain.kernels.step.control import CONTROL_SIZE
 from ontrain.kernels.target import OVERREAD_BYTES, host
 
@@ -39,7 +40,7 @@ class Rig(Emitter):
         row = np.array(arguments.encode(lambda view: self.cells(view).ctypes.data + view.byte_offset), np.int64)
         for part in reversed(range(parts)):
             work = np.array([self.count, 0, part, parts, self.done, self.teams], np.int64)
-            CALL(kernel.compiled(arguments.statics(), self.target).address)(row.ctypes.data, work.ctypes.data)
+            CALL(*addresses([kernel.variant(arguments.statics(), self.target)]))(row.ctypes.data, work.ctypes.data)
         for block in self.memory.values():
             assert np.isnan(block[:MARGIN]).all() and np.isnan(block[-MARGIN:]).all(), "a kernel wrote out of bounds"
 

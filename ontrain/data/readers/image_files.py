@@ -15,7 +15,7 @@ from ontrain.data.lazy import spread
 from ontrain.data.pictures import least_side, pillow, reduced
 from ontrain.data.workers import Allowance, for_each
 from ontrain.errors import DataError, Error
-from ontrain.kernels.jit.runtime import default_threads
+from ontrain.kernels.machine.cores import default_threads
 
 MOST_PIXELS = 1 << 28  # Pillow's own limit, which is a setting of the whole process, is below a phone's photo
 # Pillow knows more formats, but hands some to other programs.

@@ -12,11 +12,11 @@ import numpy as np
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import FLOAT32, Destination, Range, Shape, View
 from ontrain.kernels.eager.table import ALIGNMENT, Table, TableWriter
-from ontrain.kernels.jit import runtime
-from ontrain.kernels.jit.compiler import compile_function, subroutine
+from ontrain.kernels.jit.compiler import Routine, Variant, subroutine
 from ontrain.kernels.jit.instructions import Int
 from ontrain.kernels.jit.simd import at, words, words_at
 from ontrain.kernels.jit.system import call, flush_denormals, restore_mode
+from ontrain.kernels.machine import cores, loading, threads
 from ontrain.kernels.step.runner import (
     ARGUMENTS,
     BUSY_TEAMS,
@@ -54,6 +54,7 @@ def run_part(table: int, number: int, part: int) -> None:
     restore_mode(mode)
 
 
+@subroutine
 def _in_turn(table: int, calls: int) -> None:
     for number in range(calls):
         for part in range(parts_of(table, number)):
@@ -61,7 +62,7 @@ def _in_turn(table: int, calls: int) -> None:
 
 
 def run(
-    in_parallel: Any,
+    in_parallel: Routine,
     driver: Driver,
     operands: tuple[np.ndarray, np.ndarray],
     shape: Shape,
@@ -72,31 +73,27 @@ def run(
     """A new array of `shape`, from the calls that `driver` makes. `in_parallel` is `_in_turn`, with a `prange`."""
     result, given = _new_array(shape), operands if bias is None else (*operands, bias)
     shapes = shape, *(array.shape for array in given)
-    table = _table(driver, shapes, tuple(vars(window).items()), clamp, runtime.default_threads())
+    table = _table(driver, shapes, tuple(vars(window).items()), clamp, cores.default_threads())
     scratch, arrays = _new_array((table.scratch_bytes,), np.uint8), [*map(_readable, (*given, *table.constants))]
     bound = table.bound(scratch, [result, *arrays])
     job = bound.ctypes.data, table.calls
-    if table.most_parts > 1 and runtime.pool_is_usable():
-        runtime.start_pool()
-        if runtime.call_in_pool(table.most_parts, _entry(in_parallel), *job):
-            return result
-    _entry(_in_turn)(*job)  # where the pool is busy or lost, the same parts give the same result
+    width = table.most_parts
+    if width == 1 or not threads.call_in_pool(width, _entry(in_parallel), threads.pool_address(), *job):
+        _entry(_in_turn)(*job)  # where the pool is busy, the same parts give the same result
     return result
 
 
 @functools.lru_cache(_TABLES_KEPT)
-def _table(driver: Driver, shapes: tuple[Shape, ...], window: Any, clamp: Range | None, threads: int) -> Table:
-    writer = TableWriter(host(), threads)
+def _table(driver: Driver, shapes: tuple[Shape, ...], window: Any, clamp: Range | None, width: int) -> Table:
+    writer = TableWriter(host(), width)
     result, first, second, *bias = map(writer.given, shapes)
     driver(writer, first, second, Destination(result, bias[0] if bias else None, clamp=clamp), Window(**dict(window)))
     return writer.finish()
 
 
 @functools.cache
-def _entry(function: Any) -> Callable[[int, int], None]:
-    """ctypes releases the GIL for the call."""
-    address = compile_function(function, (Int, Int), host()).address
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address)
+def _entry(routine: Routine) -> Callable[..., None]:
+    return loading.c_function(Variant.of(routine, (Int, Int), host()), *[ctypes.c_int64] * (2 + routine.is_parallel))
 
 
 def _new_array(shape: Shape, dtype: Any = FLOAT32) -> np.ndarray:

@@ -12,6 +12,7 @@ from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.products import fetch_weights_early
 from ontrain.kernels.calls.views import FLOAT32, FLOAT64, INT64, Buffer, Kind, Shape, View
 from ontrain.kernels.jit.compiler import Kernel
+from ontrain.kernels.machine import loading
 from ontrain.kernels.step.control import CONTROL_SIZE
 from ontrain.kernels.step.runner import ARGUMENTS, CALL_WORDS, EVERY_MICRO_BATCH, KERNEL, PARTS
 from ontrain.kernels.target import LINE, Target
@@ -90,8 +91,10 @@ class TableWriter(Emitter):
             return block, offset + view.byte_offset
 
         words = [(_NO_BLOCK, 0)] * (len(self._calls) * CALL_WORDS)
-        for n, (kernel, arguments, parts) in enumerate(self._calls):
-            words[n * CALL_WORDS + KERNEL] = _NO_BLOCK, kernel.compiled(arguments.statics(), self.target).address
+        variants = [kernel.variant(arguments.statics(), self.target) for kernel, arguments, _ in self._calls]
+        addresses = loading.addresses(variants)
+        for n, (_, arguments, parts) in enumerate(self._calls):
+            words[n * CALL_WORDS + KERNEL] = _NO_BLOCK, addresses[n]
             words[n * CALL_WORDS + ARGUMENTS] = _WORDS, len(words) * INT64.itemsize
             words[n * CALL_WORDS + PARTS] = _NO_BLOCK, parts
             words += [word if isinstance(word, tuple) else (_NO_BLOCK, word) for word in arguments.encode(place_of)]

@@ -6,8 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ontrain.kernels.jit import numba_private
-from ontrain.kernels.target import Target, register_lanes
+from ontrain.kernels.target import Target
 
 
 class Builder:
@@ -26,7 +25,7 @@ class Builder:
     @property
     def vector_is_one_register(self) -> bool:
         """False where the target's lanes were chosen, and LLVM splits or widens each vector."""
-        return self.lanes == register_lanes(numba_private.processor()[2])
+        return self.lanes == self.target.instructions.lanes
 
     def shuffle(self, left: Any, right: Any, order: Sequence[int]) -> Any:
         return self.shuffle_vector(left, right, ir.VectorType(self.int32, len(order))(list(order)))
@@ -61,6 +60,10 @@ class Builder:
             made = ir.GlobalVariable(self.module, value.type, name)
             made.linkage, made.global_constant, made.initializer = "internal", True, value
         return self.module.globals[name]
+
+    def declared_variable(self, name: str, kind: Any) -> Any:
+        """A pointer to a variable that another module defines."""
+        return self.module.globals.get(name) or ir.GlobalVariable(self.module, kind, name)
 
     def declared(self, name: str, result: Any, operands: Sequence[Any]) -> Any:
         """This module's function of that name, for such operands."""

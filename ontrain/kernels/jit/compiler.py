@@ -1,28 +1,18 @@
-"""The decorators that mark loops, and every Numba flag. A loop compiles when a variant of it is first needed."""
+"""The decorators that mark loops, every Numba flag, and `Variant`, which names a loop's machine code."""
 
 import functools
-import logging
-import os
 import pkgutil
-import threading
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ontrain.kernels.arguments import Arguments, Row, Statics, Work
-from ontrain.kernels.jit import cache
 from ontrain.kernels.jit.binding import Deferred, bound, deferred
 from ontrain.kernels.target import Target
 
-_log = logging.getLogger("ontrain")
-
 # No fast-math: NaN and infinity keep their meaning, and kernels ask for each fused multiply-add themselves.
-_FLAGS = {"error_model": "numpy", "fastmath": False, "boundscheck": False}
-_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # only compiled code calls a helper
-
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that another thread is inside
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_FLAGS = {"error_model": "numpy", "fastmath": False, "boundscheck": False, "debug": False}
+_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # Python enters through `machine/codegen.py`'s
 
 
 def _numba() -> Any:
@@ -31,70 +21,53 @@ def _numba() -> Any:
     return numba
 
 
-class _Routine(Deferred):
+class Routine(Deferred):
+    """A function whose value for a target is Numba's dispatcher."""
+
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
-        self.function = function
-        self.flags = {**_FLAGS, **options, "_nrt": options.get("parallel", False)}  # only `prange` allocates
-        super().__init__(lambda target: _numba().njit(**self.flags, **_NO_WRAPPERS)(bound(function, target)))
+        self.function, self.is_parallel = function, options.get("parallel", False)
+        self.name, self.path = function.__name__, f"{function.__module__}:{function.__name__}"
+        flags = {**_FLAGS, **_NO_WRAPPERS, **options, "_nrt": False}
+        super().__init__(lambda target: _numba().njit(**flags)(bound(function, target)))
 
 
 def njit(**options: bool) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit` with this project's flags, put off until the target is known."""
-    return lambda function: _Routine(function, **options)
+    return lambda function: Routine(function, **options)
 
 
 inline = njit(forceinline=True)  # a helper that is compiled into the kernels that call it
-subroutine = njit()  # a helper that is large enough to stay a call
+subroutine = njit()  # a helper that is large enough to stay a call, or a function that is entered from outside
 prange = deferred(lambda _: _numba().prange)
 
 
-class Compiled(NamedTuple):
-    """A C function that returns nothing."""
+class Variant(NamedTuple):
+    """A routine as a C function that returns nothing. A parameter is a `Row`, or a kind of `instructions`.
 
-    address: int
-    was_cached: bool
+    A parallel routine takes the address of a pool of threads before its own parameters.
+    """
 
+    routine: Routine
+    parameters: tuple[Any, ...]
+    target: Target
 
-def compile_function(function: Any, parameters: Sequence[Any], target: Target) -> Compiled:
-    """A plain or `njit` function, from the cache if it is there. A parameter is a `Row` or a kind of `instructions`."""
-    routine = function if isinstance(function, _Routine) else _Routine(function)
-    target = target.without_caches()
-    with _lock:
-        from ontrain.kernels.jit import lowering, numba_private
-
-        numba_private.check_enabled()
-        signature = [lowering.numba_type(kind, target) for kind in parameters]
-        entry = cache.Entry(routine.function, [kind.name for kind in signature], target)
-        code = entry.load(numba_private.from_bytes)
-        was_cached = code is not None
-        if not was_cached:
-            _announce()
-            code = numba_private.compile_c_function(bound(routine.function, target), signature, routine.flags)
-            entry.save(numba_private.to_bytes(code))
-        return Compiled(numba_private.address_of(code), was_cached)
+    @classmethod
+    def of(cls, routine: Routine, parameters: tuple[Any, ...], target: Target) -> "Variant":
+        return cls(routine, parameters, target.without_caches())
 
 
-@functools.cache
-def _announce() -> None:
-    _log.info("compiling the kernels that this model needs; they are kept, so that later runs start at once")
-
-
-class Kernel:
+class Kernel(Routine):
     """A serial loop `function(arguments, work)` over one part of a call's work, which the runner can call.
 
     Its `path`, the statics of its arguments and a target are plain data, and name one variant in any process.
     """
 
-    def __init__(self, function: Callable[[Any, Work], None]) -> None:
-        self.function, self.name, self.path = function, function.__name__, f"{function.__module__}:{function.__name__}"
-        self.takes: type[Arguments] = next(iter(typing.get_type_hints(function).values()))
-        self._variants: dict[tuple[Statics, Target], Compiled] = {}
+    @functools.cached_property
+    def takes(self) -> type[Arguments]:
+        return next(iter(typing.get_type_hints(self.function).values()))
 
-    def compiled(self, statics: Statics, target: Target) -> Compiled:
-        if (statics, target) not in self._variants:
-            variant = compile_function(self.function, (Row(self.takes, statics), Row(Work)), target)
-            self._variants.setdefault((statics, target), variant)
-        return self._variants[statics, target]
+    def variant(self, statics: Statics, target: Target) -> Variant:
+        return Variant.of(self, (Row(self.takes, statics), Row(Work)), target)
 
 
 def kernel(function: Callable[[Any, Work], None]) -> Kernel:

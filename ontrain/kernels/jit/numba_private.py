@@ -1,69 +1,48 @@
 """Every use of Numba's private APIs. Tested on Numba 0.62 to 0.68.
 
-Numba offers no way to give a function a cache of one's own, nor to type an attribute by its name.
+Numba offers no way to get a function's instructions before it optimizes them, nor to type an attribute by its name.
 """
 
-import pickle
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import llvmlite
 import numba
-from numba.core import serialize
-from numba.core.ccallback import CFunc
-from numba.core.compiler import CompileResult
+from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
 from numba.core.typing import templates
 
 from ontrain.errors import OptionError
 
-_libraries: list[Any] = []
+
+class _Unoptimized(codegen.JITCodeLibrary):
+    """Numba would optimize each helper, make machine code of it, and do both again in every function that calls it."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
-def check_enabled() -> None:
+def only_translate() -> None:
+    """From now on Numba makes no machine code. This is for a process that runs none, and may compile for any target."""
+    generator = cpu_target.target_context.codegen()
+    generator._library_class, generator.set_env = _Unoptimized, lambda *_: None
+
+
+def translate(dispatcher: Any, parameters: Sequence[Any]) -> tuple[Any, str]:
+    """An LLVM module with a function and all that it calls, and that function's name."""
     if numba.config.DISABLE_JIT:
         raise OptionError("NUMBA_DISABLE_JIT is set, but ontrain's kernels exist only as compiled code: unset it")
-
-
-def processor() -> tuple[str, str, str]:
-    """LLVM's triple, processor name and features for the code that Numba makes."""
-    return cpu_target.target_context.codegen().magic_tuple()
-
-
-def settings() -> tuple[Any, ...]:
-    """All that decides which machine code Numba makes of a given function."""
-    flags = int(numba.config.OPT), numba.config.BOUNDSCHECK, numba.config.DEBUGINFO_DEFAULT
-    return numba.__version__, llvmlite.__version__, sys.version_info[:2], processor(), flags
-
-
-def compile_c_function(function: Callable[..., Any], parameters: Sequence[Any], flags: dict[str, Any]) -> Any:
     with global_compiler_lock:
-        uncompiled: Any = CFunc(function, (tuple(parameters), numba.void), locals={}, options=flags)
-        return uncompiled._compile_uncached()
-
-
-def to_bytes(code: Any) -> bytes:
-    with global_compiler_lock:
-        assert not code.library.has_dynamic_globals, "an address of this process would be kept"
-        bare = code._replace(type_annotation="")  # that listing is large, and slow to make
-        return serialize.dumps(bare._reduce())
-
-
-def from_bytes(contents: bytes) -> Any:
-    with global_compiler_lock:
-        # A `prange` needs the allocator's symbols. `refresh` would load those too, and the rest of the compiler.
-        rtsys.initialize(cpu_target.target_context)
-        return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(contents))
-
-
-def address_of(code: Any) -> int:
-    """It stays good for the life of the process. The rest of `code`, such as its typed IR, may go."""
-    _libraries.append(code.library)
-    with global_compiler_lock:
-        return code.library.get_pointer_to_function(code.fndesc.llvm_cfunc_wrapper_name)
+        dispatcher.compile(tuple(parameters))
+        result = dispatcher.overloads[tuple(parameters)]
+        assert not result.library.has_dynamic_globals, "an address of this process would be kept"
+        return result.library._get_module_for_linking().clone(), result.fndesc.llvm_func_name
 
 
 def type_calls(function: Callable[..., Any], signature_for: Callable[[Sequence[Any]], Any]) -> None:

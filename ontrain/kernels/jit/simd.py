@@ -57,6 +57,11 @@ def at(builder: "Builder", pointer: Any, offset: Int) -> Any:
 
 
 @instruction
+def address_of(builder: "Builder", pointer: Any) -> Int:
+    return builder.ptrtoint(pointer, builder.word)
+
+
+@instruction
 def floats_at(builder: "Builder", address: Int) -> Floats:
     return builder.inttoptr(address, builder.float32.as_pointer())
 

@@ -17,6 +17,11 @@ def call(builder: "Builder", address: Int, first: Any, second: Any) -> None:
 
 
 @instruction
+def call_with_one(builder: "Builder", address: Int, operand: Any) -> None:
+    builder.call_address(address, builder.void, operand)
+
+
+@instruction
 def ask(builder: "Builder", address: Int) -> Int:
     """Call the C function at `address`, which takes nothing and returns an integer."""
     return builder.call_address(address, builder.word)

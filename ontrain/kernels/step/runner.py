@@ -8,16 +8,27 @@ the stage also ends if the threads run one after another. Results depend on the 
 
 from typing import Any
 
-from ontrain.kernels.jit.compiler import njit, prange, subroutine
-from ontrain.kernels.jit.simd import at, share, words, words_at
+from ontrain.kernels.jit.compiler import Variant, njit, prange, subroutine
+from ontrain.kernels.jit.instructions import Int, Words
+from ontrain.kernels.jit.simd import address_of, at, share, words, words_at
 from ontrain.kernels.jit.system import ask, call, count_up, flush_denormals, observe, raise_to, relax, restore_mode
+from ontrain.kernels.target import Target
 
 # A stage's words. TABLE is [teams, calls, CALL_WORDS]; a MICRO_BATCH of 0 runs it once, whatever the samples.
-# LAUNCHER is the address of `launch_threads`, or 0 to run here. CLOCK is 0, or a function that times the first
-# thread's calls into TIMES. SIGNALS is [teams, members + 1, SIGNAL_WORDS].
-NEXT, TABLE, CALLS, TEAMS, MEMBERS, MICRO_BATCH, SAMPLE_TEAMS, LAUNCHER, SIGNALS, YIELD, CLOCK, TIMES = range(12)
-STAGE_WORDS = 12
+# CLOCK is 0, or a function that times the first thread's calls into TIMES. SIGNALS is [teams, members + 1,
+# SIGNAL_WORDS].
+NEXT, TABLE, CALLS, TEAMS, MEMBERS, MICRO_BATCH, SAMPLE_TEAMS, SIGNALS, YIELD, CLOCK, TIMES = range(11)
+STAGE_WORDS = 11
 SIGNAL_WORDS = 16  # two cache lines, which processors fetch together
+
+# A chain's words: the addresses of `run_thread` and of the first stage; then that of `launcher(pool, job)`, which
+# calls `run_thread(job, n)` for each of a job's threads, or 0 to call them here in turn; and that of its pool.
+RUN_THREAD, STAGE, LAUNCHER, POOL = range(4)
+CHAIN_WORDS = 4
+
+# A job's words are RUN_THREAD, STAGE, and these.
+THREADS, SAMPLES = 2, 3
+JOB_WORDS = 4
 
 # A call's words. A positive CADENCE is a number of invocations: the call waits until so many are stashed.
 KERNEL, ARGUMENTS, PARTS, CADENCE = range(4)
@@ -49,7 +60,8 @@ def _share_call(row: Any, work: Any, signals: Any, member: int, ticket: int, giv
 
 
 @subroutine
-def _work(stage: Any, thread: int, samples: int) -> None:
+def run_thread(job: Any, thread: int) -> None:
+    stage, samples = words_at(job[STAGE]), job[SAMPLES]
     members, calls, micro_batch = stage[MEMBERS], stage[CALLS], stage[MICRO_BATCH]
     team, member = divmod(thread, members)
     busy_teams = min(stage[SAMPLE_TEAMS], samples)
@@ -86,41 +98,41 @@ def _work(stage: Any, thread: int, samples: int) -> None:
     restore_mode(mode)
 
 
-def run_thread(stage: Any, thread_and_samples: Any) -> None:
-    _work(stage, thread_and_samples[0], thread_and_samples[1])
+@subroutine
+def _call_thread(job: int, thread: int) -> None:
+    call(words_at(job)[RUN_THREAD], words_at(job), thread)
 
 
 @subroutine
-def _call_thread(function: int, stage: int, thread: int, samples: int) -> None:
-    thread_and_samples = words(2)
-    thread_and_samples[0], thread_and_samples[1] = thread, samples
-    call(function, words_at(stage), thread_and_samples)
+def _threads_of(job: int) -> int:
+    return words_at(job)[THREADS]
 
 
 @njit(parallel=True)
-def _in_parallel(function: int, stage: int, threads: int, samples: int) -> None:
-    for thread in prange(threads):
-        _call_thread(function, stage, thread, samples)
+def launch_threads(job: int) -> None:
+    for thread in prange(_threads_of(job)):
+        _call_thread(job, thread)
 
 
-def launch_threads(job: Any, samples: int) -> None:
-    """`job` holds the addresses of `run_thread` and of the stage, and the number of threads."""
-    _in_parallel(job[0], job[1], job[2], samples)
-
-
+@subroutine
 def run_stages(chain: Any, samples: int) -> None:
-    """`chain` holds the addresses of `run_thread` and of the first stage."""
-    job = words(3)
-    job[0], job[1] = chain[0], chain[1]
-    while job[1]:
-        stage = words_at(job[1])
-        job[2] = stage[TEAMS] * stage[MEMBERS]
+    job = words(JOB_WORDS)
+    job[RUN_THREAD], job[STAGE], job[SAMPLES] = chain[RUN_THREAD], chain[STAGE], samples
+    while job[STAGE]:
+        stage = words_at(job[STAGE])
+        job[THREADS] = stage[TEAMS] * stage[MEMBERS]
         if stage[MEMBERS] > 1:
             for signal in range(stage[TEAMS] * (stage[MEMBERS] + 1)):
                 words_at(stage[SIGNALS])[signal * SIGNAL_WORDS] = 0
-        if stage[LAUNCHER]:
-            call(stage[LAUNCHER], job, samples)
+        if chain[LAUNCHER] and job[THREADS] > 1:
+            call(chain[LAUNCHER], words_at(chain[POOL]), address_of(job))
         else:
-            for thread in range(job[2]):
-                _call_thread(job[0], job[1], thread, samples)
-        job[1] = stage[NEXT]
+            for thread in range(job[THREADS]):
+                call(job[RUN_THREAD], job, thread)
+        job[STAGE] = stage[NEXT]
+
+
+def entries(target: Target, is_parallel: bool) -> list[Variant]:
+    """`run_stages`, `run_thread`, and for more than one thread `launch_threads`."""
+    serial = [Variant.of(routine, (Words, Int), target) for routine in (run_stages, run_thread)]
+    return serial + [Variant.of(launch_threads, (Int,), target)] * is_parallel

@@ -23,7 +23,7 @@ from ontrain.errors import OptionError, UnsupportedModelError
 from ontrain.graph import Graph
 from ontrain.kernels.calls.elementwise import compute
 from ontrain.kernels.calls.views import FLOAT32, Destination
-from ontrain.kernels.jit import runtime
+from ontrain.kernels.machine import cores
 from ontrain.kernels.target import Target, host
 from ontrain.model.model import Model
 from ontrain.model.quantizing.aware import rounded_graph
@@ -85,7 +85,7 @@ class StepPlan:
         if planner is not None and (not isinstance(planner, str) or planner not in PLANNERS):
             raise OptionError(f"planner must be None or one of {', '.join(PLANNERS)}, not {planner!r}")
         self.threads = threads = (
-            runtime.default_threads() if threads is None else min(integer("threads", threads), runtime.most_threads())
+            cores.default_threads() if threads is None else min(integer("threads", threads), cores.most_threads())
         )
         processor = target or host()
         self.graph, self.unit, self.ranges = graph, unit, ranges = _runnable(model, list(losses), quantization_aware)

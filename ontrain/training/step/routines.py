@@ -23,7 +23,7 @@ class Routines:
         """From now on, updates also pull the weights towards the anchor."""
         if not self.pulls:
             self.pulls = True
-            for name in ("_updating", "train", "resumed_train", "update"):
+            for name in ("_updating", "_applying", "train", "resumed_train", "update"):
                 vars(self).pop(name, None)
 
     def _over_samples(self, calls: Sequence[Call]) -> BoundStage:
@@ -49,6 +49,29 @@ class Routines:
         return self._once(self._plan.summary() + self._plan.reduction())
 
     @cached_property
+    def _forward(self) -> BoundStage:
+        return self._over_samples(self.graph.halves[0])
+
+    @cached_property
+    def _applying(self) -> BoundStage:
+        return self._once(self._plan.reduction(is_summed=True) + self._plan.update(self.pulls))
+
+    @cached_property
+    def _scoring(self) -> list[BoundStage]:
+        return [self._over_samples(self.graph.inference.without(OUTPUT)), self._once(self._plan.summary())]
+
+    @cached_property
+    def _predicting(self) -> BoundStage:
+        return self._over_samples(self.graph.inference.without(LOSS))
+
+    def every_stage(self, only_predicts: bool = False) -> list[BoundStage]:
+        if only_predicts:
+            return [self._predicting]
+        halves = [self._forward, self._backward] if self.graph.pauses else []
+        training = [self._gradients, *halves, self._updating, self._summing, self._applying]
+        return [*training, *self._scoring, self._predicting]
+
+    @cached_property
     def train(self) -> Chain:
         return Chain([self._gradients, self._updating])
 
@@ -59,7 +82,7 @@ class Routines:
     @cached_property
     def forward(self) -> Chain:
         """Training as far as its pause. Either of the next two goes on from there."""
-        return Chain([self._over_samples(self.graph.halves[0])])
+        return Chain([self._forward])
 
     @cached_property
     def resumed_train(self) -> Chain:
@@ -71,12 +94,12 @@ class Routines:
 
     @cached_property
     def update(self) -> Chain:
-        return Chain([self._once(self._plan.reduction(is_summed=True) + self._plan.update(self.pulls))])
+        return Chain([self._applying])
 
     @cached_property
     def evaluate(self) -> Chain:
-        return Chain([self._over_samples(self.graph.inference.without(OUTPUT)), self._once(self._plan.summary())])
+        return Chain(self._scoring)
 
     @cached_property
     def predict(self) -> Chain:
-        return Chain([self._over_samples(self.graph.inference.without(LOSS))])
+        return Chain([self._predicting])

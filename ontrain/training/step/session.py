@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ontrain.backend.executor import Chain, Executor
+from ontrain.backend.executor import Chain, Executor, variants_for
 from ontrain.backend.lending import Lender
 from ontrain.backend.plan import MemoryPlan
 from ontrain.errors import DivergenceError
 from ontrain.graph import Shape
+from ontrain.kernels.jit.compiler import Variant
+from ontrain.kernels.machine import loading
 from ontrain.kernels.step.control import APPROVED, BAD_DATA, LEARNING_RATE, LOSS, PULL
 from ontrain.model.model import Model
 from ontrain.training.optimizers import Optimizer
@@ -181,11 +183,13 @@ class Session(TrainingState):
     def through_front(self, inputs: Arrays) -> list[np.ndarray]:
         return self._runner.through_front(inputs)
 
-    def warmup(self) -> None:
-        """Compile every kernel that this trainer can need."""
+    def variants(self) -> list[Variant]:
+        """All of the machine code that this session can need. Nothing is compiled, so it may be for any target."""
         runner = self._runner
-        _ = runner.whole.update, runner.front and runner.front.predict
-        if self.plan.main.pauses:
-            _ = runner.whole.forward, runner.whole.resumed_train, runner.whole.resumed_accumulate
-        for routines in filter(None, (runner.whole, runner.tail)):
-            _ = routines.train, routines.accumulate, routines.evaluate, routines.predict
+        stages = runner.whole.every_stage()
+        if runner.front and runner.tail:
+            stages += runner.front.every_stage(only_predicts=True) + runner.tail.every_stage()
+        return variants_for(stages, self.plan.context.target)
+
+    def warmup(self) -> None:
+        loading.addresses(self.variants())

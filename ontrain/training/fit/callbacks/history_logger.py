@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from ontrain._files import PathLike, check_writable
+from ontrain._reporting import Report
 from ontrain.training.fit.callbacks.base import Callback, Logs
 from ontrain.training.fit.history import History
-from ontrain.training.fit.reporting import Report
 
 _PICTURES = (".png", ".svg", ".pdf")
 

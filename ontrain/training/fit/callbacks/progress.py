@@ -1,23 +1,16 @@
 """Showing a run as it goes."""
 
-import threading
-import time
 from typing import Any, TextIO
 
-from tqdm import tqdm
-
+from ontrain._bars import Bar
+from ontrain._reporting import Outlet
 from ontrain.errors import OptionError
+from ontrain.kernels.machine.loading import clock_without_compiling
 from ontrain.training.fit.callbacks.base import Callback, Logs
 from ontrain.training.fit.history import describe
-from ontrain.training.fit.reporting import Outlet
 
 _BAR_SECONDS = 0.1
 _LINE_SECONDS = 30.0
-
-
-class _Bar(tqdm):
-    monitor_interval = 0  # no watcher thread: redrawing is throttled here
-    _lock = threading.RLock()  # tqdm's own would fix the application's start method for multiprocessing
 
 
 class Progress(Callback):
@@ -44,7 +37,7 @@ class Progress(Callback):
         self._epochs_after = self.params["epochs"] - epoch - 1
         self._samples = self._steps = 0
         self._loss_sum = 0.0
-        self._began = self._last_step_at = time.perf_counter()
+        self._began = self._last_step_at = clock_without_compiling()
         self._due = self._began if self._draws else self._began + self._interval
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
@@ -52,7 +45,7 @@ class Progress(Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self.close_bar()
-        elapsed = time.perf_counter() - self._began
+        elapsed = clock_without_compiling() - self._began
         self.say(f"{self._title} - {elapsed:.1f} s - {self._speed()} - {describe(logs)}")
 
     def on_train_end(self, logs: Logs) -> None:
@@ -70,7 +63,7 @@ class Progress(Callback):
         self._steps += 1
         self._samples += size
         self._loss_sum += loss * size
-        self._last_step_at = now = time.perf_counter()
+        self._last_step_at = now = clock_without_compiling()
         if now >= self._due:
             self._due = now + self._interval
             self._show(batch + 1)
@@ -85,12 +78,12 @@ class Progress(Callback):
         status = f"{describe({'loss': self._loss_sum / self._samples})} - {self._speed()}"
         if total:
             steps_left = max(total - done, 0) + total * self._epochs_after
-            status += f" - {tqdm.format_interval(steps_left * (self._last_step_at - self._began) / self._steps)} left"
+            status += f" - {Bar.format_interval(steps_left * (self._last_step_at - self._began) / self._steps)} left"
         if not self._draws:
             self.say(f"{self._title} - step {done}{f'/{total}' if total else ''} - {status}")
         elif self._bar is None:
             layout = "{desc} {n_fmt}/{total_fmt} |{bar}| {unit}" if total else "{desc} step {n_fmt} - {unit}"
-            self._bar = _Bar(
+            self._bar = Bar(
                 desc=self._title,
                 total=total,
                 initial=done,
