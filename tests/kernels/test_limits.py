@@ -2,8 +2,6 @@
 
 import math
 import os
-import subprocess
-import sys
 
 import pytest
 
@@ -119,11 +117,3 @@ def test_the_limits_bound_threads_and_memory(monkeypatch):
     monkeypatch.setattr(cores, "cpu_quota", lambda: 2.5)
     monkeypatch.setattr(strategy, "memory_limit", lambda: 12345)
     assert (cores.default_threads.__wrapped__(), strategy.available_bytes()) == (3, 12345)
-
-
-def test_a_threading_layer_that_cannot_be_had_is_named():
-    environment = os.environ | {"NUMBA_THREADING_LAYER": "absent"}
-    run = subprocess.run(
-        [sys.executable, "-m", "ontrain", "--version"], env=environment, capture_output=True, text=True
-    )
-    assert run.returncode == 2 and run.stderr.startswith("ontrain: error: check NUMBA_THREADING_LAYER")

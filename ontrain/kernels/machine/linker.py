@@ -16,7 +16,7 @@ REMEDY = 'install binutils, or run pip install ".[cross]" in a clone of ontrain'
 def zig() -> str | None:
     """The program in the `ziglang` package, which links and compiles C for every target."""
     package = importlib.util.find_spec("ziglang")
-    return package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
+    return shutil.which("zig", path=Path(package.origin).parent) if package and package.origin else None
 
 
 def find_linker(target: Target) -> list[str] | None:
@@ -32,9 +32,7 @@ def link(linker: list[str], object_file: bytes) -> bytes:
     with writing_temporary("a kernel"), tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.o").write_bytes(object_file)
         command = [*linker, "-shared", "-z", "noexecstack", "-o", "kernel.so", "kernel.o"]
-        ended = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True
-        )
+        ended = subprocess.run(command, cwd=folder, input=b"", capture_output=True, start_new_session=True)
         if ended.returncode:
             raise CompilerError(f"{linker[0]} failed: {' '.join(ended.stderr.decode(errors='replace').split())}")
         return Path(folder, "kernel.so").read_bytes()

@@ -43,7 +43,7 @@ class _Worker:
             raise Unavailable("this process was not started by a Python interpreter")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED)}
         try:
-            self._process: Any = subprocess.Popen(
+            process: Any = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -54,7 +54,7 @@ class _Worker:
             )
         except OSError as problem:
             raise Unavailable(f"{sys.executable} cannot be started: {problem}") from problem
-        self._answers = open(self._process.stdout.fileno(), "rb", closefd=False)  # noqa: SIM115
+        self._process, self._answers = process, open(process.stdout.fileno(), "rb", closefd=False)  # noqa: SIM115
         self._greeting, self.has_answered = pickle.dumps([os.path.abspath(each) for each in sys.path]), False
 
     def ask(self, request: tuple[Any, ...]) -> Any:
