@@ -1,6 +1,6 @@
 """How a step would be shared among many threads, counted from its plan. Nothing is compiled or run.
 
-`python -m bench.many_threads` prints the figures as JSON. It needs a process of its own, in which Numba has not yet
+`python -m bench.many_threads` prints the figures as JSON. It needs a process of its own, in which nothing has yet
 fixed the number of threads.
 """
 

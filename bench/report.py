@@ -184,10 +184,7 @@ def _machine(results: dict[str, Any]) -> str:
     ours, versions = describe(), []
     for package in ("numba", "onert", "torch", "tensorflow", "tensorflow-cpu", "keras", "ai-edge-litert"):
         versions += [f"{package} {found.version}" for found in importlib.metadata.distributions(name=package)]
-    return (
-        f"Measured on {_processor(results)}, "
-        f"with {ours['lanes']} lanes and the {ours['threading_layer']} threading layer; {', '.join(versions)}."
-    )
+    return f"Measured on {_processor(results)}, with {ours['lanes']} lanes; {', '.join(versions)}."
 
 
 def _chart(rows: Rows, path: Path) -> None:

@@ -24,7 +24,7 @@ SETTINGS = {
 
 @pytest.fixture(scope="module")
 def floor_mib(model_file):
-    """The peak of a process that trains a tiny model: Python, NumPy and Numba."""
+    """The peak of a process that trains a tiny model: Python and NumPy."""
     for _ in range(2):
         peak = warm_up(step_worker("ontrain", model_file("two_inputs"), 20, "mean_squared_error")).peak_mib
     return peak

@@ -13,13 +13,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from ontrain._extras import require
+from ontrain._parallel import for_each
 from ontrain.data.described import described
 from ontrain.data.geometry import MODES, Geometry, geometry_of
 from ontrain.data.jitter import Jitter
 from ontrain.data.lazy import LazyArray, spread
 from ontrain.data.picture_store import PictureStore
 from ontrain.data.pixel_range import Found, Range, checked_range, describe_range, only_range
-from ontrain.data.workers import for_each
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import ROUNDING_LEVELS, Conventions
 from ontrain.formats.packed.metadata import same_range

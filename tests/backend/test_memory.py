@@ -129,7 +129,7 @@ def test_views_and_elementwise_operators_take_no_memory_of_their_own():
 def test_a_step_allocates_nothing():
     trainer = ontrain.Trainer(models.small_cnn(), batch_size=8, loss="mse")
     x, y = batch_for(trainer.model, 8)
-    for _ in range(2):  # the first imports the compiler, which empties caches of Python's that the second fills
+    for _ in range(2):  # the first loads kernels, which empties caches of Python's that the second fills
         trainer.train_step(x, y)
     tracemalloc.start()
     peak = 0

@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 import ontrain
+from ontrain._parallel import Allowance, for_each
 from ontrain.data import picture_store
 from ontrain.data.pictures import PictureOptions
 from ontrain.data.readers.images import image_dataset
-from ontrain.data.workers import Allowance, for_each
 from ontrain.graph import Port
 from tests.support.disks import files_limited_to
 from tests.support.operators import Net
@@ -126,15 +126,16 @@ def test_copies_and_children_give_the_same_and_leave_the_original_alone(read):
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_plain_pictures_need_no_numba(tmp_path, read):
+def test_plain_pictures_need_no_kernel(tmp_path, read):
     script = f"""
-import sys
 from ontrain.data.pictures import PictureOptions
 from ontrain.data.readers.images import image_dataset
 from ontrain.graph import Port
 image_dataset({str(tmp_path)!r}, Port("x", (8, 8, 3), "float32"), PictureOptions((0, 1), True), None).x[:]
-sys.exit("numba" in sys.modules)"""
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+"""
+    environment = os.environ | {"ONTRAIN_CACHE_DIR": str(tmp_path / ".cache")}
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
+    assert not (tmp_path / ".cache").exists()
 
 
 def test_the_first_error_in_order_is_raised_and_no_thread_is_left():

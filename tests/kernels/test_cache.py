@@ -1,33 +1,23 @@
 import errno
-import logging
 import os
 import runpy
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
-import numba
 import numpy as np
 import pytest
 
 import ontrain
-from ontrain.kernels.jit import cache
+from ontrain.kernels.jit.compiler import subroutine
+from ontrain.kernels.machine import cache
 from ontrain.kernels.target import host
-from tests.support.small_kernels import double, negate, run
+from tests.support.small_kernels import COMPILED, LOADED, double, negate, run, warnings_in
 
 ROOT = Path(__file__).parents[2]
-COMPILED, LOADED = ([2, 4, 6], False), ([2, 4, 6], True)
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("ONTRAIN_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "failures", [])
-    cache.cache_folder.cache_clear()
-    yield cache.cache_folder(host())
-    cache.cache_folder.cache_clear()
 
 
 def entry_of(folder, *call):
@@ -35,10 +25,6 @@ def entry_of(folder, *call):
     run(*call)
     (entry,) = set(folder.glob("*")) - before
     return entry
-
-
-def warnings_in(caplog):
-    return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 def flip_a_bit(entry):
@@ -123,8 +109,8 @@ def test_processes_that_meet_damage_at_once_all_get_the_right_kernels(folder):
     assert run(double)[0] == [2, 4, 6]
 
 
-def test_numbas_switch_for_running_in_python_is_refused(monkeypatch):
-    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+def test_numbas_switch_for_running_in_python_is_refused(folder, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     with pytest.raises(ontrain.OptionError, match="NUMBA_DISABLE_JIT"):
         run(double)
 
@@ -153,7 +139,7 @@ def test_an_edit_to_any_source_of_kernels_changes_the_key(tmp_path):
 def test_an_edit_to_a_loop_that_stands_elsewhere_is_noticed(folder, tmp_path):
     def scaled(factor):
         (tmp_path / "own.py").write_text(f"def scale(words, count):\n    words[0] *= {factor}\n")
-        return run(runpy.run_path(str(tmp_path / "own.py"), run_name=__name__)["scale"])
+        return run(subroutine(runpy.run_path(str(tmp_path / "own.py"), run_name=__name__)["scale"]))
 
     assert [scaled(5), scaled(7), scaled(5)] == [([5, 2, 3], False), ([7, 2, 3], False), ([5, 2, 3], True)]
 
@@ -164,3 +150,29 @@ def test_an_entry_that_cannot_be_replaced_is_reported(folder, caplog):
     (entry / "inner").mkdir(parents=True)
     assert run(double) == COMPILED
     assert len(cache.failures) == 1 and "will compile on every run" in warnings_in(caplog)[-1]
+
+
+def test_code_that_was_tuned_for_a_named_processor_serves_the_host(folder):
+    tuned = replace(host(), tuning="generic")
+    assert [run(double, target=tuned), run(double)] == [COMPILED, LOADED]
+    assert not folder.exists()
+
+
+def test_only_other_builds_that_are_long_unused_are_pruned(folder):
+    def make(name, file, days):
+        (place := folder.parent / name).mkdir()
+        (place / file).write_bytes(b"kept")
+        os.utime(place, (time.time() - days * 24 * 3600,) * 2)
+        return place / file
+
+    make("linux-x86-64-4-0123456789abcdef-host", "old.kernel", 31)
+    make("0123456789abcdef", "of_the_first_release.nbc", 31)
+    kept = [
+        make("linux-x86-64-4-aaaaaaaaaaaaaaaa-host", "recent.kernel", 29),
+        make(f"linux-armv8-a-4-{cache.SOURCES}-cortex-a76", "for_a_board.kernel", 400),
+        make("photos", "users.kernel", 400),
+        make("fedcba9876543210", "users.txt", 400),
+    ]
+    run(double)
+    assert set(folder.parent.iterdir()) == {folder, *(path.parent for path in kept)}
+    assert all(path.read_bytes() == b"kept" for path in kept)

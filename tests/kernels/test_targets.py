@@ -1,12 +1,8 @@
 """The processor as a value, and planning without a compiler."""
 
+import functools
 import json
-import os
-import pickle
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,24 +12,19 @@ from bench import models
 from ontrain.kernels.arguments import Arguments, Double, DoublesOut, Hint, In, IntsIn, IntsOut, Static, Work
 from ontrain.kernels.calls import patches, products
 from ontrain.kernels.epilogue import Epilogue
-from ontrain.kernels.jit.compiler import find_kernel, kernel
+from ontrain.kernels.jit.compiler import kernel
 from ontrain.kernels.jit.simd import LANES
-from ontrain.kernels.target import Target, host
+from ontrain.kernels.target import host, named_target
 from ontrain.training.step import planning
 from tests.kernels.test_windows import check_convolution
+from tests.support import processes
 from tests.support.naive import window
 from tests.support.rig import Rig, assert_close
 
-ROOT = Path(__file__).parents[2]
 SETTINGS = ("ONTRAIN_LANES", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX", "NUMBA_NUM_THREADS")
 
 
-def python(code, *arguments, **settings):
-    environment = {name: value for name, value in os.environ.items() if name not in SETTINGS} | settings
-    command = [sys.executable, "-c", code, *map(str, arguments)]
-    ended = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stderr
-    return ended.stdout
+python = functools.partial(processes.python, without=SETTINGS)
 
 
 @pytest.mark.parametrize(
@@ -57,12 +48,14 @@ def test_importing_the_package_of_kernels_loads_none_of_them():
 
 COMPARE_WITH_NUMBA = """
 import json
-from ontrain.kernels.jit import runtime
-from ontrain.kernels.target import host, register_lanes
-ours = [host().lanes, runtime.most_threads()]
+from ontrain.kernels.machine import cores
+from ontrain.kernels.target import host
+ours = [host().lanes, cores.most_threads()]
 import numba
-from ontrain.kernels.jit.numba_private import processor
-print(json.dumps([ours, [register_lanes(processor()[2]), numba.config.NUMBA_NUM_THREADS]]))
+from numba.core.registry import cpu_target
+features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+lanes = 16 if "+avx512f" in features else 8 if "+avx2" in features else 4
+print(json.dumps([ours, [lanes, numba.config.NUMBA_NUM_THREADS]]))
 """
 
 
@@ -91,7 +84,7 @@ def test_the_lanes_can_be_chosen(monkeypatch):
 
 
 def test_tiles_follow_the_target():
-    small, large = (Target(lanes, registers, 2**15, 2**19, True) for lanes, registers in ((4, 16), (16, 32)))
+    small, large = (named_target("x86_64-linux", cpu) for cpu in ("x86-64", "x86-64-v4"))
     assert products.choose_tile(small, 240, 64) == (6, 2)
     assert products.choose_tile(large, 240, 64) == (6, 4)
 
@@ -153,17 +146,6 @@ def test_pointers_tell_their_role_and_type():
         ("out", np.float64, s.exact),
         ("in", np.float32, s.then.bias),
     ]
-
-
-def test_another_process_compiles_a_variant_that_plain_data_names(tmp_path):
-    variant = "ontrain.kernels.im2col:im2col", (), replace(host(), lanes=4)
-    assert find_kernel(variant[0]).path == variant[0]
-    code = "import pickle, sys; from ontrain.kernels.jit.compiler import find_kernel\n"
-    code += (
-        "path, *rest = pickle.loads(bytes.fromhex(sys.argv[1])); print(find_kernel(path).compiled(*rest).was_cached)"
-    )
-    runs = [python(code, pickle.dumps(variant).hex(), ONTRAIN_CACHE_DIR=str(tmp_path)) for _ in range(2)]
-    assert runs == ["False\n", "True\n"]
 
 
 SHOW_LANES = """

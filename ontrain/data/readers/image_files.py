@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ontrain._extras import require
+from ontrain._parallel import Allowance, for_each
 from ontrain.data.geometry import Geometry
 from ontrain.data.lazy import spread
 from ontrain.data.pictures import least_side, pillow, reduced
-from ontrain.data.workers import Allowance, for_each
 from ontrain.errors import DataError, Error
 from ontrain.kernels.machine.cores import default_threads
 

@@ -7,9 +7,9 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from ontrain._bars import Bar
+from ontrain._parallel import for_each
 from ontrain._reporting import Outlet
 from ontrain.errors import CompilerError, Error, OptionError
 from ontrain.kernels.machine import linker, workers
@@ -20,28 +20,35 @@ from ontrain.kernels.target import host
 _log = logging.getLogger("ontrain")
 
 _compiler_lock = threading.Lock()  # LLVM's passes are not safe in two threads
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that another thread is inside
+    os.register_at_fork(
+        before=_compiler_lock.acquire, after_in_parent=_compiler_lock.release, after_in_child=_compiler_lock.release
+    )
 
 
 def build(entries: Sequence[Entry]) -> list[Code]:
     """Each is kept as soon as it is made, so a run that is stopped has lost little."""
     _check_compiler(entries)
     _announce()
-    width = workers.most_workers(default_threads())
-    with ThreadPoolExecutor(width, "ontrain-compile") as threads, _counting(len(entries)) as count:
-        # Those with the most arguments tend to take longest, and should not come last.
-        ordered = sorted(entries, key=lambda entry: -getattr(getattr(entry.variant.routine, "takes", None), "words", 0))
-        jobs = {threads.submit(_compiled, entry): entry for entry in ordered}
+    # Those with the most arguments tend to take longest, and should not come last.
+    ordered = sorted(entries, key=lambda entry: -getattr(getattr(entry.variant.routine, "takes", None), "words", 0))
+    made: dict[Entry, Code] = {}
+    keeping = threading.Lock()
+
+    def make(number: int) -> None:
+        entry = ordered[number]
         try:
-            made = {}
-            for job in as_completed(jobs):
-                entry = jobs[job]
-                made[entry] = linked(entry, job.result())
-                entry.save(made[entry])
-                count()
-        except BaseException:
-            threads.shutdown(wait=False, cancel_futures=True)
+            code = _compiled(entry)
+        except KeyboardInterrupt:
             workers.stop_busy_workers()
             raise
+        with keeping:
+            made[entry] = linked(entry, code)
+            entry.save(made[entry])
+            count()
+
+    with _counting(len(entries)) as count:
+        for_each(make, len(ordered), workers.most_workers(default_threads()))
     return [made[entry] for entry in entries]
 
 

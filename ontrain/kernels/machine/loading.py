@@ -19,8 +19,16 @@ _copies = itertools.count(1)
 _seconds_compiling = 0.0
 
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that another thread is inside
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _renew_lock() -> None:
+    """The thread that holds it is not in a forked child, which compiles for itself what was not yet kept."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def addresses(variants: Sequence[Variant]) -> list[int]:
@@ -28,7 +36,7 @@ def addresses(variants: Sequence[Variant]) -> list[int]:
     if missing := [variant for variant in dict.fromkeys(variants) if variant not in _addresses]:
         with _lock:
             for entry, code in machine_code(variant for variant in missing if variant not in _addresses).items():
-                _addresses[entry.variant] = _loaded(entry.symbol, code)
+                _addresses[entry.variant] = load(entry.symbol, code)
     return [_addresses[variant] for variant in variants]
 
 
@@ -64,7 +72,8 @@ def clock_without_compiling() -> float:
     return time.perf_counter() - _seconds_compiling
 
 
-def _loaded(symbol: str, code: Code) -> int:
+def load(symbol: str, code: Code) -> int:
+    """The address of a new copy of the code."""
     if code.library:
         try:
             return ctypes.cast(_mapped(code.library)[symbol], ctypes.c_void_p).value or 0

@@ -94,8 +94,13 @@ def compile_in_child(variant: Variant, symbol: str) -> bytes:
         except IndexError:
             worker = _Worker()
         _busy.add(worker)
-        answer = worker.ask((routine.path, *variant[1:], symbol, cache.SOURCES, IDLE_SECONDS))
-        _busy.discard(worker)
+        try:
+            answer = worker.ask((routine.path, *variant[1:], symbol, cache.SOURCES, IDLE_SECONDS))
+        except BaseException:  # an interrupt: its answer would be taken for the next one's
+            worker.close()
+            raise
+        finally:
+            _busy.discard(worker)
         if answer is not None:
             _idle.append(worker)
             if isinstance(answer, Exception):

@@ -27,7 +27,7 @@ def for_each(function: Callable[[int], None], count: int, threads: int) -> None:
     try:
         with contextlib.suppress(RuntimeError):  # the system has no more threads to give
             for _ in range(min(threads, count) - 1):
-                thread = threading.Thread(target=work, name="ontrain-decode")
+                thread = threading.Thread(target=work, name="ontrain")
                 thread.start()
                 started.append(thread)
         work()
