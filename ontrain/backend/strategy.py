@@ -40,6 +40,7 @@ class _Load:
 
     cycles: float
     arena_bytes: int  # its activations and their gradients
+    moved_bytes: int  # every activation, written and read, whether or not it is kept
     weight_bytes: int
     gradient_bytes: int
     calls: int
@@ -47,7 +48,7 @@ class _Load:
     @classmethod
     def of(cls, flow: Flow, parameters: Parameters, target: Target) -> "_Load":
         graph, cycles, calls = flow.graph, 0.0, 0
-        cells = sum(graph.tensors[n].size for n in graph.inputs)  # they are copied into the arena
+        cells = made = sum(graph.tensors[n].size for n in graph.inputs)  # they are copied into the arena
         passing = 0  # the most that a layer holds which keeps nothing for backward
         for operator in graph.operators:
             if OPS[operator.kind].is_view:
@@ -58,14 +59,15 @@ class _Load:
             )
             depth = weights / output.shape[-1] if output.shape else 0
             cycles += passes * output.size * (depth / (VECTORS_A_CYCLE * target.lanes) + CYCLES_A_CELL)
-            calls += passes
+            calls, made = calls + passes, made + output.size
             if operator in flow.wanted:
                 cells += output.size
             else:
                 operands = flow.varying.intersection(operator.inputs)
                 passing = max(passing, output.size + sum(graph.tensors[n].size for n in operands))
         arena_bytes = FLOAT32.itemsize * max(2 * cells + _PASSING_ROOM * passing, 1)
-        return cls(cycles, arena_bytes, parameters.weight_bytes, parameters.gradient_bytes, calls)
+        moved_bytes = max(2 * FLOAT32.itemsize * made, arena_bytes)
+        return cls(cycles, arena_bytes, moved_bytes, parameters.weight_bytes, parameters.gradient_bytes, calls)
 
     def step_cycles(self, strategy: Strategy) -> float:
         members, threads, rounds = strategy.members, strategy.threads, ceil_div(strategy.batch, strategy.micro_batch)
@@ -78,8 +80,8 @@ class _Load:
 
     def micro_batch(self, batch: int, members: int) -> int:
         """As many samples as stay in a core's share of L3, or else enough to outweigh reading the weights again."""
-        room = max(L3_SHARE * members, _OUTWEIGHS * self.weight_bytes)
-        return ceil_div(batch, ceil_div(batch, max(room // self.arena_bytes, 1)))
+        samples = max(L3_SHARE * members // self.arena_bytes, _OUTWEIGHS * self.weight_bytes // self.moved_bytes, 1)
+        return ceil_div(batch, ceil_div(batch, samples))
 
 
 def _team_shapes(threads: int, invocations: int, parallel: str) -> list[tuple[int, int]]:

@@ -6,37 +6,38 @@ from typing import Any
 
 import ontrain
 from ontrain.cli import trainer_options
-from ontrain.cli.arguments import add_model
+from ontrain.cli.arguments import add_model, check_destinations, load_model
 from ontrain.cli.terminal import Terminal
 
-SUMMARY = "compile the kernels that training a model needs, ahead of time"
+SUMMARY = "compile the kernels that training a model needs, ahead of time or for another machine"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s MODEL [the options that training will have]"
+    parser.usage = "%(prog)s MODEL [--target NAME --cache-dir DIR] [the options that training will have]"
     add_model(parser)
+    add = parser.add_argument_group("where the kernels will run").add_argument
+    add("--target", metavar="NAME", help="aarch64-linux or x86_64-linux (default: this machine)")
+    add("--cpu", metavar="NAME", help="that machine's processor, such as cortex-a76 (default: any of its kind)")
+    add("--cache-dir", metavar="DIR", help="the folder for ONTRAIN_CACHE_DIR there (default: this machine's cache)")
     trainer_options.add_training(parser)
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
-    from ontrain.data.geometry import geometry_of
-    from ontrain.kernels.cropping import compiled_crop
-    from ontrain.kernels.machine import cache
-    from ontrain.kernels.target import host
+    from ontrain.kernels.machine import cache, loading
+    from ontrain.kernels.target import named_target
+    from ontrain.tasks import warmup
 
-    began = time.perf_counter()
-    model = trainer_options.load_without_data(args)
-    options = trainer_options.trainer_arguments(args, model)
+    began, target = time.perf_counter(), named_target(args.target, args.cpu)
+    folder, model = cache.cache_folder(target, args.cache_dir), trainer_options.load_without_data(args)
+    if args.cache_dir and folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        check_destinations([str(folder / "kernel")])
+    trainer = ontrain.Trainer(model, **trainer_options.trainer_arguments(args, model))
     earlier_failures = len(cache.failures)
-    ontrain.Trainer(model, **options).warmup()
-    if model.network.is_quantized:  # `train` and `evaluate` also run the file with its rounding
-        options.update(trainable="none", quantization_aware=True)
-        ontrain.Trainer(model, **options).warmup()
-    if any(geometry_of(port.shape) for port in model.inputs):
-        compiled_crop()
+    variants = warmup.for_training(trainer, target) + warmup.for_reading(load_model(args), target)
+    kernels = loading.machine_code(variants, args.cache_dir)
     if len(cache.failures) > earlier_failures:
         raise ontrain.Error(f"the compiled kernels could not be kept: {cache.failures[-1]}")
-    folder = str(cache.cache_folder(host()))
     seconds = time.perf_counter() - began
-    terminal.say(f"the kernels for {args.model} are in {folder} ({seconds:.1f} s)")
-    return {"cache_folder": folder, "seconds": seconds}
+    terminal.say(f"the {len(kernels)} kernels for {args.model} are in {folder} ({seconds:.1f} s)")
+    return {"cache_folder": str(folder), "kernels": len(kernels), "target": target.platform, "seconds": seconds}

@@ -1,13 +1,15 @@
 """Running any part of a model, on any weights, apart from a trainer."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
 
 from ontrain._arithmetic import ceil_div
 from ontrain.backend.context import BackendContext, Strategy
-from ontrain.backend.executor import Chain, Executor
+from ontrain.backend.executor import BoundStage, Chain, Executor, variants_for
 from ontrain.backend.graph_plan import GraphPlan
 from ontrain.backend.harness import Harness
 from ontrain.backend.lending import Lender
@@ -15,11 +17,14 @@ from ontrain.backend.parameters import Parameters
 from ontrain.backend.stages import over_samples
 from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.graph import Graph, computed_from
-from ontrain.kernels.target import host
+from ontrain.kernels.jit.compiler import Variant
+from ontrain.kernels.target import Target, host
 from ontrain.model.model import Model
 from ontrain.passes.prepare import prepare, refusals
 
 _CELLS_AT_ONCE = 1 << 22
+
+_noted: ContextVar[list[Graph]] = ContextVar("noted")
 
 
 @dataclass(frozen=True)
@@ -62,26 +67,42 @@ def computable(real: Graph) -> set[int]:
     return computed_from(real, real.inputs) - blocked
 
 
+def _planned(graph: Graph, target: Target) -> tuple[GraphPlan, Executor, BoundStage]:
+    read = (graph.tensors[number] for operator in graph.operators for number in operator.inputs if number >= 0)
+    registry, strategy = TensorRegistry(), Strategy(teams=1, members=1, micro_batch=1, batch=1)
+    parameters = Parameters(registry, {tensor.weight: tensor.shape for tensor in read if tensor.weight})
+    context = BackendContext(registry, parameters, strategy, target)
+    plan = GraphPlan(context, Harness(graph, registry, prefix="probe "))
+    plan.place()
+    registry.log()
+    executor = Executor(registry, strategy.teams, target)
+    return plan, executor, executor.bind(over_samples(context, plan.inference.calls))
+
+
+@contextmanager
+def noting_variants(target: Target) -> Iterator[list[Variant]]:
+    """After the block, the list has the machine code that the probes made in it would need on `target`."""
+    graphs: list[Graph] = []
+    variants: list[Variant] = []
+    token = _noted.set(graphs)
+    try:
+        yield variants
+    finally:
+        _noted.reset(token)
+    variants += variants_for([_planned(graph, target)[2] for graph in graphs], target)
+
+
 class Probe:
     """A function from inputs to the values of some tensors, each shaped [invocations, *its shape in the file]."""
 
     def __init__(self, real: Graph, tensors: Iterable[int], weights: Mapping[str, np.ndarray]) -> None:
         self._graph = graph = prepare(real, list(dict.fromkeys(tensors)))
-        read = (graph.tensors[number] for operator in graph.operators for number in operator.inputs if number >= 0)
-        registry, strategy = TensorRegistry(), Strategy(teams=1, members=1, micro_batch=1, batch=1)
-        parameters = Parameters(registry, {tensor.weight: tensor.shape for tensor in read if tensor.weight})
-        context, harness = (
-            BackendContext(registry, parameters, strategy, host()),
-            Harness(graph, registry, prefix="probe "),
-        )
-        plan = GraphPlan(context, harness)
-        plan.place()
-        registry.log()
-        executor = Executor(registry, strategy.teams, context.target)
-        for name, view in parameters.weights.items():
+        _noted.get([]).append(graph)
+        plan, executor, stage = _planned(graph, host())
+        for name, view in plan.context.parameters.weights.items():
             executor.array(view)[...] = weights[name]
-        self._inputs, self._outputs = Lender(executor, harness.inputs), Lender(executor, harness.outputs)
-        self._chain = Chain([executor.bind(over_samples(context, plan.inference.calls))])
+        self._inputs, self._outputs = Lender(executor, plan.harness.inputs), Lender(executor, plan.harness.outputs)
+        self._chain = Chain([stage])
         cells = sum(graph.tensors[number].size for number in graph.inputs + graph.outputs)
         self.invocations_at_once = max(_CELLS_AT_ONCE // cells, 1)
 

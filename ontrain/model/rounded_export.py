@@ -56,11 +56,11 @@ def pack_rounded(export: Export, evidence: Evidence, outputs: Outputs, is_aware:
 
 
 def warm_up(model: Model, weights: Values, outputs: Outputs, is_aware: bool) -> None:
-    """Compile what `pack_rounded` will run."""
+    """Compile what `pack_rounded` will run, once these weights have changed."""
     plain, draft = model.folded(weights)
     whole = _as_trained(plain, is_aware)
     weights = source_weights(whole, but=draft.values)
-    survey(whole, weights, weights, set(), blank(whole))
+    survey(whole, weights, draft.values, behind_blank_head(plain), blank(whole))
     Comparison(whole, outputs, weights, blank(whole), is_aware).warmup()
 
 

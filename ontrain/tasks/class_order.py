@@ -34,9 +34,8 @@ def class_order(data: Dataset, model: Model, output: Port) -> list[int]:
         return as_sorted  # one name for a whole sample does not fit such an output, as training will say
     if model.network.new_head and not model.source.head_keeps_rows:
         return as_sorted  # a head that was just made has no order to find
-    batch_size = _BATCH * model.network.samples_per_invocation
     try:
-        trainer = Trainer(model, loss={output.name: "mse"}, trainable="none", batch_size=batch_size, threads=1)
+        trainer = answering_trainer(model, output)
     except UnsupportedModelError as problem:
         raise UnsupportedModelError(
             f"{problem}; so its answers cannot number the classes: {_ASK_FOR_LABELS}"
@@ -59,6 +58,11 @@ def class_order(data: Dataset, model: Model, output: Port) -> list[int]:
         f"the model has no labels, and its answers do not show which of its classes are {listed(unclear)}: "
         f"{_ASK_FOR_LABELS}, or train a new head"
     )
+
+
+def answering_trainer(model: Model, output: Port) -> Trainer:
+    batch_size = _BATCH * model.network.samples_per_invocation
+    return Trainer(model, loss={output.name: "mse"}, trainable="none", batch_size=batch_size, threads=1)
 
 
 def _answers(trainer: Trainer, data: Dataset, count: int) -> tuple[Votes, float]:

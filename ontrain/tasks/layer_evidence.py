@@ -103,7 +103,7 @@ class ChannelSampler:
         self._model, self._layers, self._geometry = model, layers, geometry
         self._tensors = sorted({layer.operator.inputs[0] for layer in layers}.difference(model.network.graph.inputs))
         cut = load(model, outputs=self._tensors)
-        self._trainer = Trainer(cut, loss="mse", metrics=(), trainable="none", batch_size=1, threads=1)
+        self.trainer = Trainer(cut, loss="mse", metrics=(), trainable="none", batch_size=1, threads=1)
 
     def fit(self, pictures: np.ndarray, value_range: Range) -> Fit:
         random = np.random.default_rng(0)
@@ -120,7 +120,7 @@ class ChannelSampler:
         real, count = self._model.network.graph, self._model.network.samples_per_invocation
         x = np.repeat(picture.reshape(1, *self._model.inputs[0].shape), count, 0)
         # A trainer would refuse values that a quantized input cannot hold, and only the layers are asked here.
-        answers = self._trainer.parts.engine.predict(Batch([x], []))
+        answers = self.trainer.parts.engine.predict(Batch([x], []))
         results = zip([*real.inputs, *self._tensors], [x, *answers], strict=True)
         return {number: values.reshape(real.tensors[number].shape) for number, values in results}
 

@@ -1,6 +1,6 @@
 """Writing what a trainer has learned into its model's file."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,10 +44,11 @@ def write_trained(
     export(model, path, learned.weights, pack, **options)
 
 
-def warm_up_export(model: Model, learned: Learned) -> None:
+def warm_up_export(model: Model, learned: Learned, trainable: Collection[str]) -> None:
     """Compile what a checkpoint and an export of a model that rounds will run."""
     extremes_probe(model, learned.weights)
-    rounded_export.warm_up(model, learned.weights, _squashes(model, learned), learned.is_quantization_aware)
+    changing = {name: learned.weights[name] for name in trainable}
+    rounded_export.warm_up(model, changing, _squashes(model, learned), learned.is_quantization_aware)
 
 
 def _squashes(model: Model, learned: Learned) -> Outputs:

@@ -326,7 +326,7 @@ class Trainer:
         with self._engine.guard.soon():
             self._engine.session.warmup()
             if self._engine.calibration is not None:
-                warm_up_export(self.model, self._engine.for_export())
+                warm_up_export(self.model, self._engine.for_export(), self.trainable)
 
     def __repr__(self) -> str:
         count = sum(view.size for view in self._engine.session.gradient_views.values())

@@ -113,7 +113,7 @@ def test_with_no_budget_the_machine_is_the_limit(monkeypatch):
 def test_many_cores_do_not_take_an_arena_each(mobilenet, monkeypatch):
     monkeypatch.setattr(cores, "most_threads", lambda: 64)
     plan = ontrain.plan_memory(mobilenet, batch_size=64, threads=64)
-    assert plan.threads == 64 and plan.arenas <= 8
+    assert plan.arenas <= 8 and plan.threads == 64 - 64 % plan.arenas  # teams are of one size
 
 
 def test_views_and_elementwise_operators_take_no_memory_of_their_own():

@@ -30,7 +30,7 @@ def test_teams_need_not_divide_the_threads():
 
 def test_more_threads_get_more_teams_of_a_large_model_unless_a_budget_forbids():
     model = ontrain.load(models.mobilenet_v2())
-    few, many = (ontrain.plan_memory(model, batch_size=64, threads=threads) for threads in (4, 16))
+    few, many = (ontrain.plan_memory(model, batch_size=64, threads=threads) for threads in (4, 64))
     assert 4 == few.arenas < many.arenas and many.total_bytes < 512 * 2**20
     plan = ontrain.plan_memory(model, batch_size=64, threads=16, memory_budget="200MiB")
     assert plan.total_bytes <= 200 * 2**20

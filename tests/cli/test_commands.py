@@ -32,7 +32,7 @@ def test_no_command_is_a_wrong_call(command):
 
 
 def test_version(command):
-    assert command("--version").out.startswith(f"ontrain {ontrain.__version__}\nlanes: ")
+    assert command("--version").out.startswith(f"ontrain {ontrain.__version__}\ninstructions: ")
     assert {"lanes", "threads", "threading_layer", "cache_folder"} < command("--version --json").json.keys()
 
 

@@ -16,7 +16,7 @@ import ontrain
 from bench.models import Net
 from ontrain import kernels
 from ontrain.kernels.jit.compiler import Kernel
-from ontrain.kernels.machine import cores
+from ontrain.kernels.machine import cores, loading
 from ontrain.kernels.machine.threads import call_in_pool
 from tests.support import naive
 from tests.support.rig import assert_close
@@ -180,13 +180,14 @@ def test_a_forked_child_gets_the_same_bits():
 
 @pytest.mark.parametrize(("filters", "names"), [(11, {"im2col", "product"}), (0, {"depthwise"})])
 def test_a_step_calls_the_very_same_kernels(filters, names, monkeypatch):
-    used, compiled = [], Kernel.compiled
+    used, addresses = [], loading.addresses
 
-    def spy(self, *variant):
-        used.append((self.name, compiled(self, *variant).address))
-        return compiled(self, *variant)
+    def spy(variants):
+        pairs = zip(variants, found := addresses(variants), strict=True)
+        used.extend((variant.routine.name, at) for variant, at in pairs if isinstance(variant.routine, Kernel))
+        return found
 
-    monkeypatch.setattr(Kernel, "compiled", spy)
+    monkeypatch.setattr(loading, "addresses", spy)
     net = Net()
     trainer = ontrain.Trainer(net.build(net.conv(net.start(13, 14, 3), filters, 3, 2)), batch_size=1, threads=1)
     x, weights = net.random.standard_normal((1, 13, 14, 3), np.float32), trainer.get_weights().values()
@@ -196,6 +197,12 @@ def test_a_step_calls_the_very_same_kernels(filters, names, monkeypatch):
     function = kernels.conv2d if filters else kernels.depthwise_conv2d
     np.testing.assert_equal(function(x, *weights, stride=2, activation="relu6"), want)
     assert set(used) <= in_the_step and {name for name, _ in used} == names
+
+
+def test_denormals_count_as_zero_within_a_call_and_not_after_it():
+    x, filters = np.full((1, 1, 1, 4), 1e-39, np.float32), np.full((4, 1, 1, 4), 1e30, np.float32)
+    assert not kernels.conv2d(x, filters).any()
+    assert (x * filters).all()
 
 
 def zeros(*shape):

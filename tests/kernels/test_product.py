@@ -28,7 +28,9 @@ def run(rig, rows, depth, columns, flip_a, flip_b, finish=lambda c: Destination(
     return rig.get(c), (left.T if flip_a else left) @ (right.T if flip_b else right)
 
 
-@pytest.mark.parametrize("tile", sorted({*products.TILES[host().registers], *products.SHALLOW_TILES}))
+@pytest.mark.parametrize(
+    "tile", sorted({*products.TILES[host().registers], *products.SHALLOW_TILES, *products.ARM_TILES})
+)
 @pytest.mark.parametrize("threads", [1, 3])
 def test_every_tile_over_remainders_and_transposes(tile, threads, monkeypatch):
     monkeypatch.setattr(products, "choose_tile", lambda *_: tile)

@@ -17,6 +17,8 @@ from tests.support.rig import Rig, assert_close
 
 SIZES = [(2, 2, 2), (7, 17, 13), (13, 64, 67), (49, 65, 192), (531, 9, 24), (5, 1301, 37), (33, 131, 403)]
 
+pytestmark = pytest.mark.skipif(not sparse_products.widths(host()), reason="only x86 skips zeros")
+
 
 @pytest.fixture(autouse=True)
 def always_sparse(monkeypatch):

@@ -22,6 +22,7 @@ Tile = tuple[int, int]  # rows, vectors
 
 # By the number of vector registers. About ten sums keep two pipelined multiply-add units busy.
 TILES: dict[int, Sequence[Tile]] = {16: ((6, 2), (4, 3), (5, 2), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (10, 1))}
+ARM_TILES = ((6, 4), (8, 3), (8, 2), (12, 1))  # one vector wide, a lower tile waits for its loads
 # A product this shallow waits for its stores, and with AVX-512 a large tile's come in a burst that nothing hides.
 # On Zen 4 these are 1.1 to 1.5 times as fast for it.
 _SHALLOW, SHALLOW_TILES = 64, ((4, 3), (6, 2), (10, 1))
@@ -153,6 +154,7 @@ def tile_cycles(target: Target, rows: int, columns: int, tile: Tile) -> float:
 
 def choose_tile(target: Target, rows: int, columns: int, depth: float = math.inf) -> Tile:
     tiles = SHALLOW_TILES if target.lanes == 16 and depth <= _SHALLOW else TILES[target.registers]
+    tiles = ARM_TILES if target.is_arm else tiles
     return min(tiles, key=lambda tile: tile_cycles(target, rows, columns, tile))
 
 

@@ -7,7 +7,9 @@ from ontrain.kernels.jit.instructions import Int, Int32, Words, instruction
 if TYPE_CHECKING:
     from ontrain.kernels.jit.builder import Builder
 
-_FLUSH_AND_READ_AS_ZERO = 0x8040  # MXCSR's FTZ and DAZ
+_X86_FLUSH = 0x8040  # MXCSR's FTZ and DAZ
+_ARM_FLUSH = 1 << 24  # FPCR's FZ, which covers operands and results alike
+_ARM_YIELD = 1  # as a hint
 
 
 @instruction
@@ -49,27 +51,37 @@ def relax(builder: "Builder") -> None:
     """Tell the processor that this thread is only waiting."""
     if builder.target.is_x86:
         builder.call_named("llvm.x86.sse2.pause", builder.void)
+    elif builder.target.is_arm:
+        builder.call_named("llvm.aarch64.hint", builder.void, builder.int32(_ARM_YIELD))
 
 
-def _set_mode(builder: "Builder", mode: Any) -> None:
-    cell = builder.on_stack(builder.int32)
-    builder.store(mode, cell)
-    builder.call_named("llvm.x86.sse.ldmxcsr", builder.void, cell)
-
-
-@instruction
-def flush_denormals(builder: "Builder") -> Int32:
-    """Treat denormals as zero on x86, where they are slow. Returns the mode for `restore_mode`."""
+def _get_mode(builder: "Builder") -> Any:
+    if builder.target.is_arm:
+        return builder.trunc(builder.call_named("llvm.aarch64.get.fpcr", builder.word), builder.int32)
     if not builder.target.is_x86:
         return builder.int32(0)
     cell = builder.on_stack(builder.int32)
     builder.call_named("llvm.x86.sse.stmxcsr", builder.void, cell)
-    previous = builder.load(cell)
-    _set_mode(builder, builder.or_(previous, builder.int32(_FLUSH_AND_READ_AS_ZERO)))
+    return builder.load(cell)
+
+
+def _set_mode(builder: "Builder", mode: Any) -> None:
+    if builder.target.is_arm:
+        builder.call_named("llvm.aarch64.set.fpcr", builder.void, builder.zext(mode, builder.word))
+    elif builder.target.is_x86:
+        cell = builder.on_stack(builder.int32)
+        builder.store(mode, cell)
+        builder.call_named("llvm.x86.sse.ldmxcsr", builder.void, cell)
+
+
+@instruction
+def flush_denormals(builder: "Builder") -> Int32:
+    """Treat denormals as zero: x86 is slow on them, and Arm must agree. Returns the mode for `restore_mode`."""
+    previous = _get_mode(builder)
+    _set_mode(builder, builder.or_(previous, builder.int32(_ARM_FLUSH if builder.target.is_arm else _X86_FLUSH)))
     return previous
 
 
 @instruction
 def restore_mode(builder: "Builder", mode: Int32) -> None:
-    if builder.target.is_x86:
-        _set_mode(builder, mode)
+    _set_mode(builder, mode)

@@ -65,13 +65,13 @@ def _build(target: Target) -> str:
     return f"{target.system}-{target.instructions.name}-{target.lanes}-{SOURCES}"
 
 
-def cache_folder(target: Target) -> Path | None:
+def cache_folder(target: Target, root: str | None = None) -> Path | None:
     """The folder for this build's kernels, which may be read-only or not exist yet. None for a user with no home."""
     try:
-        root = Path(os.environ.get("ONTRAIN_CACHE_DIR") or platformdirs.user_cache_dir("ontrain")).absolute()
+        root = root or os.environ.get("ONTRAIN_CACHE_DIR") or platformdirs.user_cache_dir("ontrain")
+        return Path(root, f"{_build(target)}-{target.tuning}").absolute()
     except (OSError, RuntimeError):  # reported when there is a kernel to keep
         return None
-    return root / f"{_build(target)}-{target.tuning}"
 
 
 @functools.cache
@@ -114,11 +114,11 @@ def symbol_of(variant: Variant) -> str:
 
 
 class Entry:
-    """The place of one variant."""
+    """The place of one variant, in the usual cache or under another `root`."""
 
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, variant: Variant, root: str | None = None) -> None:
         self.variant, self.symbol = variant, symbol_of(variant)
-        self._name, own = f"{self.symbol}.kernel", cache_folder(variant.target)
+        self._name, own = f"{self.symbol}.kernel", cache_folder(variant.target, root)
         self._folders = _open_folders(own, variant.target) if own else []
         self._is_spoilt = False
 

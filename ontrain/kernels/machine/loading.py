@@ -45,11 +45,12 @@ def c_function(variant: Variant, *parameters: Any) -> Any:
     return ctypes.CFUNCTYPE(None, *parameters)(*addresses([variant]))
 
 
-def machine_code(variants: Iterable[Variant]) -> dict[Entry, Code]:
-    """For any target. What had to be compiled is then in the cache."""
+def machine_code(variants: Iterable[Variant], root: str | None = None) -> dict[Entry, Code]:
+    """For any target. What had to be compiled is then in the cache, which `root` can move."""
     global _seconds_compiling
     with _lock:
-        found = {entry: entry.load() for entry in map(Entry, dict.fromkeys(variants))}
+        entries = (Entry(variant, root) for variant in dict.fromkeys(variants))
+        found = {entry: entry.load() for entry in entries}
         codes = {entry: code for entry, code in found.items() if code}
         if len(codes) == len(found) and all(code.library for code in codes.values()):
             return codes

@@ -112,6 +112,8 @@ class Comparison:
 
     def warmup(self) -> None:
         _ = self._before, self._before_in_file
+        if self._source.model.network.is_quantized:
+            self._rows(self._source, rounding=True, only_clipping=True)
 
     def run(self, data: bytes) -> Written:
         model = self._source.model.reloaded(data)

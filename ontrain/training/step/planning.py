@@ -60,7 +60,10 @@ class LossHarness(Harness):
 
 
 class StepPlan:
-    """`main` is the whole graph under the strategy that was chosen, and `context` has its registry."""
+    """`main` is the whole graph under the strategy that was chosen, and `context` has its registry.
+
+    With a `target`, the step is for another machine, so this one's cores do not limit `threads`.
+    """
 
     def __init__(
         self,
@@ -84,10 +87,8 @@ class StepPlan:
             raise OptionError(f"parallel must be one of {', '.join(_WAYS)}, not {parallel!r}")
         if planner is not None and (not isinstance(planner, str) or planner not in PLANNERS):
             raise OptionError(f"planner must be None or one of {', '.join(PLANNERS)}, not {planner!r}")
-        self.threads = threads = (
-            cores.default_threads() if threads is None else min(integer("threads", threads), cores.most_threads())
-        )
-        processor = target or host()
+        processor, most = (target, cores.LARGEST_POOL) if target else (host(), cores.most_threads())
+        self.threads = threads = cores.default_threads() if threads is None else min(integer("threads", threads), most)
         self.graph, self.unit, self.ranges = graph, unit, ranges = _runnable(model, list(losses), quantization_aware)
 
         common = TensorRegistry()  # all that does not depend on the strategy

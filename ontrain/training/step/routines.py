@@ -69,7 +69,7 @@ class Routines:
             return [self._predicting]
         halves = [self._forward, self._backward] if self.graph.pauses else []
         training = [self._gradients, *halves, self._updating, self._summing, self._applying]
-        return [*training, *self._scoring, self._predicting]
+        return [*training, self._once(self._plan.update(pulls=True)), *self._scoring, self._predicting]
 
     @cached_property
     def train(self) -> Chain:

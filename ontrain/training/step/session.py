@@ -183,11 +183,11 @@ class Session(TrainingState):
     def through_front(self, inputs: Arrays) -> list[np.ndarray]:
         return self._runner.through_front(inputs)
 
-    def variants(self) -> list[Variant]:
+    def variants(self, only_predicts: bool = False) -> list[Variant]:
         """All of the machine code that this session can need. Nothing is compiled, so it may be for any target."""
         runner = self._runner
-        stages = runner.whole.every_stage()
-        if runner.front and runner.tail:
+        stages = runner.whole.every_stage(only_predicts)
+        if not only_predicts and runner.front and runner.tail:
             stages += runner.front.every_stage(only_predicts=True) + runner.tail.every_stage()
         return variants_for(stages, self.plan.context.target)
 
