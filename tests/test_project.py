@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,13 @@ def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
     assert page.name == "README.md" or f"docs/{page.name}" in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize("path", ["docs/devices.md", "scripts/emulator.sh"])
+def test_a_board_gets_every_dependency_but_the_compiler(path):
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = re.findall(r"[\w-]+", re.search("charset-normalizer.*", (ROOT / path).read_text())[0])
+    assert {re.match(r"[\w-]+", need)[0] for need in needs}.difference(listed) == {"numba"}
 
 
 def examples(page):

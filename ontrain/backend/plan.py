@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tabulate import tabulate
-
 from ontrain.backend.graph_plan import GraphPlan
 from ontrain.backend.memory_planner import whole_run_bytes
 from ontrain.backend.plot import draw_arena
@@ -61,6 +59,8 @@ class MemoryPlan:
         )
 
     def __str__(self) -> str:
+        from tabulate import tabulate  # here, since it would add 3 MiB to every process that trains
+
         kinds = [*self.bytes_by_kind.items(), ("total", self.total_bytes)]
         rows = [(kind, mebibytes(size), f"{size / self.total_bytes:.0%}") for kind, size in kinds if size]
         facts = [
