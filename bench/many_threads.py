@@ -1,11 +1,9 @@
 """How a step would be shared among many threads, counted from its plan. Nothing is compiled or run.
 
-`python -m bench.many_threads` prints the figures as JSON. It needs a process of its own, in which nothing has yet
-fixed the number of threads.
+`python -m bench.many_threads` prints the figures as JSON.
 """
 
 import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -97,5 +95,4 @@ def estimates() -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    os.environ["NUMBA_NUM_THREADS"] = str(max(THREADS))
     print(json.dumps(list(estimates())))

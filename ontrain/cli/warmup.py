@@ -34,7 +34,8 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
         check_destinations([str(folder / "kernel")])
     trainer = ontrain.Trainer(model, **trainer_options.trainer_arguments(args, model))
     earlier_failures = len(cache.failures)
-    variants = warmup.for_training(trainer, target) + warmup.for_reading(load_model(args), target)
+    reading = model if args.new_head is None else load_model(args)  # data is read before a head is made for it
+    variants = warmup.for_training(trainer, target) + warmup.for_reading(reading, target)
     kernels = loading.machine_code(variants, args.cache_dir)
     if len(cache.failures) > earlier_failures:
         raise ontrain.Error(f"the compiled kernels could not be kept: {cache.failures[-1]}")

@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from ontrain.data.geometry import geometry_of
 from ontrain.errors import Error
 from ontrain.kernels.cropping import crop_variant
 from ontrain.kernels.jit.compiler import Variant
+from ontrain.kernels.machine.cores import LARGEST_POOL
 from ontrain.kernels.target import HOST, Target
 from ontrain.model.model import Model
 from ontrain.model.probe import noting_variants
@@ -29,11 +31,13 @@ def for_training(trainer: Trainer, target: Target) -> list[Variant]:
     settings, model = engine.settings, trainer.model
     written = model.reloaded(model.source.data) if model.network.new_head else model  # only a file rounds a new head
     measuring = replace(settings, model=written, trainable=(), quantization_aware=model.network.is_quantized)
-    counts = _thread_counts(settings, target)
-    variants = [each for kind in (settings, measuring) for n in counts for each in _variants(kind, target, n)]
-    for other in (other for kind in (settings, measuring) for other in _as_data_may_settle(kind)):
-        with contextlib.suppress(Error):  # it does not suit the output, so no data will lead to it
-            variants += _variants(other, target, counts[-1])
+    machines, variants = _machines(settings, target), []
+    for kind in (settings, measuring):
+        for machine in machines:
+            variants += _variants(kind, machine)
+        for other in _as_data_may_settle(kind):
+            with contextlib.suppress(Error):  # it does not suit the output, so no data will lead to it
+                variants += _variants(other, machines[-1])
     if engine.calibration is not None:
         with noting_variants(target) as exporting:
             warm_up_export(model, engine.for_export(), trainer.trainable)
@@ -47,7 +51,9 @@ def for_reading(model: Model, target: Target) -> list[Variant]:
     variants = [crop_variant(target)] if geometries else []
 
     def add(trainer: Trainer) -> None:
-        variants.extend(_variants(trainer.parts.engine.settings, target, 1, only_predicts=True))
+        settings = trainer.parts.engine.settings
+        for machine in _machines(settings, target):
+            variants.extend(_variants(settings, machine, only_predicts=True))
 
     with contextlib.suppress(Error):  # then the readers cannot ask it either
         if len(model.inputs) == 1 and geometries and (layers := convolutions(model, layers_of(model))):
@@ -58,22 +64,27 @@ def for_reading(model: Model, target: Target) -> list[Variant]:
     return variants
 
 
-def _thread_counts(settings: Settings, target: Target) -> list[int | None]:
-    """A machine with fewer cores than `threads` uses those that it has."""
-    return [None] if target.tuning == HOST else [*range(1, (settings.threads or _USUAL_MOST_THREADS) + 1)]
+def _machines(settings: Settings, target: Target) -> list[dict[str, Any]]:
+    """A session's options on each machine that `target` may be. One with fewer cores than `threads` uses its own."""
+    if target.tuning == HOST:
+        return [{}]
+    most = min(settings.threads or _USUAL_MOST_THREADS, LARGEST_POOL)
+    return [{"target": target, "threads": threads} for threads in range(1, most + 1)]
 
 
-def _variants(settings: Settings, target: Target, threads: int | None, only_predicts: bool = False) -> list[Variant]:
-    options = settings.session_options() | ({} if target.tuning == HOST else {"target": target, "threads": threads})
-    return Session(settings.model, **options).variants(only_predicts)
+def _variants(settings: Settings, machine: dict[str, Any], only_predicts: bool = False) -> list[Variant]:
+    return Session(settings.model, **settings.session_options() | machine).variants(only_predicts)
 
 
 def _as_data_may_settle(settings: Settings) -> Iterator[Settings]:
     """The targets have a say in a loss that was left out, and data with classes brings accuracy."""
-    others = [settings]
+    others = []
     if "loss" in settings.left_out:
         undecided = [position for position in settings.losses if not squash_of(settings.model, position)]
-        others += [settings.with_losses({position: family}) for position in undecided for family in FAMILIES]
-    yield from others[1:]
+        settled = (settings.with_losses({position: family}) for position in undecided for family in FAMILIES)
+        others = [each for each in settled if each.losses != settings.losses]
+    yield from others
     if "metrics" in settings.left_out:
-        yield from (replace(each, metrics=(get_metric("accuracy"),)) for each in others if not each.metrics)
+        yield from (
+            replace(each, metrics=(get_metric("accuracy"),)) for each in (settings, *others) if not each.metrics
+        )

@@ -153,8 +153,8 @@ def tile_cycles(target: Target, rows: int, columns: int, tile: Tile) -> float:
 
 
 def choose_tile(target: Target, rows: int, columns: int, depth: float = math.inf) -> Tile:
-    tiles = SHALLOW_TILES if target.lanes == 16 and depth <= _SHALLOW else TILES[target.registers]
-    tiles = ARM_TILES if target.is_arm else tiles
+    is_shallow = target.lanes == 16 and depth <= _SHALLOW
+    tiles = ARM_TILES if target.is_arm else SHALLOW_TILES if is_shallow else TILES[target.registers]
     return min(tiles, key=lambda tile: tile_cycles(target, rows, columns, tile))
 
 
