@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -133,11 +133,20 @@ class BackendContext(Emitter):
 
     def constant(self, values: np.ndarray) -> View:
         dtype = INT64 if values.dtype == INT64 else FLOAT32
-        return self._constant((values.dtype, values.tobytes()), values, dtype)
+        return self.made_once((values.dtype, values.tobytes()), values.shape, dtype, lambda: values)
 
     def graph_constant(self, tensor: Tensor, dtype: np.dtype) -> View:
-        assert tensor.data is not None
-        return self._constant((tensor, dtype), tensor.data, dtype)
+        data = tensor.data
+        assert data is not None
+        return self.made_once((tensor, dtype), data.shape, dtype, lambda: data)
+
+    def made_once(self, key: Hashable, shape: Sequence[int], dtype: np.dtype, make: Callable[[], np.ndarray]) -> View:
+        buffer = self._constants.get(key)
+        if buffer is None or buffer not in self.registry:
+            buffer = Buffer(f"c{next(self._constant_numbers)}", Kind.CONSTANT, math.prod(shape), dtype)
+            self._register(Entry(buffer, CONSTANTS, initial=make))
+            self._constants[key] = buffer
+        return View.of(buffer, shape)
 
     @property
     def control(self) -> View:
@@ -154,14 +163,6 @@ class BackendContext(Emitter):
         buffer = Buffer(name, kind, math.prod(shape) * (self.samples if per_sample else 1), dtype, owner)
         self._register(Entry(buffer, ARENA, self._program.name))
         return View.of(buffer, shape, per_sample)
-
-    def _constant(self, key: object, values: np.ndarray, dtype: np.dtype) -> View:
-        buffer = self._constants.get(key)
-        if buffer is None or buffer not in self.registry:
-            buffer = Buffer(f"c{next(self._constant_numbers)}", Kind.CONSTANT, values.size, dtype)
-            self._register(Entry(buffer, CONSTANTS, initial=values))
-            self._constants[key] = buffer
-        return View.of(buffer, values.shape)
 
     def _register(self, entry: Entry) -> None:
         self.registry.register(entry)

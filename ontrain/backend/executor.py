@@ -113,7 +113,7 @@ class Executor:
         for entry in self._registry:
             if entry.block in shapes and entry.initial is not None:
                 with np.errstate(over="ignore"):
-                    self.copies(entry.buffer)[...] = entry.initial.ravel()
+                    self.copies(entry.buffer)[...] = entry.initial().ravel()
 
     @property
     def arenas(self) -> np.ndarray:

@@ -5,7 +5,7 @@ tensor's fused clamp, so that a ReLU's gradient costs no pass of its own.
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -202,6 +202,9 @@ class _Layer(Layer):
 
     def constant(self, values: np.ndarray) -> View:
         return self._context.constant(values)
+
+    def made_once(self, key: Hashable, shape: Sequence[int], dtype: np.dtype, make: Callable[[], np.ndarray]) -> View:
+        return self._context.made_once(key, shape, dtype, make)
 
     @property
     def control(self) -> View:

@@ -12,6 +12,8 @@ from ontrain.backend.flow import Flow
 from ontrain.backend.graph_plan import GraphPlan
 from ontrain.backend.parameters import Parameters
 from ontrain.errors import MemoryBudgetError
+from ontrain.graph import Tensor
+from ontrain.graph.quantization import is_quantized
 from ontrain.kernels.calls.views import FLOAT32
 from ontrain.kernels.target import Target
 from ontrain.ops import OPS
@@ -54,20 +56,21 @@ class _Load:
             if OPS[operator.kind].is_view:
                 continue
             output, passes = graph.tensors[operator.outputs[0]], _PASSES if operator in flow.wanted else 1
-            weights = max(
-                (graph.tensors[n].size for n in operator.inputs if n >= 0 and graph.tensors[n].weight), default=0
-            )
+            operands = (graph.tensors[n] for n in operator.inputs if n >= 0)
+            weights = max((each.size for each in operands if each.weight or _is_coded_kernel(each)), default=0)
             depth = weights / output.shape[-1] if output.shape else 0
             cycles += passes * output.size * (depth / (VECTORS_A_CYCLE * target.lanes) + CYCLES_A_CELL)
             calls, made = calls + passes, made + output.size
             if operator in flow.wanted:
                 cells += output.size
             else:
-                operands = flow.varying.intersection(operator.inputs)
-                passing = max(passing, output.size + sum(graph.tensors[n].size for n in operands))
+                varying = flow.varying.intersection(operator.inputs)
+                passing = max(passing, output.size + sum(graph.tensors[n].size for n in varying))
         arena_bytes = FLOAT32.itemsize * max(2 * cells + _PASSING_ROOM * passing, 1)
         moved_bytes = max(2 * FLOAT32.itemsize * made, arena_bytes)
-        return cls(cycles, arena_bytes, moved_bytes, parameters.weight_bytes, parameters.gradient_bytes, calls)
+        codes = sum(each.size for n, each in enumerate(graph.tensors) if graph.consumers[n] and _is_coded_kernel(each))
+        weight_bytes = parameters.weight_bytes + codes * FLOAT32.itemsize // target.codes_in_a_word
+        return cls(cycles, arena_bytes, moved_bytes, weight_bytes, parameters.gradient_bytes, calls)
 
     def step_cycles(self, strategy: Strategy) -> float:
         members, threads, rounds = strategy.members, strategy.threads, ceil_div(strategy.batch, strategy.micro_batch)
@@ -82,6 +85,10 @@ class _Load:
         """As many samples as stay in a core's share of L3, or else enough to outweigh reading the weights again."""
         samples = max(L3_SHARE * members // self.arena_bytes, _OUTWEIGHS * self.weight_bytes // self.moved_bytes, 1)
         return ceil_div(batch, ceil_div(batch, samples))
+
+
+def _is_coded_kernel(tensor: Tensor) -> bool:
+    return tensor.data is not None and is_quantized(tensor)
 
 
 def _team_shapes(threads: int, invocations: int, parallel: str) -> list[tuple[int, int]]:

@@ -4,7 +4,7 @@ The context enters tensors, the memory planner gives them offsets, and the execu
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,7 +63,7 @@ class Entry:
     buffer: Buffer
     block: Block
     program: str | None = None
-    initial: np.ndarray | None = None  # what it holds at first, if not zeros
+    initial: Callable[[], np.ndarray] | None = None  # gives what it holds at first, if not zeros
     is_overlay: bool = False  # it has no memory of its own, but covers the first tensors of its block
     lifetime: Lifetime | None = None
     replaces: Buffer | None = None  # the operand whose place it takes
@@ -107,7 +107,7 @@ class TensorRegistry:
     def register_words(self, name: str, initial: np.ndarray, per_team: bool = False) -> View:
         """Control words, which both Python and the kernels touch. Those of each team get a block of their own."""
         buffer = Buffer(name, Kind.CONTROL, initial.size, initial.dtype)
-        self.register(Entry(buffer, Block(name, per_team) if per_team else CONTROL, initial=initial))
+        self.register(Entry(buffer, Block(name, per_team) if per_team else CONTROL, initial=lambda: initial))
         return View.of(buffer, initial.shape)
 
     def drop(self, buffer: Buffer) -> None:

@@ -160,8 +160,9 @@ class MPITrainer(Trainer):
         for rank, other in enumerate(everyones):
             if differing := [name for name in own if other[name] != everyones[0][name]]:
                 raise OptionError(f"rank {rank} was given another {differing[0]} than rank 0")
-        for name, array in weights.items():
-            engine.session.weight_views[name][...] = array
+        engine.go_on_with(settings.with_weights(weights))
+        for name, view in engine.session.live_weights.items():
+            view[...] = weights[name]
 
     def _seen_by_all(self, path: PathLike, is_read: bool) -> PathLike:
         """`path` on rank 0. Elsewhere a temporary one, which holds a copy if the file exists and is to be read."""

@@ -35,7 +35,7 @@ from ontrain.kernels.packing import BATCH, ROWS, SPARE_ROWS, Walk, list_offsets,
 from ontrain.kernels.target import LINE
 
 _FRACTION = 16  # bits after the point in a prefetch's position
-_MOST_ROWS, MOST_VECTORS, MOST_SUMS = 16, 4, 32  # of a tile
+MOST_ROWS, MOST_VECTORS, MOST_SUMS = 16, 4, 32  # of a tile
 ROW_BLOCK = 240  # rows whose offsets are worked out at once: a multiple of every tile's height
 
 
@@ -66,7 +66,7 @@ class Product(Arguments):
 
 
 @subroutine
-def _store_edge(c: Any, c_rows: Any, tile: Any, rows: int, columns: int, width: int) -> None:
+def store_edge(c: Any, c_rows: Any, tile: Any, rows: int, columns: int, width: int) -> None:
     for r in range(rows):
         for j in range(0, columns, LANES):
             store_first(c, c_rows[r] + j, tile[(r * width + j) // LANES], columns - j)
@@ -91,7 +91,7 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
     then, width = p.then, p.tile_vectors * LANES
     addend, adds = either(then.addend, c, opens), adds or not opens
     has_bias, has_gate, clamps = opens and present(then.bias), closes and present(then.gate), closes and then.clamps
-    sums, edge, a_at, c_at = vectors(MOST_SUMS), vectors(MOST_SUMS), words(_MOST_ROWS), words(_MOST_ROWS)
+    sums, edge, a_at, c_at = vectors(MOST_SUMS), vectors(MOST_SUMS), words(MOST_ROWS), words(MOST_ROWS)
     fetched, pace = stream[0], -(-2 * stream[1] >> _FRACTION)  # with `ceil_div`, the inner loop spills more
     next_band = c_rows[min(p.tile_rows, rows - 1)] - c_rows[0]
     for i in range(0, rows, p.tile_rows):
@@ -141,13 +141,13 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
             else:
                 for n in range(p.tile_rows * p.tile_vectors):
                     edge[n] = sums[n]
-                _store_edge(at(c, c_start + j), at(c_rows, i), edge, min(p.tile_rows, rows - i), columns - j, width)
+                store_edge(at(c, c_start + j), at(c_rows, i), edge, min(p.tile_rows, rows - i), columns - j, width)
     stream[0] = fetched
 
 
 @kernel
 def product(p: Product, work: Work) -> None:
-    """Assumes that no size is 0, and a tile within _MOST_ROWS, MOST_VECTORS and MOST_SUMS.
+    """Assumes that no size is 0, and a tile within MOST_ROWS, MOST_VECTORS and MOST_SUMS.
 
     C may lie where its addend does, and where its gate does if the depth is one block.
     """

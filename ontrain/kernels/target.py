@@ -22,6 +22,7 @@ OVERREAD_BYTES = 768
 
 HOST = "host"  # as a tuning: the processor on which the compiler runs
 
+_VNNI = "avx512vnni"
 _USUAL_CACHE_BYTES = {1: 32 * 1024, 2: 512 * 1024}  # by level
 
 
@@ -34,12 +35,17 @@ class InstructionSet(NamedTuple):
     registers: int = 32
     extensions: tuple[str, ...] = ()  # as NumPy names them, beyond those of the level before
 
+    @property
+    def multiplies_bytes(self) -> bool:
+        return _VNNI in self.extensions
+
 
 X86_LEVELS = (
     InstructionSet("x86_64", "x86-64", 4, 16),
     InstructionSet("x86_64", "x86-64-v2", 4, 16, ("ssse3", "sse42", "popcnt")),
     InstructionSet("x86_64", "x86-64-v3", 8, 16, ("avx", "avx2", "fma3", "f16c")),
     InstructionSet("x86_64", "x86-64-v4", 16, 32, ("avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl")),
+    InstructionSet("x86_64", f"x86-64-v4+{_VNNI}", 16, 32, (_VNNI,)),
 )
 ARM = InstructionSet("aarch64", "armv8-a")
 
@@ -51,7 +57,8 @@ _PROCESSORS = {
     X86_LEVELS[0]: "x86-64",
     X86_LEVELS[1]: "x86-64-v2 silvermont goldmont tremont",
     X86_LEVELS[2]: "x86-64-v3 haswell skylake alderlake gracemont znver1 znver2 znver3",
-    X86_LEVELS[3]: "x86-64-v4 skylake-avx512 icelake-server sapphirerapids znver4 znver5",
+    X86_LEVELS[3]: "x86-64-v4 skylake-avx512",
+    X86_LEVELS[4]: "cascadelake icelake-server sapphirerapids znver4 znver5",
 }
 NAMED_TARGETS = ("aarch64-linux", "x86_64-linux")
 
@@ -78,6 +85,13 @@ class Target:
     @property
     def is_arm(self) -> bool:
         return self.instructions == ARM
+
+    @property
+    def codes_in_a_word(self) -> int:
+        """How many codes a lane multiplies at once: four bytes, two 16-bit integers, or one float."""
+        if not self.is_x86 or self.lanes > self.instructions.lanes:
+            return 1
+        return 4 if self.instructions.multiplies_bytes else 2
 
     @property
     def platform(self) -> str:
@@ -132,7 +146,8 @@ def _x86_level() -> InstructionSet:
     highest = len(X86_LEVELS) - 1
     if listed is not None:
         allowed = listed.split(",")
-        highest = 3 if "+avx512f" in allowed else 2 if "+avx2" in allowed else 1 if "+sse4.2" in allowed else 0
+        signs = ("+sse4.2", "+avx2", "+avx512f", f"+{_VNNI}")  # of each level but the lowest
+        highest = max((level for level, sign in enumerate(signs, 1) if sign in allowed), default=0)
     if os.environ.get("NUMBA_ENABLE_AVX") == "0":
         highest = min(highest, 1)
     lacking = (n for n, level in enumerate(X86_LEVELS) if not has.issuperset(level.extensions))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls import convolution
-from ontrain.kernels.window import Window, output_shape
+from ontrain.kernels.window import Window, output_shape, reach
 from ontrain.ops.common.products import BIAS, Choose, ProductLayer, W, X, bias_gradient, check_bias
 from ontrain.ops.common.windows import patch_rows, window_of
 from ontrain.ops.facts import FLOATS, Fused, Implied, Scales, Types, Versions, Weights
@@ -82,6 +82,12 @@ class Conv2D(Filtering):
     def classes(self, node: Node, kernel: Shape, is_squashed: bool) -> int | None:
         is_ungrouped = len(kernel) == self.kernel_rank and node.shape(X)[-1:] == kernel[-1:]
         return kernel[0] if is_ungrouped and (is_squashed or kernel[1:3] == (1, 1)) else None
+
+    def as_convolution(self, node: Node) -> Window | None:
+        window = self.window(node)
+        spans = reach(window.taps_y, window.dilation_y), reach(window.taps_x, window.dilation_x)
+        has_small_border = spans[0] <= 2 * window.height + 1 and spans[1] <= 2 * window.width + 1
+        return window if has_small_border and node.shape(W)[3] == window.channels else None
 
     def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
         groups = node.shape(X)[-1] // kernel.shape[3]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ontrain.graph import Shape
 from ontrain.kernels.calls import dense
+from ontrain.kernels.window import Window, slide
 from ontrain.ops.common.products import BIAS, ProductLayer, W, X, bias_gradient, check_bias
 from ontrain.ops.facts import CODES, FLOATS, Fused, Implied, Scales, Types, Versions, Weights
 from ontrain.ops.layer import Layer
@@ -73,6 +74,10 @@ class FullyConnected(ProductLayer):
 
     def classes(self, node: Node, kernel: Shape, is_squashed: bool) -> int | None:
         return kernel[0] if len(kernel) == self.kernel_rank else None
+
+    def as_convolution(self, node: Node) -> Window | None:
+        features = node.shape(W)[1]
+        return slide((1, node.input(X).size // features, 1, features), (1, 1), (1, 1), (1, 1), same=False)
 
     def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
         return kernel[None]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -104,6 +105,9 @@ class ChannelSampler:
         self._tensors = sorted({layer.operator.inputs[0] for layer in layers}.difference(model.network.graph.inputs))
         cut = load(model, outputs=self._tensors)
         self.trainer = Trainer(cut, loss="mse", metrics=(), trainable="none", batch_size=1, threads=1)
+        # The file's ranges would clip the very signs of a wrong input range.
+        engine = self.trainer.parts.engine
+        engine.go_on_with(replace(engine.settings, edited=frozenset(engine.session.weight_views)))
 
     def fit(self, pictures: np.ndarray, value_range: Range) -> Fit:
         random = np.random.default_rng(0)

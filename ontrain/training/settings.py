@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ontrain.data.batching.layout import Layout
 from ontrain.data.pixel_arrays import PixelInputs
 from ontrain.data.ports import position_of
@@ -41,6 +43,7 @@ class Settings:
     quantization_aware: bool
     keep_zeros: bool
     left_out: frozenset[str]  # those of "loss", "metrics", "batch_size" and "learning_rate" that are defaults
+    edited: frozenset[str] = frozenset()  # of a quantized model, the frozen weights whose values are not its own
 
     @property
     def functions(self) -> dict[int, LossFunction]:
@@ -51,6 +54,15 @@ class Settings:
         chosen = self.losses | {position: get_loss(each) for position, each in families.items()}
         metrics = _metrics(self.model, chosen, None) if "metrics" in self.left_out else self.metrics
         return dataclasses.replace(self, losses=chosen, metrics=metrics)
+
+    def with_weights(self, values: Mapping[str, np.ndarray]) -> "Settings":
+        """For a trainer that is given these values. What follows an edited weight cannot run on the file's codes."""
+        network = self.model.network
+        if not network.is_quantized or self.quantization_aware:
+            return self
+        given = [each for each in network.weights if each.name in values and each.name not in self.trainable]
+        other = {each.name for each in given if not np.array_equal(values[each.name], network.initial_values(each))}
+        return dataclasses.replace(self, edited=self.edited.difference(values) | other)
 
     def session_options(self) -> dict[str, Any]:
         functions = self.functions
@@ -67,6 +79,7 @@ class Settings:
             "planner": self.planner,
             "quantization_aware": self.quantization_aware,
             "keep_zeros": self.keep_zeros,
+            "edited": self.edited,
         }
 
     def layout(self, pixels: PixelInputs | None = None) -> Layout:

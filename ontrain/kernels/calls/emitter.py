@@ -1,7 +1,7 @@
 """What takes kernel calls, and hands out the tensors that they need."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -46,6 +46,10 @@ class Emitter(abc.ABC):
     @abc.abstractmethod
     def constant(self, values: np.ndarray) -> View:
         """A table that the calls need, stored as it is if int64 and otherwise as float32."""
+
+    def made_once(self, key: Hashable, shape: Sequence[int], dtype: np.dtype, make: Callable[[], np.ndarray]) -> View:
+        """A large constant, which `key` names among those of a plan. `make` is called only for a plan that is used."""
+        raise NotImplementedError
 
     @property
     @abc.abstractmethod

@@ -152,9 +152,13 @@ def tile_cycles(target: Target, rows: int, columns: int, tile: Tile) -> float:
     return ceil_div(rows, tile_rows) * ceil_div(columns, vectors * target.lanes) * cycles
 
 
+def usual_tiles(target: Target) -> Sequence[Tile]:
+    return ARM_TILES if target.is_arm else TILES[target.registers]
+
+
 def choose_tile(target: Target, rows: int, columns: int, depth: float = math.inf) -> Tile:
     is_shallow = target.lanes == 16 and depth <= _SHALLOW
-    tiles = ARM_TILES if target.is_arm else SHALLOW_TILES if is_shallow else TILES[target.registers]
+    tiles = SHALLOW_TILES if is_shallow and not target.is_arm else usual_tiles(target)
     return min(tiles, key=lambda tile: tile_cycles(target, rows, columns, tile))
 
 

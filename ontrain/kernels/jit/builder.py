@@ -13,7 +13,7 @@ class Builder:
     """Whatever it does not define is `llvmlite.ir.IRBuilder`'s."""
 
     void, word, int32, float32 = ir.VoidType(), ir.IntType(64), ir.IntType(32), ir.FloatType()
-    integer_of = ir.IntType  # so many bits
+    integer_of, vector_of = ir.IntType, ir.VectorType  # so many bits; a type and so many lanes
 
     def __init__(self, plain: Any, target: Target) -> None:
         self._plain, self.target, self.lanes = plain, target, target.lanes
@@ -79,6 +79,10 @@ class Builder:
 
     def call_address(self, address: Any, result: Any, *operands: Any) -> Any:
         return self.call(self.inttoptr(address, _function_type(result, operands).as_pointer()), operands)
+
+    def assembly(self, text: str, constraints: str, *operands: Any) -> Any:
+        """One instruction, whose result is of the first operand's type."""
+        return self.asm(_function_type(operands[0].type, operands), text, constraints, operands, False)
 
     def through_register(self, value: Any, constraint: str, keeps_its_place: bool) -> Any:
         """The same value, out of an empty piece of assembly that LLVM cannot see through."""

@@ -122,6 +122,7 @@ def _machine(target: Target) -> Any:
     is_foreign = target.platform != host().platform
     triple = f"{target.instructions.machine}-unknown-linux-gnu" if is_foreign else llvm.get_process_triple()
     # Every x86-64 processor takes PREFETCHW, if only as a no-op.
-    cpu, features = (target.instructions.name, "+prfchw") if target.is_x86 else ("generic", "")
+    cpu, *further = f"{target.instructions.name}+prfchw".split("+") if target.is_x86 else ["generic"]
+    features = ",".join(f"+{each}" for each in further)
     placing: dict[str, Any] = {"reloc": "pic", "codemodel": "small"} if target.system == "linux" else {"jit": True}
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, **placing)

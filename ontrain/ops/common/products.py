@@ -12,6 +12,7 @@ from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import axis, sample_axis
 from ontrain.kernels.calls.products import multiply
 from ontrain.kernels.calls.views import Destination, View
+from ontrain.kernels.window import Window
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Op
@@ -41,6 +42,10 @@ class ProductLayer(Op):
     def by_class(self, node: Node, kernel: np.ndarray) -> np.ndarray:
         """A head's kernel with a row for each class."""
         return kernel
+
+    def as_convolution(self, node: Node) -> Window | None:
+        """The window of an ungrouped convolution that computes the same, so that a frozen layer can run on codes."""
+        return None
 
     def factors(self, node: Node, kernel: np.ndarray) -> np.ndarray | None:
         """The kernel as [groups, results, depth], so that an export can round it for the `rows` that it meets."""

@@ -13,7 +13,7 @@ from ontrain.training.calibration import CalibrationSet
 from ontrain.training.exporting import Learned
 from ontrain.training.optimizers import AVERAGE
 from ontrain.training.parts.guard import Guard
-from ontrain.training.parts.state_arrays import assign, flatten
+from ontrain.training.parts.state_arrays import fitting, flatten
 from ontrain.training.settings import Settings
 from ontrain.training.step.function_steps import FunctionSteps
 from ontrain.training.step.session import Session
@@ -100,9 +100,12 @@ class Engine:
             return list(self.steps.take_means())
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        views = self.session.weight_views
+        weights = fitting(self.session.weight_views, weights, "weight")
         self.session.end_pause()
-        assign(views, weights, "weight")
+        self.go_on_with(self.settings.with_weights(weights))
+        views = self.session.live_weights
+        for name in weights.keys() & views.keys():  # the others have the file's values, before and after
+            views[name][...] = weights[name]
         for name, average in self.session.state_views.get(AVERAGE, {}).items():
             if name in weights:  # or the old average would come back at the end of the next fit
                 average[...] = views[name]
@@ -120,9 +123,9 @@ class Engine:
 
     def session_for(self, settings: Settings) -> Session:
         """The present session if it serves these settings, and else a new one, in the state of the model's file."""
-        if (settings.losses, settings.trainable) == (self.settings.losses, self.settings.trainable):
+        if all(getattr(settings, name) == getattr(self.settings, name) for name in ("losses", "trainable", "edited")):
             return self.session
-        changes = {name: settings.session_options()[name] for name in ("losses", "metrics", "trainable")}
+        changes = {name: settings.session_options()[name] for name in ("losses", "metrics", "trainable", "edited")}
         return Session(settings.model, **self._session_options | changes | {"optimizer": self.session.optimizer})
 
     def switch_to(self, settings: Settings, session: Session) -> None:
@@ -133,12 +136,21 @@ class Engine:
 
     def change_losses(self, families: Mapping[int, str]) -> None:
         """Go on, from the same state, with these kinds of loss in the place of the defaults."""
-        settings = self.settings.with_losses(families)
-        if (session := self.session_for(settings)) is not self.session:
-            for view, array in zip(_all_state(session), _all_state(self.session), strict=True):
+        self.go_on_with(self.settings.with_losses(families))
+
+    def go_on_with(self, settings: Settings) -> None:
+        """From the same state, under other losses or with other weights edited."""
+        old = self.session
+        if (session := self.session_for(settings)) is not old:
+            for name, view in session.live_weights.items():
+                view[...] = old.weight_views[name]
+            for view, array in zip(_other_state(session), _other_state(old), strict=True):
                 view[...] = array
-            session.step = self.session.step
+            session.step, sums = old.step, self.steps.sums
+            is_scored_alike = settings.losses == self.settings.losses
             self._connect(settings, session)
+            if is_scored_alike:  # an epoch may be under way
+                self.steps.sums[...] = sums
 
     def share_batches(self, settings: Settings, sharing: Sharing | None) -> None:
         """Take every batch through `sharing`, or with None alone again. `settings` are those of the whole batch."""
@@ -170,8 +182,8 @@ class Engine:
         return DataError(f"sample {row if batch.indices is None else batch.indices[row]}: {problem}")
 
 
-def _all_state(session: Session) -> list[np.ndarray]:
-    return [*session.weight_views.values(), *flatten(session.state_views).values(), *session.extra_state.values()]
+def _other_state(session: Session) -> list[np.ndarray]:
+    return [*flatten(session.state_views).values(), *session.extra_state.values()]
 
 
 def _first_refused(session: Session, inputs: Arrays) -> int | None:

@@ -12,6 +12,14 @@ def assign(
     views: Mapping[str, np.ndarray], given: Any, what: str, *, complete: bool = False, finite: bool = True
 ) -> None:
     """Write `given` into the views of the same names: all of it, or after an OptionError none."""
+    for name, array in fitting(views, given, what, complete=complete, finite=finite).items():
+        views[name][...] = array
+
+
+def fitting(
+    views: Mapping[str, np.ndarray], given: Any, what: str, *, complete: bool = False, finite: bool = True
+) -> dict[str, np.ndarray]:
+    """`given` in the types of the views, or an OptionError if any of it does not fit them."""
     if not isinstance(given, Mapping):
         raise OptionError(f"expected a dict of {what} arrays by name, not {type(given).__name__}")
     if complete and (missing := [name for name in views if name not in given]):
@@ -35,8 +43,7 @@ def assign(
             raise OptionError(f"the {what} {name!r} is {checked[name].dtype}, which would round these integers")
         if finite and not np.isfinite(checked[name]).all():
             raise OptionError(f"the {what} {name!r} holds values that are not finite")
-    for name, array in checked.items():
-        views[name][...] = array
+    return checked
 
 
 def flatten(groups: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

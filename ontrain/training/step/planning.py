@@ -26,8 +26,10 @@ from ontrain.kernels.calls.views import FLOAT32, Destination
 from ontrain.kernels.machine import cores
 from ontrain.kernels.target import Target, host
 from ontrain.model.model import Model
+from ontrain.model.network import Network
 from ontrain.model.quantizing.aware import rounded_graph
 from ontrain.passes.batch import for_one_sample
+from ontrain.passes.integer_layers import weights_left_out, with_integer_layers
 from ontrain.passes.prepare import cut, prepare
 from ontrain.training.losses import Loss
 from ontrain.training.metrics import Metric
@@ -62,7 +64,8 @@ class LossHarness(Harness):
 class StepPlan:
     """`main` is the whole graph under the strategy that was chosen, and `context` has its registry.
 
-    With a `target`, the step is for another machine, so this one's cores do not limit `threads`.
+    `edited` are the frozen weights whose values are not the model's. With a `target`, the step is for another
+    machine, so this one's cores do not limit `threads`.
     """
 
     def __init__(
@@ -81,6 +84,7 @@ class StepPlan:
         planner: str | None,
         quantization_aware: bool,
         keep_zeros: bool = True,
+        edited: Collection[str] = (),
         target: Target | None = None,
     ) -> None:
         if not isinstance(parallel, str) or parallel not in _WAYS:
@@ -89,10 +93,12 @@ class StepPlan:
             raise OptionError(f"planner must be None or one of {', '.join(PLANNERS)}, not {planner!r}")
         processor, most = (target, cores.LARGEST_POOL) if target else (host(), cores.most_threads())
         self.threads = threads = cores.default_threads() if threads is None else min(integer("threads", threads), most)
-        self.graph, self.unit, self.ranges = graph, unit, ranges = _runnable(model, list(losses), quantization_aware)
+        real, unit, ranges = _runnable(model, list(losses), quantization_aware)
+        graph = real if quantization_aware else _on_codes(real, model.network, {*trainable, *edited})
+        self.graph, self.unit, self.ranges, coded = graph, unit, ranges, weights_left_out(real, graph)
 
         common = TensorRegistry()  # all that does not depend on the strategy
-        shapes = {weight.name: weight.shape for weight in model.network.weights}
+        shapes = {weight.name: weight.shape for weight in model.network.weights if weight.name not in coded}
         shapes.update({name: ends.shape for name, ends in ranges.items()})
         pruned = pruned_weights(model, trainable) if keep_zeros else set()
         self.parameters = parameters = Parameters(common, shapes, trainable, optimizer.slots, pruned)
@@ -167,3 +173,10 @@ def _runnable(model: Model, outputs: Sequence[int], rounds: bool) -> tuple[Graph
     graph, batch = prepare(real, real.outputs), network.samples_per_invocation
     single = for_one_sample(graph, batch, real.outputs[len(outputs) :]) if batch > 1 else None
     return (single, 1, ranges) if single else (graph, batch, ranges)
+
+
+def _on_codes(graph: Graph, network: Network, changing: Collection[str]) -> Graph:
+    if not network.is_quantized:
+        return graph
+    kept = (each for each in network.weights if each.name not in changing and each.name not in network.fresh_values)
+    return with_integer_layers(graph, network.stored, {each.name: network.stored_form(each) for each in kept})

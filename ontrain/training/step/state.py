@@ -1,19 +1,44 @@
 """All that training changes, as live arrays by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from ontrain.backend.executor import Executor
 from ontrain.model.model import Model
+from ontrain.model.network import Network
 from ontrain.training.optimizers import AVERAGE
 from ontrain.training.step.planning import StepPlan
+
+
+class _Weights(Mapping[str, np.ndarray]):
+    """Every weight. A kernel that runs on codes has no `live` array, so it is read from the file when asked for."""
+
+    def __init__(self, network: Network, live: Mapping[str, np.ndarray]) -> None:
+        self._network, self._live, self._weights = network, live, {each.name: each for each in network.weights}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name in self._live:
+            return self._live[name]
+        values = self._network.initial_values(self._weights[name])
+        values.setflags(write=False)
+        return values
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._weights
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights)
+
+    def __len__(self) -> int:
+        return len(self._weights)
 
 
 class TrainingState:
     """It starts as the model does. The arrays are the executor's memory, so writing to them changes the trainer."""
 
-    weight_views: dict[str, np.ndarray]
+    weight_views: Mapping[str, np.ndarray]
+    live_weights: dict[str, np.ndarray]  # those of them that can be written
     gradient_views: dict[str, np.ndarray]  # of the weights that train
     state_views: dict[str, dict[str, np.ndarray]]  # the optimizer's, by slot and by weight
     extra_state: dict[str, np.ndarray]  # the quantized ranges that follow the values
@@ -22,9 +47,11 @@ class TrainingState:
 
     def __init__(self, model: Model, plan: StepPlan, executor: Executor) -> None:
         parameters, registry = plan.parameters, plan.context.registry
-        self.weight_views = {each.name: executor.array(parameters.weights[each.name]) for each in model.network.weights}
-        for weight in model.network.weights:
-            self.weight_views[weight.name][...] = model.network.initial_values(weight)
+        planned = [weight for weight in model.network.weights if weight.name in parameters.weights]
+        self.live_weights = {weight.name: executor.array(parameters.weights[weight.name]) for weight in planned}
+        for weight in planned:
+            self.live_weights[weight.name][...] = model.network.initial_values(weight)
+        self.weight_views = _Weights(model.network, self.live_weights)
         self.extra_state = {name: executor.array(parameters.weights[name]) for name in plan.ranges}
         for name, ends in plan.ranges.items():
             self.extra_state[name][...] = ends

@@ -40,11 +40,13 @@ def load(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs:
         if header["model"] != model.network.fingerprint:
             raise CheckpointError(f"the checkpoint {name} belongs to another model, or to one with another head")
         settings = engine.settings if weights_only else _settings(engine.settings, header)
+        weights = _group(arrays, "weights")
+        settings = settings.with_weights(weights)
         session = engine.session_for(settings)
         if not weights_only:
             _check_owner(session, header, arrays, name)
         used = _conventions(model, intake.conventions.current, header, weights_only)
-        copies = paired(session.weight_views, _group(arrays, "weights"))
+        copies = [pair for pair in paired(session.weight_views, weights) if pair[0].flags.writeable]
         extra = _group(arrays, "extra")
         ranges = {key: view for key, view in session.extra_state.items() if key in extra}
         copies += paired(ranges, extra, finite=False)
