@@ -133,14 +133,17 @@ class BackendContext(Emitter):
 
     def constant(self, values: np.ndarray) -> View:
         dtype = INT64 if values.dtype == INT64 else FLOAT32
-        return self.made_once((values.dtype, values.tobytes()), values.shape, dtype, lambda: values)
+        return self._constant((values.dtype, values.tobytes()), values.shape, dtype, lambda: values)
 
     def graph_constant(self, tensor: Tensor, dtype: np.dtype) -> View:
         data = tensor.data
         assert data is not None
-        return self.made_once((tensor, dtype), data.shape, dtype, lambda: data)
+        return self._constant((tensor, dtype), data.shape, dtype, lambda: data)
 
-    def made_once(self, key: Hashable, shape: Sequence[int], dtype: np.dtype, make: Callable[[], np.ndarray]) -> View:
+    def made_once(self, key: Hashable, shape: Sequence[int], make: Callable[[], np.ndarray]) -> View:
+        return self._constant(key, shape, FLOAT32, make)
+
+    def _constant(self, key: Hashable, shape: Sequence[int], dtype: np.dtype, make: Callable[[], np.ndarray]) -> View:
         buffer = self._constants.get(key)
         if buffer is None or buffer not in self.registry:
             buffer = Buffer(f"c{next(self._constant_numbers)}", Kind.CONSTANT, math.prod(shape), dtype)

@@ -203,8 +203,8 @@ class _Layer(Layer):
     def constant(self, values: np.ndarray) -> View:
         return self._context.constant(values)
 
-    def made_once(self, key: Hashable, shape: Sequence[int], dtype: np.dtype, make: Callable[[], np.ndarray]) -> View:
-        return self._context.made_once(key, shape, dtype, make)
+    def made_once(self, key: Hashable, shape: Sequence[int], make: Callable[[], np.ndarray]) -> View:
+        return self._context.made_once(key, shape, make)
 
     @property
     def control(self) -> View:

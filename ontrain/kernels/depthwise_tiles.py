@@ -4,10 +4,12 @@ A tile is a few adjacent pixels by one vector of channels, and channels are the 
 order. The taps along a line are static: the loops over them unroll, and neighbouring pixels share their loads.
 """
 
+from dataclasses import field
 from typing import Any
 
 from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue
+from ontrain.kernels.jit.codes import ROUNDER, load_codes, store_codes
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
     LANES,
@@ -26,6 +28,7 @@ from ontrain.kernels.jit.simd import (
     vectors,
     zero_vector,
 )
+from ontrain.kernels.rounding import Rounding, as_code
 from ontrain.kernels.target import LINE
 from ontrain.kernels.window import Window
 
@@ -39,6 +42,9 @@ class Depthwise(Arguments):
     With the taps reversed and the stride as the spread, that is the input gradient; the zeros are never multiplied.
     With `learns`, the same pass meets x with `source`, the layer's input, for the gradients of the taps and the bias.
     Each part writes its share of those to `sums`: [parts, taps_y * taps_x + 1, padded_channels], the bias last.
+
+    In a frozen quantized layer x may hold codes, which count from a real zero, and y may get them (`jit/codes.py`).
+    The channels are then whole vectors, and the sums are multiplied by `factor`.
     """
 
     x: In
@@ -52,6 +58,12 @@ class Depthwise(Arguments):
     source: In = None
     sums: Out = None
     padded_channels: int = 0  # whole cache lines
+    factor: float = 1.0
+    bias_factor: float = 1.0
+    rounding: Rounding = field(default_factory=Rounding)
+    x_per_word: Static = 1
+    y_per_word: Static = 1
+    rounds: Static = False  # y gets codes
     learns: Static = False
     pixels: Static  # in a tile: a multiple of spread_x
     taps_x: Static
@@ -82,6 +94,14 @@ def _cell(line: Any, column: int, first: int, stop: int, channels: int, known_in
 
 
 @inline
+def _cell_of_x(d: Any, line: Any, n: int, left: int) -> Any:
+    cell, is_inside = at(line, n * (d.window.channels // d.x_per_word)), (-left <= n) & (n < d.window.width - left)
+    return load_codes(
+        cell if d.inner_first <= n < d.inner_stop else either(cell, zero_vector(), is_inside), d.x_per_word
+    )
+
+
+@inline
 def _fetch(tile: Any, c: int, pixels: int) -> None:
     """A tile's pixels are adjacent, so each vector of its channels can fetch an even share of it, in order.
 
@@ -103,8 +123,8 @@ def _correlate(d: Any, tile: Any, c: int) -> None:
     then, channels, sums, edge = d.then, d.window.channels, vectors(d.pixels), vectors(d.pixels)
     bias = load(then.bias, c) if present(then.bias) else splat(0)
     for p in range(d.pixels):
-        sums[p] = bias
-    x, taps, row = at(corner, c), at(d.w, first_tap * d.taps_x * d.tap_stride + c), vectors(d.taps_x)
+        sums[p] = bias * d.bias_factor if d.x_per_word > 1 else bias
+    x, taps, row = at(corner, c // d.x_per_word), at(d.w, first_tap * d.taps_x * d.tap_stride + c), vectors(d.taps_x)
     for _ in range(tap_rows):
         for t in range(d.taps_x):
             row[t] = load(taps, t * d.tap_stride)
@@ -112,10 +132,17 @@ def _correlate(d: Any, tile: Any, c: int) -> None:
             for t in range(d.taps_x):
                 reach = p * d.stride_x + t * d.dilation_x + d.phase
                 if reach % d.spread_x == 0:
-                    n = reach // d.spread_x
-                    cell = _cell(x, n, -left, d.window.width - left, channels, d.inner_first <= n < d.inner_stop)
-                    sums[p] = fma(cell, row[t], sums[p])
+                    sums[p] = fma(_cell_of_x(d, x, reach // d.spread_x, left), row[t], sums[p])
         x, taps = at(x, line_stride), at(taps, d.tap_period * d.taps_x * d.tap_stride)
+    if d.rounds:
+        for p in range(d.pixels):
+            if d.whole or p < pixels:
+                code = as_code(d.rounding, fma(sums[p], d.factor, ROUNDER))
+                store_codes(d.y, (position + c + p * channels) // d.y_per_word, code, d.y_per_word)
+        return
+    if d.x_per_word > 1:
+        for p in range(d.pixels):
+            sums[p] *= d.factor
     if present(then.addend):
         for p in range(d.pixels):
             sums[p] += _cell(at(then.addend, position + c), p, 0, pixels, channels, d.whole > 0)
@@ -150,9 +177,7 @@ def _learn(d: Any, own: Any, tile: Any, c: int) -> None:
             for t in range(d.taps_x):
                 reach = p * d.stride_x + t * d.dilation_x + d.phase
                 if reach % d.spread_x == 0:
-                    n = reach // d.spread_x
-                    cell = _cell(x, n, -left, d.window.width - left, channels, d.inner_first <= n < d.inner_stop)
-                    totals[t] = fma(cell, source[p], totals[t])
+                    totals[t] = fma(_cell_of_x(d, x, reach // d.spread_x, left), source[p], totals[t])
         for t in range(d.taps_x):
             store(sums, t * padded, totals[t])
         x, sums = at(x, line_stride), at(sums, d.tap_period * d.taps_x * padded)
@@ -173,8 +198,8 @@ def depthwise(d: Depthwise, work: Work) -> None:
 
     y may lie where its addend, its gate or the source does. Parts share out the lines of y.
     """
-    w, channels = d.window, d.window.channels
-    line_stride = d.tap_period * w.dilation_y // d.spread_y * w.width * channels
+    w, channels, x_words = d.window, d.window.channels, d.window.channels // d.x_per_word
+    line_stride = d.tap_period * w.dilation_y // d.spread_y * w.width * x_words
     size = (w.taps_y * d.taps_x + 1) * d.padded_channels
     own = at(d.sums, work.part * size)
     for c in range(0, size, LANES):
@@ -186,20 +211,21 @@ def depthwise(d: Depthwise, work: Work) -> None:
         for column in range(0, w.out_width, d.pixels):
             left = (column * d.stride_x - w.left - d.phase) // d.spread_x
             pixels, position = min(d.pixels, w.out_width - column), (line * w.out_width + column) * channels
-            corner = at(d.x, ((image * w.height + source) * w.width + left) * channels)
+            corner = at(d.x, ((image * w.height + source) * w.width + left) * x_words)
             tile = (corner, left, position, pixels, first_tap, tap_rows, line_stride)
             newest, beside = at(corner, (tap_rows - 1) * line_stride), d.source if d.learns else d.then.gate
             older = at(newest, -line_stride) if min(w.stride_y, tap_rows) > 1 else newest
             for c in range(0, channels, LANES):
-                _fetch(newest, c, d.pixels * d.stride_x // d.spread_x)
-                if d.stride_x > 1:
-                    _fetch(older, c, d.pixels * d.stride_x)
+                if d.x_per_word == 1:
+                    _fetch(newest, c, d.pixels * d.stride_x // d.spread_x)
+                    if d.stride_x > 1:
+                        _fetch(older, c, d.pixels * d.stride_x)
                 if present(beside):
                     _fetch(at(beside, position), c, d.pixels)
                 if d.learns:  # first, because y may lie where the source does
                     _learn(d, own, tile, c)
                 if not d.learns or present(d.y):
-                    if not present(d.then.gate):  # with a gate, y usually takes its place
+                    if not (d.rounds or present(d.then.gate)):  # with a gate, y usually takes its place
                         _fetch(at(d.y, position), c, d.pixels)
                     _correlate(d, tile, c)
         if d.learns:  # this line's share of x, which is still in the cache

@@ -1,33 +1,35 @@
 """A frozen quantized layer as its runtime computes it: round the input to codes, multiply those, round the result.
 
-The input and the result are real values, like any other layer's. `jit/codes.py` says how codes lie in a word.
+`jit/codes.py` says how codes lie in a word.
 """
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, IntsIn, IntsOut, Out, Static, WordsIn, Work
+from ontrain.kernels.arguments import Arguments, In, Out, Static, WordsIn, Work
 from ontrain.kernels.gemm import MOST_ROWS, MOST_SUMS, MOST_VECTORS, ROW_BLOCK, store_edge
-from ontrain.kernels.jit.codes import ROUNDER, add_code_products, spread_word, store_codes, sums_as_floats, within
+from ontrain.kernels.jit.codes import ROUNDER, add_code_products, spread_word, store_codes, sums_as_floats
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
     LANES,
+    address_of,
     at,
     clip,
     either,
     fma,
+    ints_at,
     load,
     prefetch,
     prefetch_to_write,
     present,
     settled,
     share,
-    splat,
     store,
     vectors,
     words,
     zero_vector,
 )
 from ontrain.kernels.packing import Walk, list_offsets, walk_length
+from ontrain.kernels.rounding import Rounding, as_code
 from ontrain.kernels.target import LINE
 
 _AHEAD = 512  # floats
@@ -37,7 +39,7 @@ class Coding(Arguments):
     """From x [images, height, runs, run] to y [images, lines, line_words], with a border of the code for zero."""
 
     x: In
-    y: IntsOut
+    y: Out
     images: int
     height: int
     runs: int  # one for each pixel, or one for the line if a pixel fills its words
@@ -49,20 +51,17 @@ class Coding(Arguments):
     left_words: int
     border: int  # a word of zeros' codes
     inverse_scale: float
-    low: float  # in steps from zero
-    high: float
-    shift: float  # from ROUNDER and those steps, to what `store_codes` takes
+    rounding: Rounding
     per_word: Static
 
 
 @kernel
 def to_codes(p: Coding, work: Work) -> None:
     """The spare codes in a pixel's last word are arbitrary, but within the range. Parts share out the lines."""
-    low, high = splat(p.low) + ROUNDER, splat(p.high) + ROUNDER
     start, stop = share(p.images * work.count * p.lines, work.part, work.parts, 1)
     for line in range(start, stop):
         image, row = divmod(line, p.lines)
-        y, first, last = at(p.y, line * p.line_words), 0, 0
+        y, first, last = ints_at(address_of(at(p.y, line * p.line_words))), 0, 0
         if p.top <= row < p.top + p.height:
             x = at(p.x, (image * p.height + row - p.top) * p.runs * p.run)
             first = last = p.left_words
@@ -70,8 +69,7 @@ def to_codes(p: Coding, work: Work) -> None:
                 word = last
                 for n in range(0, p.run, LANES):
                     prefetch(x, n + _AHEAD)
-                    steps = within(fma(load(x, n), p.inverse_scale, ROUNDER), low, high)
-                    store_codes(y, word, steps + p.shift, p.per_word)
+                    store_codes(y, word, as_code(p.rounding, fma(load(x, n), p.inverse_scale, ROUNDER)), p.per_word)
                     word += LANES // p.per_word
                 x, last = at(x, p.run), last + p.run_words
         for n in range(first):
@@ -83,8 +81,8 @@ def to_codes(p: Coding, work: Work) -> None:
 class IntegerProduct(Arguments):
     """c[rows, columns] = the sums over depth of a's codes times b's, scaled and rounded to the result's grid."""
 
-    a: IntsIn
-    b: IntsIn  # [panels, 1 + depth, the tile's width]; the sums start from a panel's first row
+    a: In
+    b: In  # [panels, 1 + depth, the tile's width]; the sums start from a panel's first row
     c: Out
     rows: Walk
     depth: int  # in words
@@ -96,9 +94,9 @@ class IntegerProduct(Arguments):
     bias: In
     scale: float
     inverse_scale: float
-    low: float  # in steps from zero
-    high: float
+    rounding: Rounding
     per_word: Static
+    result_per_word: Static  # above 1, c gets steps from zero and not real values; the columns are then whole vectors
     tile_rows: Static
     tile_vectors: Static
 
@@ -128,9 +126,10 @@ def _multiply_block(p: Any, a_rows: Any, c_rows: Any, rows: int, column_start: i
             for v in range(p.tile_vectors):
                 for r in range(p.tile_rows):
                     sums[r * p.tile_vectors + v] = load(b, v * LANES)
-            for r in range(p.tile_rows):
-                for v in range(0, width, LINE):
-                    prefetch_to_write(p.c, c_at[r] + j + v + p.tile_rows * p.columns)
+            if p.result_per_word == 1:
+                for r in range(p.tile_rows):
+                    for v in range(0, width, LINE):
+                        prefetch_to_write(p.c, c_at[r] + j + v + p.tile_rows * p.columns)
             b = at(b, width)
             for k in range(-p.depth, 0):
                 _add_products(p, sums, at(p.a, depth_end[k]), a_at, b)
@@ -140,9 +139,17 @@ def _multiply_block(p: Any, a_rows: Any, c_rows: Any, rows: int, column_start: i
                 bias = load(either(at(p.bias, j + v * LANES), zero_vector(), present(p.bias)), 0) * p.inverse_scale
                 for r in range(p.tile_rows):
                     n = r * p.tile_vectors + v
-                    steps = clip(fma(sums_as_floats(sums[n], p.per_word), factor, bias), p.low, p.high)
-                    sums[n] = (steps + ROUNDER - ROUNDER) * p.scale
-            if j + width <= p.columns:
+                    steps = fma(sums_as_floats(sums[n], p.per_word), factor, bias)
+                    sums[n] = clip(steps, p.rounding.low, p.rounding.high) + ROUNDER
+                    if p.result_per_word == 1:
+                        sums[n] = (sums[n] - ROUNDER) * p.scale
+            if p.result_per_word > 1:
+                for v in range(p.tile_vectors):
+                    if j + v * LANES < p.columns:
+                        for r in range(p.tile_rows):
+                            word = c_at[r] + (j + v * LANES) // p.result_per_word
+                            store_codes(p.c, word, sums[r * p.tile_vectors + v], p.result_per_word)
+            elif j + width <= p.columns:
                 for r in range(p.tile_rows):
                     for v in range(p.tile_vectors):
                         store(p.c, c_at[r] + j + v * LANES, sums[r * p.tile_vectors + v])

@@ -15,7 +15,7 @@ from tests.support import board, litert, schemes
 
 pytestmark = board.needs_board
 
-KERNEL_TESTS = ("conv", "cropping", "elementwise", "limits", "product", "training", "windows")
+KERNEL_TESTS = ("codes", "conv", "cropping", "elementwise", "limits", "product", "training", "windows")
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ontrain._arithmetic import ceil_div, round_up
+from ontrain.kernels.calls.coding import Coded
 from ontrain.kernels.calls.dense import bias_gradient
 from ontrain.kernels.calls.elementwise import copy
 from ontrain.kernels.calls.emitter import Emitter
@@ -75,6 +76,25 @@ def correlate(layer: Emitter, x: View, w: View, result: Destination, window: Win
         layer.parts(cost * layer.samples / _PER_CYCLE),
         flops=2 * cost,
     )
+
+
+def correlate_codes(
+    layer: Emitter, x: View, w: View, result: Destination, window: Window, forms: tuple[Coded, Coded]
+) -> None:
+    """`forms` are those of x and of the result. If x holds codes, its grid starts at zero."""
+    source, made = forms
+    step = source.grid.scale if source.per_word else 1.0
+    arguments = replace(
+        _arguments(x, w, result, window, (1, 1)),
+        factor=step / made.grid.scale if made.per_word else step,
+        bias_factor=1 / step,
+        rounding=made.rounding(result.clamp),
+        x_per_word=source.per_word or 1,
+        y_per_word=made.per_word or 1,
+        rounds=made.per_word > 0,
+    )
+    cost = _cost(window)
+    layer.call(depthwise, arguments, layer.parts(cost * layer.samples / _PER_CYCLE), flops=2 * cost)
 
 
 def correlate_back(

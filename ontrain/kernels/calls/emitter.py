@@ -47,9 +47,9 @@ class Emitter(abc.ABC):
     def constant(self, values: np.ndarray) -> View:
         """A table that the calls need, stored as it is if int64 and otherwise as float32."""
 
-    def made_once(self, key: Hashable, shape: Sequence[int], dtype: np.dtype, make: Callable[[], np.ndarray]) -> View:
-        """A large constant, which `key` names among those of a plan. `make` is called only for a plan that is used."""
-        raise NotImplementedError
+    def made_once(self, key: Hashable, shape: Sequence[int], make: Callable[[], np.ndarray]) -> View:
+        """A large float32 constant, which `key` names. A planner calls `make` only for the plan that it uses."""
+        return self.constant(make())
 
     @property
     @abc.abstractmethod

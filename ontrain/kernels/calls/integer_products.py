@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ontrain._arithmetic import ceil_div, round_up
+from ontrain.kernels.calls.coding import Coded
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.factors import even_block
 from ontrain.kernels.calls.products import Tile, tile_cycles, usual_tiles
 from ontrain.kernels.calls.views import INT32, INT64, Destination, View
 from ontrain.kernels.integer_gemm import Coding, IntegerProduct, integer_product, to_codes
-from ontrain.kernels.jit.codes import ROUNDER
 from ontrain.kernels.packing import Walk
 from ontrain.kernels.target import Target
 from ontrain.kernels.window import Window, reach
@@ -23,32 +23,32 @@ _PAIR_TILES = ((6, 2), (8, 1))  # of 16 registers, the products of pairs take on
 _ONE_ROW = (1, 4)
 
 
-class Grid(NamedTuple):
-    """The real values that a tensor can hold: `scale` times the whole numbers from `low` to `high`."""
-
-    scale: float
-    low: int
-    high: int
-
-
 class CodedFilters(NamedTuple):
     codes: np.ndarray  # [filters, taps_y, taps_x, channels], or any shape of that order
     zero_points: np.ndarray  # one, or one for each filter
     scales: np.ndarray
 
-    @property
-    def fits_signed_bytes(self) -> bool:
-        return self.codes.dtype == np.int8 and not self.zero_points.any()
+    def per_word(self, target: Target) -> int:
+        """How many of the input's codes a word is to hold."""
+        fits_signed_bytes = self.codes.dtype == np.int8 and not self.zero_points.any()
+        return min(target.codes_in_a_word, 4 if fits_signed_bytes else 2)
 
 
 def convolve(
-    layer: Emitter, x: View, filters: CodedFilters, result: Destination, window: Window, grids: tuple[Grid, Grid]
+    layer: Emitter, x: View, filters: CodedFilters, result: Destination, window: Window, forms: tuple[Coded, Coded]
 ) -> None:
-    """`grids` are those of x and of the result, which may have a bias and a clamp."""
-    target, (source, grid), columns = layer.target, grids, len(filters.codes)
-    per_word = min(target.codes_in_a_word, 4 if filters.fits_signed_bytes else 2)
-    pixel_words = ceil_div(window.channels, per_word)
-    a = _coded(layer, x, window, source, per_word)
+    """`forms` are those of x and of the result, which may have a bias and a clamp.
+
+    x may hold codes only as the filters ask, and if the window has no border. The result may be bytes from zero up.
+    """
+    target, (source, made), columns = layer.target, forms, len(filters.codes)
+    per_word, grid = filters.per_word(target), made.grid
+    pixel_words, result_words = ceil_div(window.channels, per_word), columns // (made.per_word or 1)
+    if source.per_word:
+        a = x.reshape(window.images, window.height, -1)
+    else:
+        source = Coded(source.grid, per_word)
+        a = _coded(layer, x, window, source)
     image_words, line_words, _ = a.strides
     taps = np.add.outer(
         np.arange(window.taps_y) * window.dilation_y * line_words,
@@ -57,21 +57,22 @@ def convolve(
     offsets = np.add.outer(taps, np.arange(pixel_words)).astype(INT64)
     pixels = window.images * window.out_height * window.out_width
     rows, depth = pixels * layer.samples, offsets.size
-    tile_rows, tile_vectors = min(_tiles(target, per_word), key=functools.partial(tile_cycles, target, rows, columns))
+    tile_rows, tile_vectors = min(
+        tiles_for(target, per_word), key=functools.partial(tile_cycles, target, rows, columns)
+    )
     width = tile_vectors * target.lanes
     panels = ceil_div(columns, width)
-    pack = functools.partial(_packed, filters, window.channels, per_word, width, -source.low if per_word == 4 else 0)
-    low, high = np.clip(np.rint(np.array(result.clamp or (-np.inf, np.inf)) / grid.scale), grid.low, grid.high)
-    factors = np.broadcast_to(filters.scales.astype(np.float64) * source.scale / grid.scale, columns)
+    pack = functools.partial(_packed, filters, window.channels, per_word, width, source.zero)
+    factors = np.broadcast_to(filters.scales.astype(np.float64) * source.grid.scale / grid.scale, columns)
     arguments = IntegerProduct(
         a=a,
-        b=layer.made_once((id(filters.codes), *pack.args[2:]), (panels, 1 + depth, width), INT32, pack),
+        b=layer.made_once((id(filters.codes), *pack.args[2:]), (panels, 1 + depth, width), pack),
         c=result.view,
         rows=Walk(
             sizes=[window.images, window.out_height, window.out_width],
             a=[image_words, window.stride_y * line_words, window.stride_x * pixel_words],
             b=[],
-            c=[window.out_height * window.out_width * columns, window.out_width * columns, columns],
+            c=[window.out_height * window.out_width * result_words, window.out_width * result_words, result_words],
             per_sample=True,
         ),
         depth=depth,
@@ -83,9 +84,9 @@ def convolve(
         bias=result.bias,
         scale=grid.scale,
         inverse_scale=1 / grid.scale,
-        low=low,
-        high=high,
+        rounding=made.rounding(result.clamp),
         per_word=per_word,
+        result_per_word=made.per_word or 1,
         tile_rows=tile_rows,
         tile_vectors=tile_vectors,
     )
@@ -93,18 +94,18 @@ def convolve(
     layer.call(integer_product, arguments, parts, flops=2 * pixels * filters.codes.size)
 
 
-def _tiles(target: Target, per_word: int) -> Sequence[Tile]:
+def tiles_for(target: Target, per_word: int) -> Sequence[Tile]:
     return [*(_PAIR_TILES if per_word == 2 and target.registers == 16 else usual_tiles(target)), _ONE_ROW]
 
 
-def _coded(layer: Emitter, x: View, w: Window, grid: Grid, per_word: int) -> View:
-    """[images, lines, words]: x with the border that the window reaches into. Bytes count from the lowest code."""
-    pixel_words, zero = ceil_div(w.channels, per_word), -grid.low if per_word == 4 else 0
+def _coded(layer: Emitter, x: View, w: Window, form: Coded) -> View:
+    """[images, lines, words]: x with the border that the window reaches into."""
+    per_word, pixel_words = form.per_word, ceil_div(w.channels, form.per_word)
     lines = max((w.out_height - 1) * w.stride_y + reach(w.taps_y, w.dilation_y), w.top + w.height)
     pixels = max((w.out_width - 1) * w.stride_x + reach(w.taps_x, w.dilation_x), w.left + w.width)
     line_words = pixels * pixel_words + layer.target.lanes // per_word
     runs = w.width if w.channels % per_word else 1
-    y = layer.scratch((w.images, lines, line_words), per_sample=True, dtype=INT32)
+    y = layer.scratch((w.images, lines, line_words), per_sample=True)
     coding = Coding(
         x=x,
         y=y,
@@ -117,11 +118,9 @@ def _coded(layer: Emitter, x: View, w: Window, grid: Grid, per_word: int) -> Vie
         line_words=line_words,
         top=w.top,
         left_words=w.left * pixel_words,
-        border=np.full(4, zero, np.uint8).view(INT32).item(),
-        inverse_scale=1 / grid.scale,
-        low=grid.low,
-        high=grid.high,
-        shift=-ROUNDER if per_word == 1 else zero,
+        border=np.full(4, form.zero, np.uint8).view(INT32).item(),
+        inverse_scale=1 / form.grid.scale,
+        rounding=form.rounding(),
         per_word=per_word,
     )
     layer.call(to_codes, coding, layer.parts(2 * x.size * layer.samples / layer.target.lanes))
@@ -139,4 +138,4 @@ def _packed(filters: CodedFilters, channels: int, per_word: int, width: int, zer
     starts = np.zeros((len(cells), 1), INT32)
     starts[:count, 0] = -zero * steps.sum((1, 2), INT32)
     words = np.hstack([starts, cells.view(INT32).reshape(len(cells), -1)])
-    return words.reshape(-1, width, words.shape[1]).transpose(0, 2, 1)
+    return words.view(np.float32).reshape(-1, width, words.shape[1]).transpose(0, 2, 1)

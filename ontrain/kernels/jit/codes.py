@@ -35,6 +35,16 @@ def store_codes(builder: "Builder", words: Any, index: Int, value: Vector, per_w
 
 
 @instruction
+def load_codes(builder: "Builder", words: Any, per_word: Constant) -> Vector:
+    """A vector's worth of unsigned codes, as floats."""
+    if per_word == 1:
+        return builder.load(builder.vector_at(words, builder.word(0)), align=4)
+    narrow = builder.vector_of(builder.integer_of(32 // per_word), builder.lanes)
+    codes = builder.load(builder.bitcast(words, narrow.as_pointer()), align=1)
+    return builder.sitofp(builder.zext(codes, builder.integers), builder.floats)
+
+
+@instruction
 def spread_word(builder: "Builder", words: Any, index: Int) -> Vector:
     return builder.bitcast(builder.spread(builder.load(builder.gep(words, [index]))), builder.floats)
 

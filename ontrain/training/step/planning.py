@@ -94,7 +94,7 @@ class StepPlan:
         processor, most = (target, cores.LARGEST_POOL) if target else (host(), cores.most_threads())
         self.threads = threads = cores.default_threads() if threads is None else min(integer("threads", threads), most)
         real, unit, ranges = _runnable(model, list(losses), quantization_aware)
-        graph = real if quantization_aware else _on_codes(real, model.network, {*trainable, *edited})
+        graph = real if quantization_aware else _on_codes(real, model.network, {*trainable, *edited}, processor)
         self.graph, self.unit, self.ranges, coded = graph, unit, ranges, weights_left_out(real, graph)
 
         common = TensorRegistry()  # all that does not depend on the strategy
@@ -175,8 +175,8 @@ def _runnable(model: Model, outputs: Sequence[int], rounds: bool) -> tuple[Graph
     return (single, 1, ranges) if single else (graph, batch, ranges)
 
 
-def _on_codes(graph: Graph, network: Network, changing: Collection[str]) -> Graph:
+def _on_codes(graph: Graph, network: Network, changing: Collection[str], target: Target) -> Graph:
     if not network.is_quantized:
         return graph
     kept = (each for each in network.weights if each.name not in changing and each.name not in network.fresh_values)
-    return with_integer_layers(graph, network.stored, {each.name: network.stored_form(each) for each in kept})
+    return with_integer_layers(graph, network.stored, {each.name: network.stored_form(each) for each in kept}, target)
