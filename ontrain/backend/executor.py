@@ -43,7 +43,7 @@ class BoundStage(NamedTuple):
 
 
 @functools.cache
-def _variant(kernel: str, statics: Statics, target: Target) -> Variant:
+def variant_of(kernel: str, statics: Statics, target: Target) -> Variant:
     return find_kernel(kernel).variant(statics, target)
 
 
@@ -118,7 +118,16 @@ class Executor:
     @property
     def arenas(self) -> np.ndarray:
         """[teams, bytes]"""
-        return self._blocks[ARENA]
+        return self.block(ARENA)
+
+    def block(self, block: Block) -> np.ndarray:
+        """[teams or 1, bytes], live."""
+        return self._blocks[block]
+
+    def place_of(self, live: np.ndarray) -> Place:
+        """Of an array that lies in a block's first copy."""
+        offsets = ((block, live.ctypes.data - start) for block, (start, _) in self._starts.items())
+        return next(Place(block, at) for block, at in offsets if 0 <= at <= self._blocks[block].shape[1] - live.nbytes)
 
     def copies(self, buffer: Buffer) -> np.ndarray:
         """A tensor's cells, live: [teams or 1, cells]."""
@@ -133,12 +142,12 @@ class Executor:
         """Give each team a table of the stage's calls and their arguments."""
         calls, arguments = stage.calls, self._arguments(stage)
         table = np.zeros((stage.teams, len(calls), runner.CALL_WORDS), INT64)
-        variants = [_variant(call.kernel, call.statics, self._target) for call in calls]
+        variants = [variant_of(call.kernel, call.statics, self._target) for call in calls]
         table[..., runner.PARTS] = [call.parts for call in calls]
         table[..., runner.CADENCE] = [call.cadence for call in calls]
         starts = INT64.itemsize * np.cumsum([0, *(len(call.words) for call in calls)])[:-1]
         table[..., runner.ARGUMENTS] = [row.ctypes.data + starts for row in arguments]
-        members = max((call.parts for call in calls), default=1)
+        members = stage.members
         signals = _allocate(INT64.itemsize * stage.teams * (members + 1) * runner.SIGNAL_WORDS)
         header = [0] * runner.STAGE_WORDS
         header[runner.TABLE], header[runner.CALLS] = table.ctypes.data, len(calls)

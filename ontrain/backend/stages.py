@@ -28,6 +28,11 @@ class Stage(NamedTuple):
     micro_batch: int  # the invocations that each takes at once; 0 runs the calls once, whatever the samples
     sample_teams: int  # that the batch is shared out among, in this stage or the one before
 
+    @property
+    def members(self) -> int:
+        """The threads of a team."""
+        return max((call.parts for call in self.calls), default=1)
+
 
 def over_samples(context: BackendContext, calls: Sequence[Call], teams: int | None = None) -> Stage:
     """Calls that each team, or each of the first `teams`, runs on its micro-batches."""

@@ -50,6 +50,14 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_target(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("where the kernels will run")
+    add = group.add_argument
+    add("--target", metavar="NAME", help="aarch64-linux or x86_64-linux (default: this machine)")
+    add("--cpu", metavar="NAME", help="that machine's processor, such as cortex-a76 (default: any of its kind)")
+    return group
+
+
 def load_model(args: argparse.Namespace) -> ontrain.Model:
     shapes = dict(args.input_shape or ())
     if "" in shapes:

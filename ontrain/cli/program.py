@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import ontrain
 from ontrain._text import printable
-from ontrain.cli import convert_data, demo, evaluate, inspect, profile, train, warmup
+from ontrain.cli import compile, convert_data, demo, evaluate, inspect, profile, train, warmup
 from ontrain.cli.arguments import own_destinations
 from ontrain.cli.signals import Interrupted, on_signals
 from ontrain.cli.terminal import Terminal
@@ -20,6 +20,7 @@ _COMMANDS = {
     "profile": profile,
     "convert-data": convert_data,
     "warmup": warmup,
+    "compile": compile,
     "demo": demo,
 }
 _ONLY_PRINTING = (None, "evaluate", "inspect", "profile")  # the others have done their work if they cannot print
@@ -42,7 +43,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser.set_defaults(quiet=False, verbose=False, run=_version)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, module in _COMMANDS.items():
-        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY.capitalize() + ".")
+        command = commands.add_parser(
+            name, help=module.SUMMARY, description=f"{module.SUMMARY[0].upper()}{module.SUMMARY[1:]}."
+        )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
         group = command.add_argument_group("messages")

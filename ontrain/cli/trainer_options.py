@@ -78,7 +78,7 @@ def add_execution(parser: argparse.ArgumentParser) -> None:
     add("--planner", metavar="NAME", help="bump, first_fit or wic (default: the smallest plan)")
 
 
-def add_training(parser: argparse.ArgumentParser) -> None:
+def add_training(parser: argparse.ArgumentParser, finds_rate: bool = True) -> None:
     """Every option of a Trainer, and of a new head."""
     add = parser.add_argument_group("what trains").add_argument
     add(
@@ -101,12 +101,8 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("optimizer")
     add = group.add_argument
     add("--optimizer", metavar="NAME", help="sgd, adam, adamw, rmsprop or adadelta (default: the file's, or adam)")
-    add(
-        "--learning-rate",
-        type=float,
-        metavar="X",
-        help="(default: the file's, or the resumed run's, or found by trial)",
-    )
+    otherwise = "the resumed run's, or found by trial" if finds_rate else "the optimizer's own"
+    add("--learning-rate", type=float, metavar="X", help=f"(default: the file's, or {otherwise})")
     _add_fields(group, _OPTIMIZER_FIELDS)
     add("--seed", type=int, default=0, metavar="N", help="for shuffling, splitting, flips and crops (default: 0)")
     add_execution(parser)

@@ -6,7 +6,7 @@ from typing import Any
 
 import ontrain
 from ontrain.cli import trainer_options
-from ontrain.cli.arguments import add_model, check_destinations, load_model
+from ontrain.cli.arguments import add_model, add_target, check_destinations, load_model
 from ontrain.cli.terminal import Terminal
 
 SUMMARY = "compile the kernels that training a model needs, ahead of time or for another machine"
@@ -15,9 +15,7 @@ SUMMARY = "compile the kernels that training a model needs, ahead of time or for
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL [--target NAME --cache-dir DIR] [the options that training will have]"
     add_model(parser)
-    add = parser.add_argument_group("where the kernels will run").add_argument
-    add("--target", metavar="NAME", help="aarch64-linux or x86_64-linux (default: this machine)")
-    add("--cpu", metavar="NAME", help="that machine's processor, such as cortex-a76 (default: any of its kind)")
+    add = add_target(parser).add_argument
     add("--cache-dir", metavar="DIR", help="the folder for ONTRAIN_CACHE_DIR there (default: this machine's cache)")
     trainer_options.add_training(parser)
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -19,7 +17,7 @@ from ontrain.model.probe import Invocations
 from ontrain.model.rewrite import Values
 from ontrain.model.rounded_export import Evidence, rounds_on_export
 from ontrain.training.reservoir import Reservoir, decoded, encoded
-from ontrain.training.saved_values import count, paired
+from ontrain.training.saved_values import count, paired, weights_checksum
 
 _ROWS_TO_RECOGNIZE = 4
 _ENOUGH_FILLED = 1 / 4  # of the reservoir, for a resumed stream's samples to take the place of a checkpoint's ranges
@@ -92,7 +90,7 @@ class CalibrationSet:
 
     def _ranges_under(self, weights: Values) -> Ends:
         """The ranges that a checkpoint brought, if these are the weights under which they were measured."""
-        return self._noted.ranges if self._noted and self._noted.checksum == _checksum(weights) else {}
+        return self._noted.ranges if self._noted and self._noted.checksum == weights_checksum(weights.values()) else {}
 
     def saved(self, weights: Values, measure: bool = True) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What a checkpoint holds: values for JSON, and arrays. Measuring costs a forward pass over the samples."""
@@ -102,7 +100,7 @@ class CalibrationSet:
         if not ranges:
             return {}, {}
         tensors, ends = np.array(list(ranges), np.int64), np.array(list(ranges.values()), np.float32)
-        return {"weights": _checksum(weights)}, {"tensors": tensors, "ranges": ends}
+        return {"weights": weights_checksum(weights.values())}, {"tensors": tensors, "ranges": ends}
 
     def taken_up(self, values: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> CalibrationSet:
         """Its like, holding what a checkpoint of any format has. Damage is a KeyError, TypeError or ValueError."""
@@ -125,7 +123,3 @@ class CalibrationSet:
                 raise ValueError("its quantized ranges are not finite, or leave out 0")
             other._noted = _Noted(count(values["weights"]), ranges)
         return other
-
-
-def _checksum(weights: Values) -> int:
-    return functools.reduce(lambda total, view: zlib.crc32(view.data, total), weights.values(), 0)

@@ -1,6 +1,8 @@
 """Checks of what a checkpoint holds. Each fault is a ValueError or a KeyError, which the loader reports as damage."""
 
-from collections.abc import Mapping
+import functools
+import zlib
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,3 +25,7 @@ def count(value: Any, limit: float = 2**62) -> int:
     if type(value) is not int or not 0 <= value < limit:
         raise ValueError(f"{str(value)[:40]!r} is not a count")
     return value
+
+
+def weights_checksum(weights: Iterable[np.ndarray]) -> int:
+    return functools.reduce(lambda total, values: zlib.crc32(np.ascontiguousarray(values).data, total), weights, 0)

@@ -9,6 +9,7 @@ import numpy as np
 from ontrain.data.arrays import Arrays
 from ontrain.data.batching.batches import Batch
 from ontrain.errors import DataError
+from ontrain.kernels.target import Target
 from ontrain.training.calibration import CalibrationSet
 from ontrain.training.exporting import Learned
 from ontrain.training.optimizers import AVERAGE
@@ -26,11 +27,12 @@ Sharing = Callable[[Session, Settings], PredictingSteps]  # makes the steps of p
 class Engine:
     """Call its methods with the lock of `guard` held, and read `settings`, `session` and `steps` anew for each call."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, target: Target | None = None) -> None:
+        """With a `target`, steps are planned for that machine, and cannot be run."""
         self.guard = Guard()
         self.seed = settings.seed  # until a checkpoint brings another
         self.weight_edits = 0  # counts changes from outside training, which outdate cached features
-        self._session_options = settings.session_options()
+        self._session_options = settings.session_options() | {"target": target}
         self._sharing: Sharing | None = None
         self._connect(settings, Session(settings.model, **self._session_options))
         is_rounded = CalibrationSet.is_needed(settings.model)

@@ -15,7 +15,7 @@ from ontrain.backend.harness import Harness, limits_of
 from ontrain.backend.memory_planner import PLANNERS
 from ontrain.backend.parameters import Parameters
 from ontrain.backend.plan import MemoryPlan, describe
-from ontrain.backend.program import REDUCE, UPDATE, Call
+from ontrain.backend.program import LOSS, OUTPUT, REDUCE, UPDATE, Call
 from ontrain.backend.schedule import Schedule
 from ontrain.backend.stages import Stage, once, over_samples
 from ontrain.backend.tensor_registry import TensorRegistry
@@ -137,6 +137,14 @@ class StepPlan:
         """A whole training step, as plain data."""
         closing = self.summary() + self.reduction() + self.update()
         return [over_samples(self.context, self.main.unbroken), once(self.context, closing)]
+
+    def evaluation(self, graph: GraphPlan | None = None) -> list[Stage]:
+        """Of the main graph, or of another on the same weights."""
+        calls = (graph or self.main).inference.without(OUTPUT)
+        return [over_samples(self.context, calls), once(self.context, self.summary())]
+
+    def prediction(self, graph: GraphPlan | None = None) -> list[Stage]:
+        return [over_samples(self.context, (graph or self.main).inference.without(LOSS))]
 
     def summary(self) -> list[Call]:
         """The calls that gather the teams' losses and metrics."""

@@ -6,7 +6,7 @@ from functools import cached_property
 from ontrain.backend.executor import BoundStage, Chain, Executor
 from ontrain.backend.graph_plan import GraphPlan
 from ontrain.backend.lending import Lender
-from ontrain.backend.program import LOSS, OUTPUT, Call
+from ontrain.backend.program import Call
 from ontrain.backend.stages import once, over_samples
 from ontrain.training.step.planning import StepPlan
 
@@ -58,18 +58,18 @@ class Routines:
 
     @cached_property
     def _scoring(self) -> list[BoundStage]:
-        return [self._over_samples(self.graph.inference.without(OUTPUT)), self._once(self._plan.summary())]
+        return list(map(self._executor.bind, self._plan.evaluation(self.graph)))
 
     @cached_property
-    def _predicting(self) -> BoundStage:
-        return self._over_samples(self.graph.inference.without(LOSS))
+    def _predicting(self) -> list[BoundStage]:
+        return list(map(self._executor.bind, self._plan.prediction(self.graph)))
 
     def every_stage(self, only_predicts: bool = False) -> list[BoundStage]:
         if only_predicts:
-            return [self._predicting]
+            return list(self._predicting)
         halves = [self._forward, self._backward] if self.graph.pauses else []
         training = [self._gradients, *halves, self._updating, self._summing, self._applying]
-        return [*training, self._once(self._plan.update(pulls=True)), *self._scoring, self._predicting]
+        return [*training, self._once(self._plan.update(pulls=True)), *self._scoring, *self._predicting]
 
     @cached_property
     def train(self) -> Chain:
@@ -102,4 +102,4 @@ class Routines:
 
     @cached_property
     def predict(self) -> Chain:
-        return Chain([self._predicting])
+        return Chain(self._predicting)

@@ -14,8 +14,8 @@ from ontrain._files import PathLike, atomic_write
 from ontrain.errors import CheckpointError, OptionError
 
 FORMAT = 2  # format 1 has the same layout
-_MAGIC = b"ONTRAIN\x1a"
-_PREFIX = struct.Struct("<8sIIQ")  # magic, format, the header's size, the file's size
+MAGIC = b"ONTRAIN\x1a"
+PREFIX = struct.Struct("<8sIIQ")  # magic, format, the header's size, the file's size
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _LARGEST_HEADER = 64 << 20
 _TYPES = frozenset(
@@ -23,16 +23,26 @@ _TYPES = frozenset(
 )
 
 
-def write(path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def header_text(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
     for name, array in arrays.items():
         if array.dtype.name not in _TYPES:
             raise OptionError(f"a checkpoint cannot hold {name!r}, which is an array of {array.dtype}")
     listing = [[name, array.dtype.name, array.shape] for name, array in arrays.items()]
     try:
-        text = json.dumps({**header, "arrays": listing}, default=_plain).encode()
+        return json.dumps({**header, "arrays": listing}, default=_plain)
     except (TypeError, ValueError) as problem:
         raise OptionError(f"a callback's state must be arrays and values that JSON can hold: {problem}") from None
-    size = _PREFIX.size + len(text) + sum(array.nbytes for array in arrays.values()) + _DIGEST_SIZE
+
+
+def start_of(text: str, arrays: Mapping[str, np.ndarray]) -> tuple[bytes, int]:
+    """A file's bytes before its arrays, and its whole size."""
+    header = text.encode()
+    size = PREFIX.size + len(header) + sum(array.nbytes for array in arrays.values()) + _DIGEST_SIZE
+    return PREFIX.pack(MAGIC, FORMAT, len(header), size) + header, size
+
+
+def write(path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    start, _ = start_of(header_text(header, arrays), arrays)
     digest = hashlib.sha256()
     with atomic_write(path) as file:
 
@@ -40,7 +50,7 @@ def write(path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, np.nda
             digest.update(data)
             file.write(data)
 
-        put(_PREFIX.pack(_MAGIC, FORMAT, len(text), size) + text)
+        put(start)
         for array in arrays.values():
             put(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8))
         file.write(digest.digest())
@@ -49,10 +59,10 @@ def write(path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, np.nda
 def read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header, and read-only arrays by name."""
     data, header_size = _verified(path)
-    start = _PREFIX.size + header_size
+    start = PREFIX.size + header_size
     arrays = {}
     try:
-        header = json.loads(bytes(data[_PREFIX.size : start]))
+        header = json.loads(bytes(data[PREFIX.size : start]))
         for name, type_name, shape in header["arrays"]:
             is_shape = len(shape) <= 32 and all(type(size) is int and size >= 0 for size in shape)
             if not (isinstance(name, str) and type_name in _TYPES and is_shape) or name in arrays:
@@ -80,17 +90,17 @@ def _verified(path: PathLike) -> tuple[memoryview, int]:
         if os.path.exists(path) and not os.path.isfile(path):  # opening a pipe would hang
             raise CheckpointError(f"{name} is not a checkpoint file")
         with open(path, "rb", buffering=0) as file:
-            prefix = file.read(_PREFIX.size)
-            if not prefix.startswith(_MAGIC):
+            prefix = file.read(PREFIX.size)
+            if not prefix.startswith(MAGIC):
                 raise CheckpointError(f"{name} is not an ontrain checkpoint")
-            if len(prefix) < _PREFIX.size:
+            if len(prefix) < PREFIX.size:
                 raise damaged(path, "it is cut short")
-            _, version, header_size, size = _PREFIX.unpack(prefix)
+            _, version, header_size, size = PREFIX.unpack(prefix)
             if not 1 <= version <= FORMAT:
                 raise CheckpointError(f"{name} has checkpoint format {version}; this ontrain reads 1 to {FORMAT}")
             if size != (actual := os.fstat(file.fileno()).st_size):
                 raise damaged(path, f"it has {actual} bytes, and should have {size}")
-            if header_size > min(_LARGEST_HEADER, size - _PREFIX.size - _DIGEST_SIZE):
+            if header_size > min(_LARGEST_HEADER, size - PREFIX.size - _DIGEST_SIZE):
                 raise damaged(path, "its header is too large")
             file.seek(0)
             data = memoryview(file.readall())

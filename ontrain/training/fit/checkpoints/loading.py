@@ -25,7 +25,7 @@ from ontrain.training.parts.engine import Engine
 from ontrain.training.parts.intake import Intake
 from ontrain.training.parts.rate_source import RateSource
 from ontrain.training.parts.state_arrays import flatten
-from ontrain.training.saved_values import count, paired
+from ontrain.training.saved_values import count, paired, weights_checksum
 from ontrain.training.selection import select
 from ontrain.training.settings import Settings
 from ontrain.training.step.session import Session
@@ -40,7 +40,7 @@ def load(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs:
         if header["model"] != model.network.fingerprint:
             raise CheckpointError(f"the checkpoint {name} belongs to another model, or to one with another head")
         settings = engine.settings if weights_only else _settings(engine.settings, header)
-        weights = _group(arrays, "weights")
+        weights = _weights(model, header, arrays, name)
         settings = settings.with_weights(weights)
         session = engine.session_for(settings)
         if not weights_only:
@@ -73,6 +73,19 @@ def load(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs:
         if saved_rate is not None and not rate.is_given:
             rate.inherit(*saved_rate)
         intake.are_losses_settled |= "losses" in header
+
+
+def _weights(
+    model: Model, header: dict[str, Any], arrays: Mapping[str, np.ndarray], name: str
+) -> dict[str, np.ndarray]:
+    """A C library saves only those that train, with a checksum of the others."""
+    weights, network = _group(arrays, "weights"), model.network
+    if "frozen" not in header:
+        return weights
+    frozen = {each.name: network.initial_values(each) for each in network.weights if each.name not in weights}
+    if weights_checksum(frozen.values()) != header["frozen"]:
+        raise CheckpointError(f"the state {name} was saved for a model whose frozen weights have other values")
+    return weights | frozen
 
 
 def _conventions(model: Model, own: Conventions, header: dict[str, Any], weights_only: bool) -> Conventions:
@@ -138,6 +151,9 @@ def _run(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RunState:
     run = RunState(seconds=float(saved["seconds"]), terms=dict(saved["plan"]))
     run.passes, run.offset, run.batch = count(saved["passes"]), count(saved["offset"]), count(saved["batch"])
     run.saved_optimizer = optimizer_text.parse(header["optimizer_settings"])
+    if "rate_bits" in header:  # from a C library, which prints no floats
+        rate = np.array(count(header["rate_bits"], 2**63), np.int64).view(np.float64).item()
+        run.saved_optimizer["learning_rate"] = number("its rate", rate, at_least=0)
     stated, digests = [*run.terms.get("stated", []), *run.terms.get("figures", [])], run.terms.get("digests", {})
     if not (all(isinstance(name, str) for name in stated) and isinstance(digests, dict)):
         raise ValueError("its plan makes no sense")

@@ -18,6 +18,14 @@ from ontrain.training.parts.state_arrays import flatten
 
 
 def save(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs: Runs) -> None:
+    file_format.write(path, *contents(engine, intake, rate, runs))
+    runs.claim_checkpoint(path)
+
+
+def contents(
+    engine: Engine, intake: Intake, rate: RateSource, runs: Runs
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header, and the arrays."""
     settings, session, run = engine.settings, engine.session, runs.latest
     groups: dict[str, Mapping[str, np.ndarray]] = {
         "weights": session.weight_views,
@@ -58,8 +66,7 @@ def save(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs:
     if engine.calibration is not None:
         saved = engine.calibration.saved(session.weight_views, measure=not run.saves_quickly)
         header["calibration"], groups["calibration"] = saved
-    file_format.write(path, header, flatten(groups))
-    runs.claim_checkpoint(path)
+    return header, flatten(groups)
 
 
 def describe(optimizer: Optimizer) -> str:

@@ -1,0 +1,1 @@
+"""A planned step written out as a C library. `runtime/` is the C that all such libraries share."""
