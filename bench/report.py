@@ -16,7 +16,7 @@ from bench.peers import TITLES
 from ontrain.kernels.machine.settings import describe
 
 Rows = list[dict[str, Any]]  # each benchmark's labels, and its median time a step under "s"
-_BESIDE_PEERS = {"steps", "photos", "predict", "convolutions"}  # their ratios depend on the processor
+_BESIDE_PEERS = {"steps", "photos", "predict", "convolutions", "native"}  # their ratios depend on the processor
 _COLOURS = {"ontrain": "#4477aa", "onert": "#ccbb44", "torch": "#ee6677", "tensorflow": "#228833"}
 
 
@@ -84,6 +84,15 @@ def _predict(rows: Rows) -> str:
         lines.append([model, _time(ours), *([_time(theirs), f"{theirs / ours:.2f} x"] if theirs else ["", ""])])
     table = _table(["Model", "ontrain", "LiteRT", "Against LiteRT"], lines)
     return f"A batch of {predictions.BATCH} on {rows[0]['threads']} threads.\n\n{table}"
+
+
+def _native(rows: Rows) -> str:
+    lines = []
+    for name, runs in _grouped(rows, "workload", "language").items():
+        cells = [f"{_time(run['s'])}, {run['peak_mib']:.0f} MiB" for run in runs.values()]
+        ratio, size = runs["Python"]["s"] / runs["C"]["s"], runs["C"]["library_bytes"]
+        lines.append([WORKLOADS[name].title, *cells, f"{ratio:.2f} x", f"{size / 1000:,.0f} kB"])
+    return _table(["Workload", "C", "Python", "C's speed", "Library"], lines)
 
 
 def _many_threads(rows: Rows) -> str:
@@ -155,6 +164,7 @@ _WRITERS = {
     "steps": _steps,
     "photos": _photos,
     "predict": _predict,
+    "native": _native,
     "many threads": _many_threads,
     "kernels": _kernels,
     "convolutions": _convolutions,

@@ -28,7 +28,10 @@ class Worker:
 
     def __init__(self, prepare: Callable[..., Task], *arguments: Any, env: dict | None = None) -> None:
         job = json.dumps([prepare.__module__, prepare.__name__, *arguments], default=str)
-        command, pipe = [sys.executable, "-m", "bench.worker", job], subprocess.PIPE
+        self._start([sys.executable, "-m", "bench.worker", job], env)
+
+    def _start(self, command: list, env: dict | None = None) -> None:
+        pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=env)
 
     @functools.cached_property
@@ -53,6 +56,13 @@ class Worker:
 
     def __exit__(self, *_: object) -> None:
         self._process.communicate()
+
+
+class Program(Worker):
+    """Any program that answers in the same way."""
+
+    def __init__(self, *command: Any) -> None:
+        self._start(list(command))
 
 
 def _burst(task: Task, least_calls: int = 1, least_seconds: float = 0) -> None:

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     from ontrain._files import atomic_write
     from ontrain.backend.strategy import mebibytes
     from ontrain.kernels.target import named_target
-    from ontrain.native import library
+    from ontrain.native import interface, library
     from ontrain.training.settings import resolve
 
     target, model, folder = (
@@ -42,7 +42,11 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     made = library.build(settings, args.name, target, is_users_file)
     if made.model_file and (path := folder / made.model_file).exists() and path.read_bytes() != made.files[path.name]:
         raise ontrain.Error(f"{path} is another model, which writing this library's own would destroy: move it away")
-    for name, data in made.files.items():
+    files = dict(made.files)
+    if (path := folder / names[2]).exists() and not interface.is_unedited(path.read_bytes()):
+        terminal.say(f"{path} has been edited, so it is left as it is.")
+        del files[path.name]
+    for name, data in files.items():
         with atomic_write(folder / name) as file:
             file.write(data)
 
@@ -51,10 +55,10 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     if not made.can_export:
         terminal.say(f"{args.name}_export cannot write this model: save the state, and export that from Python.")
     size = mebibytes(len(made.files[names[0]]))
-    terminal.say(f"Wrote {', '.join(made.files)} in {folder}, for {target.platform} ({target.instructions.name}).")
+    terminal.say(f"Wrote {', '.join(files)} in {folder}, for {target.platform} ({target.instructions.name}).")
     terminal.say(f"The library has {size}, and takes {mebibytes(made.arena_bytes)} and {made.threads} thread(s).")
     return {
-        "files": [str(folder / name) for name in made.files],
+        "files": [str(folder / name) for name in files],
         "model": str(folder / made.model_file) if made.model_file else args.model,
         "target": target.platform,
         "threads": made.threads,

@@ -3,6 +3,8 @@
 import importlib.resources
 import re
 import string
+import textwrap
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,16 +16,16 @@ from ontrain.native.c_text import defines, quoted
 from ontrain.native.ports import CPort, Ports
 
 # The example is compiled as C, which shows any other clash.
-_TAKEN = frozenset(
-    "c m dl rt pthread plan runtime std and bool catch class delete explicit export false friend mutable namespace new "
-    "not operator or private protected public template this throw true try typename using virtual xor".split()
+_TAKEN = re.compile(
+    "c|m|dl|rt|pthread|std|and|bool|catch|class|delete|explicit|export|false|friend|mutable|namespace|new|not|operator"
+    "|or|private|protected|public|template|this|throw|true|try|typename|using|virtual|xor"
 )
 
 
 def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise OptionError(f"the name must be a letter and up to 63 more letters, digits or underscores, not {name!r}")
-    if name in _TAKEN:
+    if _TAKEN.fullmatch(name):
         raise name_is_taken(name)
 
 
@@ -40,7 +42,9 @@ def header(name: str, target: Target, ports: Ports, sizes: Mapping[str, Any], su
         version=__version__,
         platform=target.platform,
         instructions=target.instructions.name,
-        summary="\n".join(f" * {line}" for line in summary),
+        summary="\n".join(
+            textwrap.fill(line, 116, initial_indent=" * ", subsequent_indent=" *   ") for line in summary
+        ),
         tensors="\n".join(f" *   {group}[{n}]: {_description(port)}" for group, n, port in _each(ports)),
         macros="\n".join(defines({**sizes, **counts, **cells}, f"{name.upper()}_")),
         statuses=",\n".join(f"    {name.upper()}_{status} = {n}" for n, status in enumerate(statuses.STATUSES)),
@@ -56,7 +60,16 @@ def example(name: str, ports: Ports) -> str:
         made_up = f"(int32_t)(n % {port.classes})" if port.is_whole else "(float)(n * 37 % 101) / 100"
         filling.append(f"    for (size_t n = 0; n < sizeof {label} / sizeof *{label}; n++) {label}[n] = {made_up};")
     lists = {group: ", ".join(_label(group, n) for n in range(len(each))) for group, each in ports._asdict().items()}
-    return _filled("example.c", name, arrays="\n".join(arrays), filling="\n".join(filling), **lists)
+    text = _filled("example.c", name, arrays="\n".join(arrays), filling="\n".join(filling), **lists)
+    return text + _seal(text.encode()).decode()
+
+
+def _seal(text: bytes) -> bytes:
+    return b"/* ontrain compile replaces this file only if it is unedited: %08x */\n" % zlib.crc32(text)
+
+
+def is_unedited(example: bytes) -> bool:
+    return example.endswith(_seal(example[: -len(_seal(b""))]))
 
 
 def _filled(template: str, name: str, **values: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ontrain._files import writing_temporary
 from ontrain.errors import CompilerError
-from ontrain.kernels.machine.linker import zig
+from ontrain.kernels.machine.linker import CROSS_EXTRA, zig
 from ontrain.kernels.target import Target, host
 
 _OLDEST_GLIBC = "2.17"  # the first for 64-bit Arm
@@ -27,9 +27,7 @@ def find_compiler(target: Target) -> list[str]:
         return command
     if found := zig():
         return [found, "cc", "-target", f"{machine}-linux-gnu.{_OLDEST_GLIBC}"]
-    raise CompilerError(
-        f'there is no C compiler for {target.platform}: install gcc, or run pip install ".[cross]" in a clone of ontrain'
-    )
+    raise CompilerError(f"there is no C compiler for {target.platform}: install gcc, or {CROSS_EXTRA}")
 
 
 def compiles(compiler: list[str], files: Mapping[str, bytes], source: str) -> bool:

@@ -21,7 +21,9 @@ def test_help_loads_neither_numpy_nor_numba():
     assert "ontrain.cli" in done.stderr and "numpy" not in done.stderr and "numba" not in done.stderr
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "inspect", "profile", "convert-data", "warmup", "demo"])
+@pytest.mark.parametrize(
+    "name", ["train", "evaluate", "inspect", "profile", "convert-data", "warmup", "compile", "demo"]
+)
 def test_each_command_has_help_and_json(command, name):
     ending = command(name, "--help")
     assert ending.status == 0 and "--json" in ending.out

@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 CPU = "cortex-a76"
 _FOLDER = Path(sys.prefix, "arm")
+X86_EMULATOR = _FOLDER / "tools/usr/bin/qemu-x86_64-static"
 
 needs_board = pytest.mark.skipif(
     not (_FOLDER / "qemu").exists() and not os.environ.get("ONTRAIN_REQUIRE_EMULATOR"),
@@ -17,10 +18,13 @@ needs_board = pytest.mark.skipif(
 )
 
 
-def python(*arguments, cwd=ROOT, **settings):
+def python(*arguments, **options):
+    return run(_FOLDER / "root/usr/bin/python3", *arguments, **options)
+
+
+def run(program, *arguments, cwd=ROOT, **settings):
     """The ended process. `settings` are environment variables."""
-    root = _FOLDER / "root"
-    command = [_FOLDER / "qemu", "-cpu", CPU, "-L", root, root / "usr/bin/python3", *arguments]
+    command = [_FOLDER / "qemu", "-cpu", CPU, "-L", _FOLDER / "root", program, *arguments]
     environment = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
     environment |= {"PYTHONPATH": f"{_FOLDER / 'packages'}:{ROOT}", "NUMBA_NUM_THREADS": "4", **settings}
     return subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)

@@ -10,7 +10,8 @@ from ontrain._files import writing_temporary
 from ontrain.errors import CompilerError
 from ontrain.kernels.target import Target, host
 
-REMEDY = 'install binutils, or run pip install ".[cross]" in a clone of ontrain'
+CROSS_EXTRA = 'run pip install ".[cross]" in a clone of ontrain'
+REMEDY = f"install binutils, or {CROSS_EXTRA}"
 
 
 def zig() -> str | None:
