@@ -2,15 +2,14 @@
 
 import contextlib
 import errno
-import hashlib
 import os
 import platform
 import re
-import secrets
 import stat
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -22,7 +21,7 @@ if sys.platform != "win32":
 
 PathLike = str | os.PathLike[str]
 
-_MACHINE = hashlib.sha256(os.fsencode(platform.node())).hexdigest()[:8]
+_MACHINE = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
 _SCRATCH_SUFFIX = ".ontrain-scratch"
 _SCRATCH_NAME = re.compile(r"(?s)\..*\.(?P<machine>[0-9a-f]{8})-[0-9a-f]{8}" + re.escape(_SCRATCH_SUFFIX))
 _ABANDONED_SECONDS = 3600
@@ -85,8 +84,8 @@ def temporary_copy(data: bytes | memoryview, what: str) -> Iterator[Path]:
 def claimed(path: PathLike) -> Iterator[bool]:
     """Gives False if another process is in such a block for the same file. True also where that cannot be told."""
     target = Path(os.path.realpath(path))
-    digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()
-    marker = target.with_name(f".{target.name[:40]}.{digest[:8]}-{digest[8:16]}{_SCRATCH_SUFFIX}")
+    name = os.fsencode(target.name)
+    marker = target.with_name(f".{target.name[:40]}.{zlib.crc32(name):08x}-{zlib.adler32(name):08x}{_SCRATCH_SUFFIX}")
     with contextlib.ExitStack() as stack:
         is_ours = True
         try:
@@ -147,7 +146,7 @@ def _scratch(target: Path, mode: int = 0o666) -> Iterator[tuple[Path, BinaryIO]]
     """A new file beside `target`. It stays locked, even once closed, until the block ends and its name is removed."""
     sweep(target.parent)
     while True:
-        scratch = target.with_name(f".{target.name[:40]}.{_MACHINE}-{secrets.token_hex(4)}{_SCRATCH_SUFFIX}")
+        scratch = target.with_name(f".{target.name[:40]}.{_MACHINE}-{os.urandom(4).hex()}{_SCRATCH_SUFFIX}")
         with contextlib.ExitStack() as stack:
             file = open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
             stack.callback(_discard, scratch, file)

@@ -44,6 +44,18 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", clean_name(name)).casefold().replace("_", " ").split()).rstrip(".")
 
 
+def as_html(text: object) -> str:
+    import html  # with its table of entities, which only a notebook or a report needs
+
+    return html.escape(str(text))
+
+
+def close_matches(text: str, known: Iterable[str], most: int = 3) -> list[str]:
+    import difflib  # only an error message needs it
+
+    return difflib.get_close_matches(text, known, most)
+
+
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that a name from a file cannot drive a terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))

@@ -1,6 +1,5 @@
 """Giving pictures the size, channels, layout and value range that a model's input takes."""
 
-import hashlib
 import logging
 import math
 import os
@@ -13,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ontrain._extras import require
+from ontrain._hashing import sha256
 from ontrain._parallel import for_each
 from ontrain.data.described import described
 from ontrain.data.geometry import MODES, Geometry, geometry_of
@@ -113,7 +113,7 @@ class Pictures(LazyArray):
 
     def fingerprint(self) -> str:
         """The same for the same pictures in the same order, read in the same way."""
-        digest = hashlib.sha256(f"{describe_range(self.input_range)} {self.jitter}".encode())
+        digest = sha256(f"{describe_range(self.input_range)} {self.jitter}".encode())
         for index in range(len(self)):
             digest.update(self._source.content(index))
         return digest.hexdigest()

@@ -1,20 +1,24 @@
 """What a file's user must know in order to feed it and to read its answers, and its operators do not say."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import json
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ontrain.errors import ModelError
-from ontrain.formats.editor import Editor
 from ontrain.formats.packed.metadata import METADATA_NAME, InputRange, Metadata, as_range, same_range
 from ontrain.graph import Graph, Port, Tensor
 from ontrain.graph.quantization import CODE_RANGES, real_range
+
+if TYPE_CHECKING:
+    from ontrain.formats.editor import Editor
 
 _log = logging.getLogger(__name__)
 ENTRY_NAME = "ONTRAIN"  # a JSON object, for what TFLITE_METADATA has no place for
@@ -34,10 +38,10 @@ class Conventions:
     def known(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
-    def updated(self, later: "Conventions") -> "Conventions":
+    def updated(self, later: Conventions) -> Conventions:
         return dataclasses.replace(self, **later.known())
 
-    def changes_from(self, earlier: "Conventions") -> dict[str, Any]:
+    def changes_from(self, earlier: Conventions) -> dict[str, Any]:
         """Those that are known here, and were unknown or different there."""
         changes = {name: value for name, value in self.known().items() if value != getattr(earlier, name)}
         if same_range(self.input_range, earlier.input_range):

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from circle_schema.v0_10 import circle
 from flatbuffers.table import Table
 
 from ontrain.errors import ModelError
 from ontrain.formats import schema, tflite
+from ontrain.formats.circle_modules import circle
 from ontrain.formats.flatbuffer_slots import field_offset, has_fields_from, table_of
 from ontrain.ops import op_of
 from ontrain.ops.facts import Fused

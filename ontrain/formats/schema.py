@@ -9,10 +9,10 @@ from typing import Any
 
 import flatbuffers
 import numpy as np
-from circle_schema.v0_10 import circle
 
 from ontrain.errors import ModelError
 from ontrain.formats import limits, tflite
+from ontrain.formats.circle_modules import circle
 from ontrain.formats.flatbuffer_slots import table_of
 
 IDENTIFIERS = {"tflite": b"TFL3", "circle": b"CIR0"}

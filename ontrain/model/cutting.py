@@ -1,12 +1,12 @@
 """The options of `load`: cutting a graph at inner tensors, and giving sizes to its dynamic axes."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ontrain._text import close_matches
 from ontrain.errors import OptionError
 from ontrain.formats import limits
 from ontrain.graph import Graph, Tensor, needed_for
@@ -26,7 +26,7 @@ def _find(graph: Graph, aliases: Aliases, name: object, among: Iterable[int], wh
     if not matches:
         labels = [label for label, _ in known]
         close = labels if len(labels) <= 8 else [label for label in labels if str(name) in label][:3]
-        close = close or difflib.get_close_matches(str(name), labels)
+        close = close or close_matches(str(name), labels)
         hint = f"; try {' or '.join(map(repr, close))}" if close else ""
         raise OptionError(f"the model has no {what} named {name!r}{hint}")
     return matches[0]

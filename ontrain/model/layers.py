@@ -1,10 +1,10 @@
 """A model's layers as its user sees them: a list, and a table for notebooks."""
 
-import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ontrain._text import as_html
 from ontrain.graph import Shape
 from ontrain.model.network import Network
 from ontrain.passes.front_end import fixed_layers
@@ -55,4 +55,4 @@ def html_table(network: Network, layers: Sequence[WeightedLayer], caption: str) 
 
 def _html_cell(value: object) -> str:
     # Notebooks typeset whatever lies between dollar signs, unless told not to.
-    return f'<td class="tex2jax_ignore mathjax_ignore">{html.escape(str(value))}</td>'
+    return f'<td class="tex2jax_ignore mathjax_ignore">{as_html(value)}</td>'

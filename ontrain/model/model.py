@@ -9,7 +9,6 @@ from ontrain.errors import OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.opening import read_model
 from ontrain.graph import Port
-from ontrain.model.head.new_head import with_new_head
 from ontrain.model.layers import WeightedLayer, html_table, weighted_layers
 from ontrain.model.network import Network
 from ontrain.model.rewrite import Draft, Lineage, Rewrite, Values
@@ -71,6 +70,8 @@ class Model:
         A last dense layer or 1 x 1 convolution is replaced; a feature extractor gets one appended. `keep` starts
         new classes from old ones: True for those with the same name, a list of old classes, or `{new: old}`.
         """
+        from ontrain.model.head.new_head import with_new_head
+
         return Model(self.lineage.on(with_new_head(self.lineage.base, classes, keep)))
 
     def rewritten(self, rewrite: Rewrite) -> "Model":

@@ -1,7 +1,6 @@
 """What a model computes."""
 
 import copy
-import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ontrain._hashing import sha256
 from ontrain.errors import ModelError
 from ontrain.graph import Graph, Port, Tensor, Weight, computed_from
 from ontrain.graph.quantization import is_quantized
@@ -132,6 +132,11 @@ class Network:
         """Whether the file computes in codes, and does not merely store its weights so."""
         return any(is_quantized(self.stored.tensors[number]) for number in reached_from_inputs(self.stored))
 
+    @property
+    def rounds_on_export(self) -> bool:
+        """Whether a file in the source's own types rounds anything."""
+        return self.is_quantized or any(self.stored_form(weight).dtype != "float32" for weight in self.weights)
+
     @cached_property
     def fingerprint(self) -> str:
         """The same for models of one structure, whatever their format, names and weight values."""
@@ -143,7 +148,7 @@ class Network:
             graph.inputs,
             graph.outputs,
         )
-        return hashlib.sha256(repr(structure).encode()).hexdigest()
+        return sha256(repr(structure).encode()).hexdigest()
 
     def check_static(self) -> None:
         """Refuse a model with a dynamic dimension besides the batch."""

@@ -1,16 +1,21 @@
 """Making one network from another, and folding what it has learned back into the file."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ontrain.formats.editor import Editor
 from ontrain.graph import Weight
 from ontrain.model.network import Network
 from ontrain.model.source import Source
 from ontrain.passes.weights import weight_values
+
+if TYPE_CHECKING:
+    from ontrain.formats.editor import Editor
 
 Values = Mapping[str, np.ndarray]  # of weights, by name
 
@@ -30,7 +35,7 @@ class Draft:
     def values_of(self, name: str) -> np.ndarray:
         return self.values[name] if name in self.values else weight_values(self.source.graph, self.weight(name))
 
-    def with_values(self, values: Values) -> "Draft":
+    def with_values(self, values: Values) -> Draft:
         return replace(self, values={**self.values, **values})
 
     def operators_from(self, indices: tuple[int, ...]) -> tuple[int, ...]:
@@ -39,8 +44,10 @@ class Draft:
             return indices
         return tuple(position for position, origin in enumerate(self.origins) if origin in indices)
 
-    def with_operators(self, add: Callable[[Editor], None]) -> "Draft":
+    def with_operators(self, add: Callable[[Editor], None]) -> Draft:
         """For what no weight of the file can take up. `add` may rewire tensors, and must leave each of them in use."""
+        from ontrain.formats.editor import Editor
+
         old, editor = self.source, Editor(self.source.data)
         add(editor)
         new = Source.parse(editor.to_bytes(old.format))
@@ -86,15 +93,15 @@ class Lineage:
     applied: tuple[tuple[Rewrite, tuple[Weight, ...]], ...] = ()  # in order, each with the weights that it added
 
     @staticmethod
-    def of(base: Network) -> "Lineage":
+    def of(base: Network) -> Lineage:
         return Lineage(base, base)
 
-    def then(self, rewrite: Rewrite) -> "Lineage":
+    def then(self, rewrite: Rewrite) -> Lineage:
         network, known = rewrite.apply(self.network), {weight.name for weight in self.network.weights}
         added = tuple(weight for weight in network.weights if weight.name not in known)
         return Lineage(self.base, network, (*self.applied, (rewrite, added)))
 
-    def on(self, base: Network) -> "Lineage":
+    def on(self, base: Network) -> Lineage:
         """The same rewrites, of another network."""
         lineage = Lineage.of(base)
         for rewrite, _ in self.applied:

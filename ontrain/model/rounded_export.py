@@ -37,12 +37,6 @@ class Evidence:
     ranges: Ends  # measured on samples that are gone; if there are none now, under the very weights to be written
 
 
-def rounds_on_export(model: Model) -> bool:
-    """Whether a file in the source's own types rounds anything."""
-    network = model.network
-    return network.is_quantized or any(network.stored_form(weight).dtype != "float32" for weight in network.weights)
-
-
 def pack_rounded(export: Export, evidence: Evidence, outputs: Outputs, is_aware: bool) -> bytes:
     """`is_aware` is for weights that were trained with the file's rounding in the forward pass."""
     model, changed = export.model, export.changed

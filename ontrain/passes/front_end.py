@@ -83,10 +83,15 @@ def _are_sinusoids(rows: np.ndarray) -> bool:
             errors = np.square(sums - factors * middle).sum(1)
             best = np.argsort(errors)[: max(len(errors) * 3 // 4, 4)]
             middle, sums = middle[best], sums[best]
-        typical = np.median(np.square(middle).sum(1))  # a few large rows among dead ones would fit any rule
-        if errors[best].mean() < 0.01 * typical and np.ptp(np.percentile(factors, (10, 90))) > 2.5:
+        (typical,) = _quantiles(np.square(middle).sum(1), 0.5)  # a few large rows among dead ones would fit any rule
+        if errors[best].mean() < 0.01 * typical and np.ptp(_quantiles(factors, 0.1, 0.9)) > 2.5:
             return True
     return False
+
+
+def _quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
+    """NumPy's own would import its masked arrays into every process that loads a model."""
+    return np.interp(shares, np.linspace(0, 1, len(values)), np.sort(values))
 
 
 def _mixes_colours(filters: np.ndarray) -> bool:

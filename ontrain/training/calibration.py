@@ -15,7 +15,7 @@ from ontrain.model.coarse_ranges import Ends, coarse_ranges
 from ontrain.model.model import Model
 from ontrain.model.probe import Invocations
 from ontrain.model.rewrite import Values
-from ontrain.model.rounded_export import Evidence, rounds_on_export
+from ontrain.model.rounded_export import Evidence
 from ontrain.training.reservoir import Reservoir, decoded, encoded
 from ontrain.training.saved_values import count, paired, weights_checksum
 
@@ -41,8 +41,6 @@ class CalibrationSet:
         self._reservoir = Reservoir(model.inputs)
         self._met = np.zeros(0, np.int64)  # the rows that `meet` took
         self._noted: _Noted | None = None
-
-    is_needed = staticmethod(rounds_on_export)
 
     def meet(self, samples: Samples, seed: int) -> None:
         """Called when `fit` begins or resumes with these training samples, which are then not offered."""

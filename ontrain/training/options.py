@@ -1,6 +1,5 @@
 """Checks of the arguments that users pass, each ending in an OptionError that names the argument."""
 
-import difflib
 import math
 import numbers
 import re
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ontrain._text import close_matches
 from ontrain.errors import OptionError
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ def look_up(what: str, name: str, table: Mapping[str, T]) -> T:
     for key, entry in table.items():
         if _plain(key) == _plain(name):
             return entry
-    close = difflib.get_close_matches(name.lower(), table, n=1)
+    close = close_matches(name.lower(), table, 1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     raise OptionError(f"unknown {what} {name!r}{hint}; choose from {', '.join(table)}")
 

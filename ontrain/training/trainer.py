@@ -11,11 +11,6 @@ from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.model.model import Model
 from ontrain.training.default_losses import to_record
-from ontrain.training.exporting import warm_up_export, write_trained
-from ontrain.training.fit import lifecycle
-from ontrain.training.fit.arguments import FitArguments
-from ontrain.training.fit.checkpoints import loading, saving
-from ontrain.training.fit.checkpoints.resuming import check_conventions
 from ontrain.training.fit.history import History
 from ontrain.training.fit.run_state import Runs
 from ontrain.training.metrics import Metric
@@ -178,7 +173,9 @@ class Trainer:
         `checkpoint_every` steps, and on a stop. With `resume`, the run in that file (if it exists; with no
         `checkpoint`, the run that the trainer holds) carries on until it has `epochs` epochs in all.
         """
-        arguments = FitArguments(
+        from ontrain.training import jobs
+
+        arguments = jobs.FitArguments(
             epochs=epochs,
             batch_size=self.batch_size if batch_size is None else batch_size,
             is_batch_size_given=batch_size is not None or "batch_size" not in self._engine.settings.left_out,
@@ -198,10 +195,10 @@ class Trainer:
         )
         conventions = self._intake.conventions
         if arguments.resume:
-            check_conventions(conventions.current, conventions.found_on(x, y))
+            jobs.check_conventions(conventions.current, conventions.found_on(x, y))
         conventions.note(x, y)
         samples = self._intake.samples(x, y, sample_weight, class_weight, for_training=True)
-        return lifecycle.fit(self, self._engine, self._intake, self._rate, self._runs, samples, arguments)
+        return jobs.fit(self, self._engine, self._intake, self._rate, self._runs, samples, arguments)
 
     def stop(self) -> None:
         """Make `fit` write its checkpoint and return after the current step, with `history.interrupted` set.
@@ -294,12 +291,14 @@ class Trainer:
         A quantized model's ranges are measured on `calibration`, or else on inputs that were kept from training.
         `training_metadata` adds circle+ metadata, which records the optimizer, loss, batch size and trained layers.
         """
+        from ontrain.training import jobs
+
         engine = self._engine
         samples = None if calibration is None else self._intake.samples_without_targets(calibration)
         with engine.guard.soon():
             settings, wanted = engine.settings, flag("training_metadata", training_metadata)
             losses = to_record(self.model, settings.losses, "loss" in settings.left_out and self.step > 0)
-            write_trained(
+            jobs.write_trained(
                 self.model,
                 path,
                 engine.for_export(),
@@ -312,21 +311,27 @@ class Trainer:
 
     def save_checkpoint(self, path: PathLike) -> None:
         """Write everything that a later process needs in order to carry on with the same bits."""
+        from ontrain.training import jobs
+
         with self._engine.guard.soon():
-            saving.save(path, self._engine, self._intake, self._rate, self._runs)
+            jobs.save_checkpoint(path, self._engine, self._intake, self._rate, self._runs)
 
     def load_checkpoint(self, path: PathLike, *, weights_only: bool = False) -> None:
         """Take up a checkpoint; `weights_only` takes one that was made with another optimizer or `trainable`."""
+        from ontrain.training import jobs
+
         with self._engine.guard.soon():
             weights_only = flag("weights_only", weights_only)
-            loading.load(path, self._engine, self._intake, self._rate, self._runs, weights_only)
+            jobs.load_checkpoint(path, self._engine, self._intake, self._rate, self._runs, weights_only)
 
     def warmup(self) -> None:
         """Compile, or load from the cache, every kernel that this trainer needs."""
+        from ontrain.training import jobs
+
         with self._engine.guard.soon():
             self._engine.session.warmup()
             if self._engine.calibration is not None:
-                warm_up_export(self.model, self._engine.for_export(), self.trainable)
+                jobs.warm_up_export(self.model, self._engine.for_export(), self.trainable)
 
     def __repr__(self) -> str:
         count = sum(view.size for view in self._engine.session.gradient_views.values())

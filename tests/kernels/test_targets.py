@@ -42,6 +42,18 @@ def test_no_compiler_is_imported(statement, tmp_path):
     assert python(code, tmp_path / "model.tflite").splitlines()[-1] == "set()"
 
 
+def test_a_program_that_only_takes_steps_loads_little_else(tmp_path):
+    (tmp_path / "model.tflite").write_bytes(models.small_cnn())
+    step = "ontrain.Trainer(sys.argv[1]).train_step(np.ones((2, 28, 28, 1), 'f4'), np.arange(2))"
+    code = (
+        f"import sys, numpy as np; before = set(sys.modules); import ontrain; {step}; print(*set(sys.modules) - before)"
+    )
+    python(code, tmp_path / "model.tflite")  # it may have to compile
+    loaded = set(python(code, tmp_path / "model.tflite").split())
+    large = {"hashlib", "tqdm", "numpy.ma", "numpy.random", "ontrain.formats.editor", "ontrain.training.jobs"}
+    assert "ontrain.training.trainer" in loaded and not loaded & large
+
+
 def test_importing_the_package_of_kernels_loads_none_of_them():
     assert python("import sys, ontrain.kernels; print('numpy' in sys.modules)") == "False\n"
 

@@ -44,7 +44,7 @@ def as_weights(given: Any, expected: Targets) -> Any:
 
 def any_array(given: Any, what: str) -> Any:
     """An ndarray, or a lazy array, of at least one sample."""
-    if np.ma.is_masked(given):
+    if hasattr(given, "mask") and np.ma.is_masked(given):  # asking imports `np.ma`
         raise DataError(f"{what}: the array has masked values; fill them first")
     is_lazy = isinstance(getattr(given, "dtype", None), np.dtype) and hasattr(given, "shape")
     is_lazy = is_lazy and hasattr(given, "__getitem__") and hasattr(given, "__len__") and not hasattr(given, "iloc")

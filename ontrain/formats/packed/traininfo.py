@@ -71,7 +71,7 @@ def read_training_info(data: bytes, operator_count: int) -> TrainingInfo:
         if not 0 <= value < (1 if field.startswith("beta") else math.inf):
             raise ModelError(f"{_WHAT} has a {field} of {value}")
         values[field] = value or None
-    trainable = np.unique(stored.get("trainable_ops", np.zeros(0, np.int32)))
+    trainable = np.array(sorted(set(stored.get("trainable_ops", ()))), np.int32)
     if len(outside := trainable[(trainable < 0) | (trainable >= operator_count)]):
         raise ModelError(f"{_WHAT} trains operator {outside[0]}, but the model has {operator_count} operators")
     from_logits = bool(stored.get("loss_options", ("", {}))[1].get("from_logits"))

@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from ontrain._bars import Bar
+from ontrain._bars import bar_class
 from ontrain._parallel import for_each
 from ontrain._reporting import Outlet
 from ontrain.errors import CompilerError, Error, OptionError
@@ -114,6 +114,8 @@ def _announce() -> None:
 def _counting(total: int) -> Iterator[Callable[[], object]]:
     """A bar on a terminal, unless the library's log has been quietened."""
     outlet, layout = Outlet("stderr"), "Compiling kernels {n_fmt}/{total_fmt} |{bar}| {elapsed}"
-    is_shown = outlet.isatty() and _log.level <= logging.INFO
-    with Bar(total=total, file=outlet, leave=False, dynamic_ncols=True, bar_format=layout, disable=not is_shown) as bar:
+    if not outlet.isatty() or _log.level > logging.INFO:
+        yield lambda: None
+        return
+    with bar_class()(total=total, file=outlet, leave=False, dynamic_ncols=True, bar_format=layout) as bar:
         yield bar.update

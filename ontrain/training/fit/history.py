@@ -1,7 +1,6 @@
 """The figures of a run, epoch by epoch."""
 
 import csv
-import html
 import io
 import json
 import math
@@ -10,7 +9,7 @@ from typing import Any
 
 from ontrain._extras import require
 from ontrain._files import PathLike, atomic_write
-from ontrain._text import printable
+from ontrain._text import as_html, printable
 from ontrain.backend.figures import save_figure
 
 
@@ -85,7 +84,7 @@ class History(Mapping[str, list[float]]):
         return f"<History of {self.epochs} epoch{'' if self.epochs == 1 else 's'}{': ' + last if last else ''}>"
 
     def _repr_html_(self) -> str:
-        header = "".join(f"<th>{html.escape(printable(name))}</th>" for name in ["epoch", *self])
+        header = "".join(f"<th>{as_html(printable(name))}</th>" for name in ["epoch", *self])
         body = "".join(
             f"<tr><th>{epoch}</th>{''.join(f'<td>{_rounded(value)}</td>' for value in values)}</tr>"
             for epoch, *values in self._rows()

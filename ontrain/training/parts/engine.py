@@ -1,8 +1,10 @@
 """Taking batches through a session, which is replaced when the losses or the trainable weights change."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,16 +12,17 @@ from ontrain.data.arrays import Arrays
 from ontrain.data.batching.batches import Batch
 from ontrain.errors import DataError
 from ontrain.kernels.target import Target
-from ontrain.training.calibration import CalibrationSet
-from ontrain.training.exporting import Learned
 from ontrain.training.optimizers import AVERAGE
 from ontrain.training.parts.guard import Guard
 from ontrain.training.parts.state_arrays import fitting, flatten
 from ontrain.training.settings import Settings
-from ontrain.training.step.function_steps import FunctionSteps
 from ontrain.training.step.session import Session
 from ontrain.training.step.steps import PredictingSteps, Steps
 from ontrain.training.step.trained_outputs import TrainedOutput
+
+if TYPE_CHECKING:
+    from ontrain.training.calibration import CalibrationSet
+    from ontrain.training.exporting import Learned
 
 Sharing = Callable[[Session, Settings], PredictingSteps]  # makes the steps of processes that share each batch
 
@@ -35,8 +38,11 @@ class Engine:
         self._session_options = settings.session_options() | {"target": target}
         self._sharing: Sharing | None = None
         self._connect(settings, Session(settings.model, **self._session_options))
-        is_rounded = CalibrationSet.is_needed(settings.model)
-        self.calibration = CalibrationSet(settings.model, settings.batch_size) if is_rounded else None
+        self.calibration: CalibrationSet | None = None
+        if settings.model.network.rounds_on_export:
+            from ontrain.training import calibration
+
+            self.calibration = calibration.CalibrationSet(settings.model, settings.batch_size)
 
     @property
     def trained_outputs(self) -> Sequence[TrainedOutput]:
@@ -119,6 +125,8 @@ class Engine:
         return flatten({"weights": weights, "extra": self.session.extra_state})
 
     def for_export(self) -> Learned:
+        from ontrain.training.exporting import Learned
+
         session = self.session
         logit_losses = {output.tensor: output.loss for output in session.trained_outputs if output.gives_logits}
         return Learned(session.weight_views, logit_losses, bool(session.extra_state))
@@ -163,6 +171,8 @@ class Engine:
         built_in: PredictingSteps = session if self._sharing is None else self._sharing(session, settings)
         steps: Steps = built_in
         if settings.functions:
+            from ontrain.training.step.function_steps import FunctionSteps
+
             steps = FunctionSteps(
                 session, built_in, settings.losses, settings.loss_weights, settings.metrics, settings.is_joint
             )

@@ -27,7 +27,6 @@ from ontrain.kernels.machine import cores
 from ontrain.kernels.target import Target, host
 from ontrain.model.model import Model
 from ontrain.model.network import Network
-from ontrain.model.quantizing.aware import rounded_graph
 from ontrain.passes.batch import for_one_sample
 from ontrain.passes.integer_layers import weights_left_out, with_integer_layers
 from ontrain.passes.prepare import cut, prepare
@@ -177,7 +176,11 @@ def _runnable(model: Model, outputs: Sequence[int], rounds: bool) -> tuple[Graph
     """The prepared graph, the samples in one invocation of it, and if it `rounds` the ranges that it starts with."""
     network = model.network
     real = cut(network.graph, [network.graph.outputs[position] for position in outputs])
-    real, ranges = rounded_graph(model, real) if rounds else (real, {})
+    ranges: dict[str, np.ndarray] = {}
+    if rounds:
+        from ontrain.model.quantizing.aware import rounded_graph
+
+        real, ranges = rounded_graph(model, real)
     graph, batch = prepare(real, real.outputs), network.samples_per_invocation
     single = for_one_sample(graph, batch, real.outputs[len(outputs) :]) if batch > 1 else None
     return (single, 1, ranges) if single else (graph, batch, ranges)

@@ -2,7 +2,7 @@
 
 from typing import Any, TextIO
 
-from ontrain._bars import Bar
+from ontrain._bars import bar_class
 from ontrain._reporting import Outlet
 from ontrain.errors import OptionError
 from ontrain.kernels.machine.loading import clock_without_compiling
@@ -78,12 +78,14 @@ class Progress(Callback):
         status = f"{describe({'loss': self._loss_sum / self._samples})} - {self._speed()}"
         if total:
             steps_left = max(total - done, 0) + total * self._epochs_after
-            status += f" - {Bar.format_interval(steps_left * (self._last_step_at - self._began) / self._steps)} left"
+            status += (
+                f" - {bar_class().format_interval(steps_left * (self._last_step_at - self._began) / self._steps)} left"
+            )
         if not self._draws:
             self.say(f"{self._title} - step {done}{f'/{total}' if total else ''} - {status}")
         elif self._bar is None:
             layout = "{desc} {n_fmt}/{total_fmt} |{bar}| {unit}" if total else "{desc} step {n_fmt} - {unit}"
-            self._bar = Bar(
+            self._bar = bar_class()(
                 desc=self._title,
                 total=total,
                 initial=done,

@@ -1,6 +1,5 @@
 """The checkpoint file: a JSON header, raw arrays and a checksum. docs/checkpoints.md gives the layout."""
 
-import hashlib
 import json
 import math
 import os
@@ -11,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ontrain._files import PathLike, atomic_write
+from ontrain._hashing import SHA256_BYTES, sha256
 from ontrain.errors import CheckpointError, OptionError
 
 FORMAT = 2  # format 1 has the same layout
 MAGIC = b"ONTRAIN\x1a"
 PREFIX = struct.Struct("<8sIIQ")  # magic, format, the header's size, the file's size
-_DIGEST_SIZE = hashlib.sha256().digest_size
 _LARGEST_HEADER = 64 << 20
 _TYPES = frozenset(
     ["bool", "float16", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))]
@@ -37,13 +36,13 @@ def header_text(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> 
 def start_of(text: str, arrays: Mapping[str, np.ndarray]) -> tuple[bytes, int]:
     """A file's bytes before its arrays, and its whole size."""
     header = text.encode()
-    size = PREFIX.size + len(header) + sum(array.nbytes for array in arrays.values()) + _DIGEST_SIZE
+    size = PREFIX.size + len(header) + sum(array.nbytes for array in arrays.values()) + SHA256_BYTES
     return PREFIX.pack(MAGIC, FORMAT, len(header), size) + header, size
 
 
 def write(path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     start, _ = start_of(header_text(header, arrays), arrays)
-    digest = hashlib.sha256()
+    digest = sha256()
     with atomic_write(path) as file:
 
         def put(data: Any) -> None:
@@ -100,15 +99,15 @@ def _verified(path: PathLike) -> tuple[memoryview, int]:
                 raise CheckpointError(f"{name} has checkpoint format {version}; this ontrain reads 1 to {FORMAT}")
             if size != (actual := os.fstat(file.fileno()).st_size):
                 raise damaged(path, f"it has {actual} bytes, and should have {size}")
-            if header_size > min(_LARGEST_HEADER, size - PREFIX.size - _DIGEST_SIZE):
+            if header_size > min(_LARGEST_HEADER, size - PREFIX.size - SHA256_BYTES):
                 raise damaged(path, "its header is too large")
             file.seek(0)
             data = memoryview(file.readall())
     except (OSError, ValueError) as problem:
         raise CheckpointError(f"cannot read {name}: {getattr(problem, 'strerror', None) or problem}") from None
-    if hashlib.sha256(data[:-_DIGEST_SIZE]).digest() != data[-_DIGEST_SIZE:]:
+    if sha256(data[:-SHA256_BYTES]).digest() != data[-SHA256_BYTES:]:
         raise damaged(path, "its checksum is wrong")
-    return data[:-_DIGEST_SIZE], header_size
+    return data[:-SHA256_BYTES], header_size
 
 
 def _plain(value: Any) -> Any:

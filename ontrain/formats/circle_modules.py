@@ -1,0 +1,49 @@
+"""The generated code for circle's schema, of which a process loads only the tables that its files use.
+
+The package imports all of its 212 modules at once, which takes 4.7 MiB and 60 ms. So each is entered in `sys.modules`
+first, as a real module that runs its code when something is first looked up in it.
+"""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import pkgutil
+import sys
+import threading
+from types import ModuleType
+from typing import Any
+
+_PACKAGE = "circle_schema.v0_10.circle"
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a module that another thread is halfway through
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _put_off(spec: Any) -> ModuleType:
+    """`importlib.util.LazyLoader` would not do: every `import` statement that names its module loads it."""
+    module = importlib.util.module_from_spec(spec)
+
+    def load_and_get(name: str) -> Any:
+        if name.startswith("__"):  # tools that walk over `sys.modules` ask for such names
+            raise AttributeError(name)
+        with _lock:
+            if "__getattr__" in vars(module):
+                spec.loader.exec_module(module)
+                del module.__getattr__
+        return getattr(module, name)
+
+    vars(module)["__getattr__"] = load_and_get
+    return module
+
+
+def _import() -> Any:
+    top, *inner = _PACKAGE.split(".")
+    if _PACKAGE not in sys.modules and (found := importlib.util.find_spec(top)) and found.origin:
+        folders = [os.path.join(os.path.dirname(found.origin), *inner)]
+        for table in pkgutil.iter_modules(folders, f"{_PACKAGE}."):
+            sys.modules[table.name] = _put_off(importlib.machinery.PathFinder.find_spec(table.name, folders))
+    return importlib.import_module(_PACKAGE)
+
+
+circle = _import()
