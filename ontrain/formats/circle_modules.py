@@ -8,7 +8,6 @@ import importlib
 import importlib.machinery
 import importlib.util
 import os
-import pkgutil
 import sys
 import threading
 from types import ModuleType
@@ -20,15 +19,16 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a module that an
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def _put_off(spec: Any) -> ModuleType:
+def _put_off(module_name: str, folder: str) -> ModuleType:
     """`importlib.util.LazyLoader` would not do: every `import` statement that names its module loads it."""
-    module = importlib.util.module_from_spec(spec)
+    module = ModuleType(module_name)
 
     def load_and_get(name: str) -> Any:
         if name.startswith("__"):  # tools that walk over `sys.modules` ask for such names
             raise AttributeError(name)
         with _lock:
             if "__getattr__" in vars(module):
+                spec: Any = importlib.machinery.PathFinder.find_spec(module_name, [folder])
                 spec.loader.exec_module(module)
                 del module.__getattr__
         return getattr(module, name)
@@ -40,9 +40,11 @@ def _put_off(spec: Any) -> ModuleType:
 def _import() -> Any:
     top, *inner = _PACKAGE.split(".")
     if _PACKAGE not in sys.modules and (found := importlib.util.find_spec(top)) and found.origin:
-        folders = [os.path.join(os.path.dirname(found.origin), *inner)]
-        for table in pkgutil.iter_modules(folders, f"{_PACKAGE}."):
-            sys.modules[table.name] = _put_off(importlib.machinery.PathFinder.find_spec(table.name, folders))
+        folder = os.path.join(os.path.dirname(found.origin), *inner)
+        for file in os.listdir(folder) if os.path.isdir(folder) else ():  # a frozen application has no such folder
+            if file.endswith(".py") and not file.startswith("_"):
+                name = f"{_PACKAGE}.{file.removesuffix('.py')}"
+                sys.modules[name] = _put_off(name, folder)
     return importlib.import_module(_PACKAGE)
 
 

@@ -34,6 +34,8 @@ DoublesIn = Annotated[Any, "in", "float64"]
 DoublesOut = Annotated[Any, "out", "float64"]
 Double = Annotated[float, "double", None]  # a plain `float` field is a float32
 Static = Annotated[Any, "static", None]
+# A static that only LLVM knows, so that Numba translates a loop once for all of its values. It cannot size an array.
+LateStatic = Annotated[Any, "static", "late"]
 PerAxis = Annotated[Any, "axes", "int64"]  # up to MOST_AXES integers
 
 Statics = tuple[tuple[str, Any], ...]  # the name and the value of each static field
@@ -52,11 +54,16 @@ class Arguments:
 
     layout: ClassVar[dict[str, _Field]]
     words: ClassVar[int]
+    _defaults: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(kw_only=True, eq=False)(cls)
-        cls.layout, cls.words = {}, 0
+        # Generating each class's methods, and a docstring of its signature, would slow every start.
+        cls.__doc__ = cls.__doc__ or cls.__name__
+        dataclasses.dataclass(kw_only=True, init=False, eq=False, repr=False)(cls)
+        cls.layout, cls.words, cls._defaults = {}, 0, {}
         for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+            if field.default is not dataclasses.MISSING:
+                cls._defaults[field.name] = field.default
             hint: Any = field.type
             if get_args(hint):
                 role, kind = get_args(hint)[1:]
@@ -64,6 +71,14 @@ class Arguments:
                 role, kind = "nested" if issubclass(hint, Arguments) else hint.__name__, hint
             cls.layout[field.name] = _Field(field.name, role, kind, cls.words)
             cls.words += kind.words if role == "nested" else {"static": 0, "axes": MOST_AXES}.get(role, 1)
+
+    def __init__(self, **values: Any) -> None:
+        self.__dict__ = self._defaults | values
+        if wrong := self.__dict__.keys() ^ self.layout.keys():
+            raise TypeError(f"{type(self).__name__} lacks, or does not take, {sorted(wrong)}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
 
     @classmethod
     @functools.cache
@@ -123,6 +138,9 @@ class Row(NamedTuple):
 
     holder: type[Arguments]
     statics: Statics = ()
+
+    def statics_known(self, late: bool) -> Statics:
+        return tuple(each for each in self.statics if (self.holder.layout[each[0]].kind == "late") == late)
 
 
 class Work(Arguments):

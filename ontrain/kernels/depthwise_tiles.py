@@ -4,10 +4,9 @@ A tile is a few adjacent pixels by one vector of channels, and channels are the 
 order. The taps along a line are static: the loops over them unroll, and neighbouring pixels share their loads.
 """
 
-from dataclasses import field
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, Work
+from ontrain.kernels.arguments import Arguments, In, LateStatic, Out, Static, Work
 from ontrain.kernels.epilogue import Epilogue
 from ontrain.kernels.jit.codes import ROUNDER, load_codes, store_codes
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
@@ -60,20 +59,20 @@ class Depthwise(Arguments):
     padded_channels: int = 0  # whole cache lines
     factor: float = 1.0
     bias_factor: float = 1.0
-    rounding: Rounding = field(default_factory=Rounding)
+    rounding: Rounding = Rounding()
     x_per_word: Static = 1
     y_per_word: Static = 1
-    rounds: Static = False  # y gets codes
-    learns: Static = False
+    rounds: LateStatic = False  # y gets codes
+    learns: LateStatic = False
     pixels: Static  # in a tile: a multiple of spread_x
     taps_x: Static
-    stride_x: Static
-    dilation_x: Static
-    spread_x: Static
-    phase: Static  # -left % spread_x
-    whole: Static  # no tile is cut short by the end of a line
-    inner_first: Static  # of the cells of x that a tile spans, these never lie outside the image
-    inner_stop: Static
+    stride_x: LateStatic
+    dilation_x: LateStatic
+    spread_x: LateStatic
+    phase: LateStatic  # -left % spread_x
+    whole: LateStatic  # no tile is cut short by the end of a line
+    inner_first: LateStatic  # of the cells of x that a tile spans, these never lie outside the image
+    inner_stop: LateStatic
 
 
 @subroutine

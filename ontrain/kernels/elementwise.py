@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from ontrain.kernels import formulas
-from ontrain.kernels.arguments import MOST_AXES, Arguments, In, Out, PerAxis, Static, Work
+from ontrain.kernels.arguments import MOST_AXES, Arguments, In, LateStatic, Out, PerAxis, Static, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit import lanes
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
@@ -64,9 +64,9 @@ class Map(Arguments):
     alpha: float = 0.0
     then: Epilogue
     formula: Static
-    broadcasts: Static  # a bit for each operand that has one value in a row
-    mode: Static
-    maximum: Static = False  # take the largest of the values and the addend, not their sum
+    broadcasts: LateStatic  # a bit for each operand that has one value in a row
+    mode: LateStatic
+    maximum: LateStatic = False  # take the largest of the values and the addend, not their sum
 
 
 _evaluate = chosen_formula(lambda name: lambda a, b, c, alpha: formulas.evaluate(name, (a, b, c), alpha), 4)

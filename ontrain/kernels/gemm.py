@@ -7,7 +7,7 @@ one cache-sized block at a time, which costs less than keeping a packed copy of 
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, WordsOut, Work
+from ontrain.kernels.arguments import Arguments, Hint, In, LateStatic, Out, WordsOut, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
@@ -61,8 +61,8 @@ class Product(Arguments):
     split: int  # what the parts share out: BATCH, ROWS or COLUMNS
     ahead: Hint = None  # memory to fetch at an even pace during the arithmetic, which then hides its latency
     ahead_bytes: int = 0
-    tile_rows: Static
-    tile_vectors: Static
+    tile_rows: LateStatic
+    tile_vectors: LateStatic
 
 
 @subroutine

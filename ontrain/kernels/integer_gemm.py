@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, In, Out, Static, WordsIn, Work
+from ontrain.kernels.arguments import Arguments, In, LateStatic, Out, Static, WordsIn, Work
 from ontrain.kernels.gemm import MOST_ROWS, MOST_SUMS, MOST_VECTORS, ROW_BLOCK, store_edge
 from ontrain.kernels.jit.codes import ROUNDER, add_code_products, spread_word, store_codes, sums_as_floats
 from ontrain.kernels.jit.compiler import inline, kernel, subroutine
@@ -97,8 +97,8 @@ class IntegerProduct(Arguments):
     rounding: Rounding
     per_word: Static
     result_per_word: Static  # above 1, c gets steps from zero and not real values; the columns are then whole vectors
-    tile_rows: Static
-    tile_vectors: Static
+    tile_rows: LateStatic
+    tile_vectors: LateStatic
 
 
 @inline

@@ -6,7 +6,7 @@ every multiply-add, so the block of B is small enough to stay in L1. A word of b
 
 from typing import Any
 
-from ontrain.kernels.arguments import Arguments, Hint, In, Out, Static, Work
+from ontrain.kernels.arguments import Arguments, Hint, In, LateStatic, Out, Work
 from ontrain.kernels.epilogue import Epilogue, reads_addend
 from ontrain.kernels.jit.binding import deferred
 from ontrain.kernels.jit.bitmasks import bits_at, lowest_bit, nonzero_bits, push_nonzero
@@ -67,7 +67,7 @@ class SparseProduct(Arguments):
     split: int  # ROWS or COLUMNS
     ahead: Hint = None  # as in Product
     ahead_bytes: int = 0
-    tile_vectors: Static
+    tile_vectors: LateStatic
 
 
 @inline

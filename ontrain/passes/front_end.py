@@ -29,8 +29,10 @@ def fixed_layers(graph: Graph, weights: Iterable[Weight]) -> set[int]:
     for operator in graph.operators:
         is_first = learned.isdisjoint(operator.inputs)
         slot = next((slot for slot in (1, 0) if (operator.index, slot) in uses), None)
-        rows = _filters(graph, operator, slot) if slot is not None and ahead.intersection(operator.outputs) else None
-        if rows is not None and _is_designed(operator, rows, is_first, operator.outputs[0] in positive):
+        is_inner, stays_positive = not ahead.isdisjoint(operator.outputs), not positive.isdisjoint(operator.outputs[:1])
+        may_be = is_inner and (is_first or stays_positive or not operator.options.get("fused_activation_function"))
+        rows = _filters(graph, operator, slot) if slot is not None and may_be else None
+        if rows is not None and _is_designed(operator, rows, is_first, stays_positive):
             fixed.add(operator.index)
         elif operator.index in layers or (not is_first and reads_values(operator)):
             learned.update(operator.outputs)

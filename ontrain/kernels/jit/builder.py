@@ -61,10 +61,6 @@ class Builder:
             made.linkage, made.global_constant, made.initializer = "internal", True, value
         return self.module.globals[name]
 
-    def declared_variable(self, name: str, kind: Any) -> Any:
-        """A pointer to a variable that another module defines."""
-        return self.module.globals.get(name) or ir.GlobalVariable(self.module, kind, name)
-
     def declared(self, name: str, result: Any, operands: Sequence[Any]) -> Any:
         """This module's function of that name, for such operands."""
         return self.module.globals.get(name) or ir.Function(self.module, _function_type(result, operands), name)
@@ -106,3 +102,8 @@ class Builder:
 
 def _function_type(result: Any, operands: Sequence[Any]) -> Any:
     return ir.FunctionType(result, [operand.type for operand in operands])
+
+
+def declared_variable(module: Any, name: str, kind: Any) -> Any:
+    """A pointer to a variable that another module defines."""
+    return module.globals.get(name) or ir.GlobalVariable(module, kind, name)

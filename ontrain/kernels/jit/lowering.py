@@ -10,9 +10,11 @@ from numba.extending import intrinsic, lower_builtin, lower_getattr_generic, mod
 
 from ontrain.kernels.arguments import Row
 from ontrain.kernels.jit import numba_private
-from ontrain.kernels.jit.builder import Builder
+from ontrain.kernels.jit.builder import Builder, declared_variable
 from ontrain.kernels.jit.lanes import Lanes
 from ontrain.kernels.target import Target
+
+LATE_STATIC = "ontrain_static_"  # before a field's name, the constant that `machine/codegen.py` defines
 
 
 class VectorType(types.Type):
@@ -35,7 +37,7 @@ class RowType(types.Type):
     """A pointer to encoded arguments."""
 
     def __init__(self, row: Row) -> None:
-        self.layout, self.statics = row.holder.layout, dict(row.statics)
+        self.layout, self.statics = row.holder.layout, dict(row.statics_known(late=False))
         super().__init__(name="_".join([row.holder.__module__, row.holder.__name__, *map(str, self.statics.values())]))
 
 
@@ -67,7 +69,7 @@ def _field_type(row: RowType, name: str) -> Any:
         return None
     _, role, kind, _ = row.layout[name]
     if role == "static":
-        return types.literal(int(row.statics[name]))
+        return types.literal(int(row.statics[name])) if name in row.statics else types.int64
     if role == "nested":
         return RowType(Row(kind))
     numbers = {"int": types.int64, "bool": types.boolean, "float": types.float32, "double": types.float64}
@@ -77,8 +79,10 @@ def _field_type(row: RowType, name: str) -> Any:
 @lower_getattr_generic(RowType)
 def _load_field(context: Any, builder: Any, row: RowType, words: Any, name: str) -> Any:
     _, role, _, offset = row.layout[name]
-    if role == "static":
+    if role == "static" and name in row.statics:
         return Builder.word(int(row.statics[name]))
+    if role == "static":
+        return builder.load(declared_variable(builder.module, LATE_STATIC + name, Builder.word))
     address = builder.gep(words, [Builder.word(offset)])
     if role in ("nested", "axes"):
         return address

@@ -3,15 +3,18 @@
 import contextlib
 import functools
 import importlib.util
+import itertools
 import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
+from ontrain._arithmetic import ceil_div
 from ontrain._bars import bar_class
 from ontrain._parallel import for_each
 from ontrain._reporting import Outlet
 from ontrain.errors import CompilerError, Error, OptionError
+from ontrain.kernels.jit.compiler import Routine
 from ontrain.kernels.machine import linker, workers
 from ontrain.kernels.machine.cache import Code, Entry, cache_folder
 from ontrain.kernels.machine.cores import default_threads
@@ -30,26 +33,39 @@ def build(entries: Sequence[Entry]) -> list[Code]:
     """Each is kept as soon as it is made, so a run that is stopped has lost little."""
     _check_compiler(entries)
     _announce()
-    # Those with the most arguments tend to take longest, and should not come last.
-    ordered = sorted(entries, key=lambda entry: -getattr(getattr(entry.variant.routine, "takes", None), "words", 0))
+    most_workers = workers.most_workers(default_threads())
+    jobs, keeping = _jobs(entries, most_workers), threading.Lock()
     made: dict[Entry, Code] = {}
-    keeping = threading.Lock()
+    has_failed = threading.Event()
 
     def make(number: int) -> None:
-        entry = ordered[number]
         try:
-            code = _compiled(entry)
-        except KeyboardInterrupt:
-            workers.stop_busy_workers()
+            for entry in itertools.takewhile(lambda _: not has_failed.is_set(), jobs[number]):
+                code = _compiled(entry)
+                with keeping:
+                    made[entry] = linked(entry, code)
+                    entry.save(made[entry])
+                    count()
+        except BaseException as problem:
+            has_failed.set()
+            if isinstance(problem, KeyboardInterrupt):
+                workers.stop_busy_workers()
             raise
-        with keeping:
-            made[entry] = linked(entry, code)
-            entry.save(made[entry])
-            count()
 
     with _counting(len(entries)) as count:
-        for_each(make, len(ordered), workers.most_workers(default_threads()))
+        for_each(make, len(jobs), most_workers)
     return [made[entry] for entry in entries]
+
+
+def _jobs(entries: Sequence[Entry], workers: int) -> list[list[Entry]]:
+    """A worker translates a kernel once for many variants, so those stay together as far as a fair share allows."""
+    by_routine: dict[Routine, list[Entry]] = {}
+    for entry in entries:
+        by_routine.setdefault(entry.variant.routine, []).append(entry)
+    most = ceil_div(len(entries), 2 * workers)
+    jobs = [group[start : start + most] for group in by_routine.values() for start in range(0, len(group), most)]
+    # Those with the most arguments tend to take longest, and should not come last.
+    return sorted(jobs, key=lambda job: -len(job) * getattr(getattr(job[0].variant.routine, "takes", None), "words", 0))
 
 
 def _check_compiler(entries: Sequence[Entry]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from ontrain.kernels.arguments import Row
 from ontrain.kernels.jit import lowering, numba_private
 from ontrain.kernels.jit.compiler import Routine, Variant
 from ontrain.kernels.machine import prange_layer
@@ -51,6 +52,8 @@ def _whole_module(variant: Variant, symbol: str) -> Any:
             _link(module, _as_c_function(name, _result_of(declared), helper, kinds, target))
     stubs = [_doing_nothing(each) for each in module.functions if _is_runtime(each)]
     stubs += [f'@"{each.name}" = global i8 0' for each in module.global_variables if _is_runtime(each)]
+    late = (each for row in parameters if isinstance(row, Row) for each in row.statics_known(late=True))
+    stubs += [f"@{lowering.LATE_STATIC}{name} = constant i64 {int(value)}" for name, value in late]
     _link(module, llvm.parse_assembly("\n".join(stubs)))
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != symbol and value.linkage.name in ("external", "common"):

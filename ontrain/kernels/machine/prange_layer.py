@@ -24,7 +24,9 @@ _LOOP_WORDS = 7
 
 @instruction
 def _pool(builder: "Builder") -> Words:
-    return builder.load(builder.declared_variable(POOL_VARIABLE, builder.word.as_pointer()))
+    from ontrain.kernels.jit.builder import declared_variable
+
+    return builder.load(declared_variable(builder.module, POOL_VARIABLE, builder.word.as_pointer()))
 
 
 @instruction

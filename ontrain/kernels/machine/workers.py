@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import os
 import pickle
 import pkgutil
@@ -19,6 +20,7 @@ from ontrain.kernels.machine import cache
 
 IDLE_SECONDS = 5.0
 _WORKER_BYTES = 300 * 2**20  # twice what one takes for the largest kernel, less the pages that all share
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Numba keeps most of what it makes, so collecting finds little
 _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from ontrain.kernels.machine.workers import serve; serve()"
@@ -140,6 +142,7 @@ def serve() -> None:
     """A child's whole life."""
     answers = open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(2, 1)  # whatever a module prints
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from ontrain.kernels.jit import numba_private
 
     numba_private.only_translate()
