@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from shutil import which
 
@@ -14,6 +16,7 @@ from ontrain.kernels.calls.products import ARM_TILES
 from ontrain.kernels.depthwise_tiles import depthwise
 from ontrain.kernels.gemm import product
 from ontrain.kernels.jit.compiler import Variant
+from ontrain.kernels.jit.numba_private import only_translate
 from ontrain.kernels.machine import codegen
 from ontrain.kernels.target import Target, named_target
 from ontrain.training.settings import resolve
@@ -46,6 +49,16 @@ def inner_loops(variant: Variant) -> list[Loop]:
     return [[line.strip() for line in body.splitlines() if not line.startswith("\t.")] for body in bodies]
 
 
+def _loops_for(processor: str) -> dict[str, list[Loop]]:
+    return {name: inner_loops(variant) for name, variant in variants(named_target("aarch64-linux", processor))}
+
+
+def shipped_loops(processor: str) -> dict[str, list[Loop]]:
+    """From a process that is set up as those are which fill the cache. In any other, Numba would optimize first."""
+    with ProcessPoolExecutor(1, get_context("spawn"), only_translate) as pool:
+        return pool.submit(_loops_for, processor).result()
+
+
 def spills(loop: Loop) -> int:
     """Loads and stores of the stack."""
     return sum("[sp" in instruction for instruction in loop)
@@ -73,8 +86,7 @@ def main() -> None:
         sys.exit("this needs llvm-mca, which Debian has in the package llvm-19")
     rows: dict[str, list[str]] = {}
     for processor in PROCESSORS:
-        for name, variant in variants(named_target("aarch64-linux", processor)):
-            loops = inner_loops(variant)
+        for name, loops in shipped_loops(processor).items():
             shares = ", ".join(f"{share_of_peak(loop, processor):.0%}" for loop in loops)
             rows.setdefault(name, [name]).extend([shares, str(sum(map(spills, loops)))])
     print(tabulate(rows.values(), ["Loop", *(each for name in PROCESSORS for each in (name, "Spills"))], "github"))

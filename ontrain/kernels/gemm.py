@@ -13,6 +13,7 @@ from ontrain.kernels.jit.compiler import inline, kernel, subroutine
 from ontrain.kernels.jit.simd import (
     LANES,
     at,
+    at_hand,
     ceil_div,
     clip,
     either,
@@ -116,11 +117,12 @@ def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, st
             if depth % 2:
                 _add_products(p, sums, at(a, a_depth_end[-depth]), a_at, source)
                 source = at(source, b_stride)
+            stride, further = at_hand(b_stride), at_hand(pace)
             for k in range(depth % 2 - depth, 0, 2):  # counting up to zero frees a register
                 _add_products(p, sums, at(a, a_depth_end[k]), a_at, source)
-                _add_products(p, sums, at(a, a_depth_end[k + 1]), a_at, at(source, b_stride))
+                _add_products(p, sums, at(a, a_depth_end[k + 1]), a_at, at(source, stride))
                 prefetch(ahead, 0)
-                source, ahead = at(source, 2 * b_stride), at(ahead, pace)
+                source, ahead = at(source, 2 * stride), at(ahead, further)
             panel = at(panel, b_panel)
             if adds:
                 for r in range(p.tile_rows):

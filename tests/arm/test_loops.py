@@ -3,13 +3,11 @@
 import pytest
 
 from bench import arm_loops
-from ontrain.kernels.target import named_target
 
 
 @pytest.fixture(scope="module")
 def loops():
-    variants = arm_loops.variants(named_target("aarch64-linux", "cortex-a76"))
-    return {name: arm_loops.inner_loops(variant) for name, variant in variants}
+    return arm_loops.shipped_loops("cortex-a76")
 
 
 def test_no_inner_loop_spills(loops):

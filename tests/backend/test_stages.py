@@ -50,6 +50,6 @@ def test_a_step_that_was_written_out_trains_alike_in_fresh_memory(case):
         chain.run(6)
         assert words[control.LOSS] == trainer.train_step(x, y)
     assert state.step == trainer.step == 5 and not np.shares_memory(state.flat_weights, session.flat_weights)
-    for name in ("weight_views", "state_views", "extra_state"):
+    for name in ("live_weights", "state_views", "extra_state"):
         np.testing.assert_equal(getattr(state, name), getattr(session, name))
     assert any((state.extra_state[name] != ends).any() for name, ends in plan.ranges.items()) == CASES[case][1]

@@ -37,7 +37,9 @@ class RowType(types.Type):
     """A pointer to encoded arguments."""
 
     def __init__(self, row: Row) -> None:
-        self.layout, self.statics = row.holder.layout, dict(row.statics_known(late=False))
+        # Where Numba makes machine code of its own, it needs every static.
+        known = row.statics_known(late=False) if numba_private.is_only_translating() else row.statics
+        self.layout, self.statics = row.holder.layout, dict(known)
         super().__init__(name="_".join([row.holder.__module__, row.holder.__name__, *map(str, self.statics.values())]))
 
 

@@ -34,6 +34,10 @@ def only_translate() -> None:
     generator._library_class, generator.set_env = _Unoptimized, lambda *_: None
 
 
+def is_only_translating() -> bool:
+    return cpu_target.target_context.codegen()._library_class is _Unoptimized
+
+
 def translate(dispatcher: Any, parameters: Sequence[Any]) -> tuple[Any, str]:
     """An LLVM module with a function and all that it calls, and that function's name."""
     if numba.config.DISABLE_JIT:

@@ -218,6 +218,12 @@ def opaque(builder: "Builder", value: Any) -> Any:
 
 
 @instruction
+def at_hand(builder: "Builder", value: Int) -> Int:
+    """For the loop that follows. On Arm, LLVM would keep an outer loop's values in registers, and reload this one."""
+    return builder.through_register(value, "r", keeps_its_place=True) if builder.target.is_arm else value
+
+
+@instruction
 def vectors(builder: "Builder", count: Constant) -> Vectors:
     """An array that starts as garbage. Where every index is a constant once loops unroll, it stays in registers."""
     return builder.array_on_stack(builder.floats, count)
