@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
 import ontrain
@@ -15,22 +16,41 @@ _MOST_TRAINING_SAMPLES = 1000
 
 def add_export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the trained file").add_argument
-    add("-o", "--output", metavar="FILE", help="a .tflite or .circle file, which may be MODEL itself")
-    add("--dtype", choices=("float32",), help="write a float model (default: the file's own types)")
+    add(
+        "-o", "--output", metavar="FILE", help="a .tflite or .circle file, which may be MODEL; or a .cc, .c or .h array"
+    )
+    add_types(add)
     add("--calibration", **several("FILE"), help="inputs to round and check a quantized file by (default: training's)")
     add("--circle-plus", action="store_true", help="record the optimizer, loss and batch size as circle+ metadata")
 
 
+def add_types(add: Callable[..., Any]) -> None:
+    names = ("float32", "float16", "dynamic", "int16x8", "int8")
+    add("--dtype", choices=names, help="the type of the written file (default: the model's own)")
+    add(
+        "--ends",
+        choices=("float32", "int16", "int8", "uint8"),
+        help="that of its inputs and outputs (default: its own)",
+    )
+    add("--integer-only", action="store_true", help="refuse an operator that has no integer form")
+
+
+def types(args: argparse.Namespace) -> dict[str, Any]:
+    """As `export` takes them."""
+    return {"dtype": args.dtype, "ends": args.ends, "integer_only": args.integer_only}
+
+
 def rehearse(args: argparse.Namespace, trainer: ontrain.Trainer) -> None:
     """Whatever would stop the export shows now, and not after training."""
-    from ontrain.model.export import export_bytes, format_for
+    from ontrain.model.export import format_for
+    from ontrain.training.exporting import rehearse
 
     model, target = trainer.model, format_for(trainer.model, args.output)
     if args.circle_plus and target != "circle":
         raise ontrain.OptionError("--circle-plus needs an --output that ends in .circle")
     settings = trainer.parts.engine.settings
     training = settings.as_metadata(trainer.optimizer, trainer.learning_rate) if args.circle_plus else None
-    export_bytes(model, {}, format=target, dtype=args.dtype, training=training)
+    rehearse(model, args.output, training=training, **types(args))
 
 
 class Trial:

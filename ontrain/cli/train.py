@@ -8,6 +8,7 @@ import functools
 import math
 import signal
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ontrain
@@ -56,6 +57,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 
 def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     from ontrain._reporting import Report
+    from ontrain.formats import c_array
 
     job = read_job(args)
     trainer = make_trainer(args, job)
@@ -65,8 +67,9 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     with keeping_the_work(args, trainer):
         history = fit(args, trainer, job, terminal)
         if args.output:
-            options = {"calibration": job.calibration, "training_metadata": args.circle_plus}
-            trainer.export(args.output, dtype=args.dtype, **options)
+            is_made_small = args.dtype not in (None, "float32") and job.calibration is None
+            options = {"calibration": job.data.x if is_made_small else job.calibration, **exporting.types(args)}
+            trainer.export(args.output, training_metadata=args.circle_plus, **options)
     rate = getattr(trainer.optimizer.learning_rate, "learning_rate", trainer.optimizer.learning_rate)
     result |= {
         "epochs": history.epochs,
@@ -80,7 +83,8 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     }
     if args.output:
         terminal.say(f"wrote {args.output}")
-        if job.model.network.is_quantized and args.dtype is None:
+        is_rounded = args.dtype in ("int8", "int16x8") or (job.model.network.is_quantized and args.dtype is None)
+        if is_rounded and Path(args.output).suffix.lower() not in c_array.SUFFIXES:
             with Report("the comparison of the written file").attempt():
                 trial = exporting.Trial(args, trainer, job.data, job.validation)
                 del trainer  # so that the two never hold their memory at once
@@ -94,10 +98,10 @@ def check_call(args: argparse.Namespace) -> None:
         raise ontrain.OptionError("name the trained file with --output FILE")
     if args.keep is not None and args.new_head is None:
         raise ontrain.OptionError("--keep needs --new-head")
-    for name in ("dtype", "calibration", "circle_plus"):
+    for name in ("dtype", "ends", "integer_only", "calibration", "circle_plus"):
         if vars(args)[name] and not args.output:
             raise ontrain.OptionError(f"--{name.replace('_', '-')} needs --output")
-    if args.calibration and args.dtype:
+    if args.calibration and args.dtype == "float32":
         raise ontrain.OptionError("--calibration is for a quantized file, and --dtype float32 writes a float one")
     fit_options.check(args)
     sources = [args.inputs, args.targets, args.validation_inputs, args.validation_targets, args.calibration]
@@ -145,7 +149,7 @@ def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
     engine, intake, rate, runs = trainer.parts
     runs.required_options = fit_options.stated(args)
     intake.conventions.note(job.data.x, job.data.y)
-    if args.calibration and engine.calibration is None:
+    if args.calibration and engine.calibration is None and not args.dtype:
         raise ontrain.OptionError(f"--calibration is for a quantized file, and {args.model} is float32")
     rate.follow(
         functools.partial(fit_options.rate_schedule, args, samples=len(job.data), batch_size=trainer.batch_size)

@@ -51,11 +51,14 @@ def _round_to_even(a: Any) -> Any:
 
 
 def _round_to_grid(a: Any, b: Any, c: Any, alpha: Any) -> Any:
-    """To the nearest of alpha + 1 even values from about -c to about b, of which 0 is one."""
+    """To the nearest of alpha + 1 even values from about -c to about b, of which 0 is one.
+
+    A range with no width has yet to see any values, and lets them pass.
+    """
     depth = at_least(c, 0)
     step = at_least((at_least(b, 0) + depth) / alpha, 1e-12)
     lowest = -floor(depth / step + 0.5)
-    return clip(floor(a / step + 0.5), lowest, lowest + alpha) * step
+    return where(b + c == 0, a, clip(floor(a / step + 0.5), lowest, lowest + alpha) * step)
 
 
 def _truth(test: Callable[[Any, Any], Any]) -> tuple[Formula, None, None]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ontrain._files import PathLike, atomic_write, check_writable
 from ontrain.errors import DataError, OptionError
-from ontrain.formats import conventions, floating, schema
+from ontrain.formats import c_array, conventions, floating, schema
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.editor import Editor
 from ontrain.formats.packed import traininfo
@@ -22,6 +22,8 @@ from ontrain.model.storing.ranges import Ranges
 from ontrain.model.storing.weights import WeightStore
 
 _SUFFIXES = {".tflite": "tflite", ".lite": "tflite", ".circle": "circle", ".circleplus": "circle", ".circle+": "circle"}
+_SUFFIXES |= dict.fromkeys(c_array.SUFFIXES, "tflite")
+NARROW_TYPES = ("int8", "int16x8", "dynamic", "float16")  # that `quantizing/from_float.py` makes of a float32 file
 
 
 def format_for(model: Model, path: PathLike) -> str:
@@ -86,6 +88,8 @@ def export(
     """Write the file atomically; `path` may be the source's. The options are those of `Export`."""
     check_writable(path)
     data = pack(Export(model, weights, **{"format": format_for(model, path), **options}))
+    if Path(path).suffix.lower() in c_array.SUFFIXES:
+        data = c_array.as_c_source(data, Path(path), model.reloaded(data).labels)
     with atomic_write(path) as file:
         file.write(data)
 
@@ -99,7 +103,8 @@ def _asks_for_float32(dtype: Any) -> bool:
         return False
     if dtype is np.float32 or (isinstance(dtype, str | np.dtype) and str(dtype) == "float32"):
         return True
-    raise OptionError(f'dtype is None, for the file\'s own types, or "float32", not {dtype!r}')
+    choices = ", ".join(f'"{each}"' for each in ("float32", *NARROW_TYPES))
+    raise OptionError(f"dtype is None, for the file's own types, or one of {choices}, not {dtype!r}")
 
 
 def changed_weights(model: Model, weights: Values) -> dict[str, np.ndarray]:

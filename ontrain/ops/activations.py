@@ -7,7 +7,7 @@ from ontrain.ops.facts import BYTES, CODES, FLOATS, RangeRule, Result, Scales, T
 from ontrain.ops.facts.activations import CLAMPS
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, known
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 
 @register("CLAMP")
@@ -85,3 +85,13 @@ class Tanh(Elementwise):
     types = Types(FLOATS | CODES, only_as_codes=CODES)
     scales = Scales(RangeRule.FIXED_RESULT, symmetric_int16=True)
     traits = Trait.SATURATES
+
+
+integer_forms("RELU", (2, "2.1.0"), (3, "2.5.0"))
+integer_forms("RELU6", (2, "1.14.0"), (3, "2.5.0"))
+integer_forms("RELU_N1_TO_1 ELU PRELU HARD_SWISH", (1, "1.15.0"))
+integer_forms("RELU_0_TO_1", (1, "2.10.0"))
+integer_forms("LEAKY_RELU", (1, "1.13.1"), (2, "2.3.0"))
+integer_forms("GELU", (2, "2.9.0"))
+integer_forms("LOGISTIC", (2, "1.14.0"), (3, "2.3.0"), result_span=(0, 1))
+integer_forms("TANH", (2, "1.14.0"), (3, "2.3.0"), result_span=(-1, 1))

@@ -9,7 +9,7 @@ from ontrain.kernels.step.transfer import LARGEST_WHOLE
 from ontrain.ops.facts import BYTES, INDICES, Result, Trait, Types
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, known
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 
 def _axis(node: Node) -> int:
@@ -49,3 +49,6 @@ class ArgExtreme(Op):
         last = np.array(shape[axis] - 1, whole)
         winners = add("SELECT_V2", add("EQUAL", x, best, dtype="bool"), numbers, last, dtype=whole)
         return [add("REDUCE_MIN", winners, axes, dtype=whole)]
+
+
+integer_forms("ARG_MAX ARG_MIN", (2, "1.14.0"))

@@ -24,7 +24,7 @@ from ontrain.ops.facts import (
 )
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, known
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _NUMBERS = FLOATS | CODES | INDICES
 
@@ -144,3 +144,9 @@ class AddN(Op):
 
     def expand(self, node: Node, add: Add) -> list[int] | None:
         return [functools.reduce(lambda a, b: add("ADD", a, b, dtype=node.output().dtype), node.operator.inputs)]
+
+
+integer_forms("ADD", (2, "1.14.0"), (3, "2.4.0"))
+integer_forms("SUB", (2, "1.14.0"), (5, "2.4.0"))
+integer_forms("MAXIMUM MINIMUM", (2, "1.14.0"), (4, "2.3.0"))
+integer_forms("SQUARED_DIFFERENCE", (2, "2.5.0"))

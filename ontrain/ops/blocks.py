@@ -9,7 +9,7 @@ from ontrain.kernels.calls.views import View
 from ontrain.ops.common.movement import Movement, Route, along, cells
 from ontrain.ops.facts import ALL_TYPES, BYTES, FLOATS, INDICES, Trait, Types
 from ontrain.ops.node import Node
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _MOST_BLOCKED_AXES = 3
 
@@ -108,3 +108,8 @@ class SpaceAndBatch(Movement):
                 batch = batch[(*along(2 * n + 1, slice(rows.start, rows.stop)), slice(columns.start, columns.stop))]
             routes.append(Route(space, batch) if to_batch else Route(batch, space))
         return routes
+
+
+integer_forms("SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", (2, "1.14.0"), (4, "2.12.0"))
+integer_forms("SPACE_TO_DEPTH", (2, "1.14.0"))
+integer_forms("DEPTH_TO_SPACE", (2, "2.5.0"))

@@ -7,7 +7,7 @@ from ontrain.kernels.calls import depthwise
 from ontrain.kernels.window import output_shape
 from ontrain.ops.common.products import BIAS, W, X, check_bias
 from ontrain.ops.convolution import KERNEL_TYPES, Filtering
-from ontrain.ops.facts import Implied, Scales, Types, Weights
+from ontrain.ops.facts import Implied, Scales, Types, Versions, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.registry import register
@@ -21,6 +21,11 @@ class DepthwiseConv2D(Filtering):
     )
     weights = Weights({W: "kernel", BIAS: "bias"}, channel_axis=-1)
     scales = Scales(implied_relu=Implied.BETWEEN_LAYERS, symmetric_int16=True)
+    versions = Versions(
+        "1.5.0 1.12.0 1.14.0 2.2.0 2.3.0 2.3.0",
+        {"int8": 3, "int16": 5},
+        {4: lambda use: use.is_hybrid, 6: lambda use: use.is_hybrid_per_channel},
+    )
     mixes_channels = False
     limits = f"Any window, dilation and depth multiplier; strides up to {depthwise.LARGEST_STRIDE}"
 

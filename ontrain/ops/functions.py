@@ -2,7 +2,7 @@
 
 from ontrain.ops.common.elementwise import Elementwise
 from ontrain.ops.facts import BYTES, CODES, FLOATS, Result, Trait, Types
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 
 @register("ABS")
@@ -48,3 +48,8 @@ class OfPositives(Elementwise):
 class Root(OfPositives):
     traits = Trait.NEEDS_POSITIVES | Trait.CARRIES_VARIANCE
     fuses_clamp = False  # its gradient divides by its result
+
+
+integer_forms("ABS", (2, "2.4.0"), (3, "2.5.0"))
+integer_forms("RSQRT", (2, "2.5.0"))
+integer_forms("EXP", (2, "2.12.0"), (2, "2.12.0"))

@@ -14,7 +14,7 @@ from ontrain.ops.facts import CODES, FLOATS, INDICES, RangeRule, Result, Scales,
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, known, reshaped
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _PICKING = Types(FLOATS | CODES | INDICES | {"bool", "int4"}, Result.INHERITED, indices=INDICES | {"int16"})
 
@@ -162,3 +162,7 @@ class GatherNd(Op):
         )
         rows = reshaped(add, table, (-1, *node.shape(0)[len(sizes) :]), dtype)
         return [add("GATHER", rows, whole("SUM", terms, last_axis, never_cancels=True), dtype=dtype)]
+
+
+integer_forms("GATHER", (2, "1.14.0"), (4, "2.4.0"))
+integer_forms("GATHER_ND", (1, "1.14.0"), (3, "2.5.0"))

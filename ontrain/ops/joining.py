@@ -8,7 +8,7 @@ from ontrain.ops.common.movement import Movement, Route, along, cells
 from ontrain.ops.facts import CODES, FLOATS, INDICES, Fused, Result, Trait, Types
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _MOST_PIECES = 4096
 
@@ -162,3 +162,8 @@ class Unpack(_Cut):
     def result_shapes(self, node: Node) -> list[Shape]:
         axis = self.axis(node)
         return [_resized(shape, axis) for shape in super().result_shapes(node)]
+
+
+integer_forms("CONCATENATION PACK", (2, "1.14.0"), (3, "2.3.0"))
+integer_forms("SPLIT UNPACK", (2, "1.14.0"), (4, "2.3.0"))
+integer_forms("SPLIT_V", (2, "2.3.0"))

@@ -10,7 +10,7 @@ from ontrain.ops.common.products import Choose, ProductLayer, flipped, matmul
 from ontrain.ops.facts import Types, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _HIGHEST_RANK = 6
 _ADJOINTS = ("adjoint_lhs", "adjoint_rhs")
@@ -95,3 +95,6 @@ class BatchMatMul(ProductLayer):
 
     def rows(self, node: Node, x: np.ndarray, factors: Shape, choose: Choose) -> np.ndarray:
         return super().rows(node, x if _has_depth_last(node, 0) else x.swapaxes(-1, -2), factors, choose)
+
+
+integer_forms("BATCH_MATMUL", (2, "2.3.0"), (3, "2.4.0"))

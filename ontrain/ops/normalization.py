@@ -9,7 +9,7 @@ from ontrain.graph import Shape
 from ontrain.ops.facts import BYTES, Fused, RangeRule, Scales, Types, Weights
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, reshaped
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 X, GAMMA, BETA = range(3)
 _SMALLEST_LENGTH = 1e-6
@@ -100,3 +100,6 @@ class RmsNorm(_ScaledNorm):
         if not (rank := len(node.shape(X))):
             raise node.malformed("its input is a scalar")
         return rank - 1, (rank - 1,)
+
+
+integer_forms("L2_NORMALIZATION", (2, "1.14.0"), result_span=(-1, 1))

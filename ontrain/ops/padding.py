@@ -11,7 +11,7 @@ from ontrain.ops.facts import CODES, FLOATS, INDICES, RangeRule, Scales, Trait, 
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Op, known
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _TYPES = Types(FLOATS | CODES | INDICES | {"bool", "int4"}, indices=INDICES | {"int8", "int16"})
 
@@ -54,3 +54,6 @@ class Pad(Op):
         dy = layer.output_gradient()
         inner = tuple(slice(a, size - b) for size, (a, b) in zip(dy.shape, _amounts(layer.node), strict=True))
         copy(layer, dy[inner], layer.gradient(0))
+
+
+integer_forms("PAD PADV2", (2, "1.14.0"), (3, "2.4.0"))

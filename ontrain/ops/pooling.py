@@ -13,7 +13,7 @@ from ontrain.ops.facts import CODES, FLOATS, Fused, RangeRule, Scales, Trait, Ty
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _MOST_TAPS = 2**24  # the winner's number is kept in a float
 
@@ -80,3 +80,6 @@ class Pool2D(Op):
         )
         kernel = gradient_kernel(arguments)
         layer.call(kernel, arguments, layer.parts(target.view.size * layer.samples), flops=target.view.size)
+
+
+integer_forms("MAX_POOL_2D", (2, "1.14.0"), (3, "2.3.0"))

@@ -12,7 +12,7 @@ from ontrain.ops.facts import CODES, FLOATS, INDICES, RangeRule, Scales, Trait, 
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op, known
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _NUMPY: dict[str, Any] = {
     "MEAN": np.mean,
@@ -130,3 +130,8 @@ class Product(_Reduction):
         if node.input(0).data is None:
             raise node.unsupported("it is supported only on constants and shapes")
         return shapes
+
+
+integer_forms("MEAN", (2, "1.14.0"), (3, "2.4.0"), rescales=True)
+integer_forms("SUM", (2, "1.15.0"))
+integer_forms("REDUCE_MAX REDUCE_MIN", (2, "1.14.0"), (3, "2.5.0"))

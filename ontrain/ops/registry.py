@@ -1,6 +1,7 @@
 """The table in which each operator enters itself, and questions about any kind of operator."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ontrain.graph import Operator
@@ -36,6 +37,17 @@ def register(*kinds: str, **facts: Any) -> Callable[[_Family], _Family]:
         return family
 
     return enter
+
+
+def integer_forms(kinds: str, int8: tuple[int, str], int16: tuple[int, str] | None = None, **scales: Any) -> None:
+    """Let an export of a float file give these kinds, apart by spaces, codes to compute on.
+
+    Each type has the operator's version for it, and the release that first ran that. `scales` replace facts of theirs.
+    """
+    for op in map(OPS.__getitem__, kinds.split()):
+        op.scales = replace(op.scales, **scales)
+        for dtype, form in (("int16", int16), ("int8", int8)):
+            op.versions = op.versions.with_type(dtype, *form) if form else op.versions
 
 
 def op_of(kind: str) -> Op:

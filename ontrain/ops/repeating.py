@@ -10,7 +10,7 @@ from ontrain.ops.common.movement import Movement, Route, cells
 from ontrain.ops.facts import ALL_TYPES, INDICES, Result, Trait, Types
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _AXES_AT_ONCE = 2  # each axis adds two loops to a tiling, and triples the copies of a mirroring
 REFLECT, SYMMETRIC = range(2)
@@ -134,3 +134,8 @@ class MirrorPad(_ByAxis):
         return [
             np.pad(data, amounts, "reflect") if node.option("mode") == REFLECT else np.pad(data, amounts, "symmetric")
         ]
+
+
+integer_forms("TILE", (3, "2.8.0"))
+integer_forms("MIRROR_PAD", (2, "2.3.0"), (3, "2.12.0"))
+integer_forms("BROADCAST_TO", (3, "2.5.0"), (3, "2.5.0"))

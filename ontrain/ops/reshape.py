@@ -8,7 +8,7 @@ from ontrain.graph import Shape
 from ontrain.ops.facts import ALL_TYPES, INDICES, RangeRule, Result, Scales, Trait, Types, Versions
 from ontrain.ops.node import Node
 from ontrain.ops.op import Op
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 
 class _View(Op):
@@ -96,3 +96,6 @@ class ExpandDims(_View):
         shape = node.shape(0)
         axis = node.axis(axes.item(), len(shape) + 1)
         return (*shape[:axis], 1, *shape[axis:])
+
+
+integer_forms("RESHAPE SQUEEZE EXPAND_DIMS", (1, "1.5.0"), (1, "1.5.0"))

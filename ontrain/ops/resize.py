@@ -13,7 +13,7 @@ from ontrain.ops.facts import ALL_TYPES, CODES, RangeRule, Result, Scales, Trait
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add, Op
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 _LONGEST_SIDE = 2**20
 
@@ -124,3 +124,7 @@ class Resize(Op):
     def backward(self, layer: Layer) -> None:
         matrices = {axis: matrix.transposed() for axis, matrix in _matrices(layer.node).items()}
         _resize(layer, matrices, layer.output_gradient(), layer.gradient(0))
+
+
+integer_forms("RESIZE_BILINEAR", (2, "1.14.0"), (4, "2.5.0"))
+integer_forms("RESIZE_NEAREST_NEIGHBOR", (2, "1.14.0"), (4, "2.4.0"))

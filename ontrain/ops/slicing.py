@@ -5,7 +5,7 @@ from ontrain.kernels.calls.views import View
 from ontrain.ops.common.movement import Movement, Route, cells
 from ontrain.ops.facts import ALL_TYPES, CODES, FLOATS, INDICES, Trait, Types
 from ontrain.ops.node import Node
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 
 class _Selection(Movement):
@@ -130,3 +130,8 @@ class StridedSlice(_Selection):
         if ellipsis:
             return len(strides) <= len(node.shape(0))
         return bool(end and (begin or node.vector(1)[0] == 0)) and strides[0] == 1 and not (new_axis or shrink)
+
+
+integer_forms("SLICE", (2, "1.14.0"), (4, "2.4.0"))
+integer_forms("STRIDED_SLICE", (2, "1.14.0"), (2, "1.14.0"))
+integer_forms("TRANSPOSE", (2, "1.14.0"), (5, "2.4.0"))

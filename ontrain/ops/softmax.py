@@ -10,7 +10,7 @@ from ontrain.ops.facts import BYTES, CODES, FLOATS, RangeRule, Scales, Trait, Ty
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Op
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 
 def _settings(node: Node) -> dict[str, Any]:
@@ -63,3 +63,7 @@ class SoftmaxOp(Op):
         layer.call(softmax_gradient, arguments, layer.parts(y.size * layer.samples), flops=4 * y.size)
         if not direct:
             copy(layer, dx, target)
+
+
+integer_forms("SOFTMAX", (2, "1.14.0"), (3, "2.3.0"), result_span=(0, 1))
+integer_forms("LOG_SOFTMAX", (2, "1.14.0"), result_span=(-255 / 16, 1 / 16))

@@ -18,7 +18,7 @@ from ontrain.ops.facts import FLOATS, Fused, Implied, Scales, Types, Versions, W
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
 from ontrain.ops.op import Add
-from ontrain.ops.registry import register
+from ontrain.ops.registry import integer_forms, register
 
 SIZE, W, X, BIAS = range(4)
 _LARGEST_STRIDE = 64  # each pair of phases of the two strides is a call of its own
@@ -144,3 +144,6 @@ class MediaPipeTransposeConv(_Transposed):
         x, w, bias = node.operator.inputs
         size = np.array(node.output().shape, np.int32)
         return [add("TRANSPOSE_CONV", size, w, x, bias, dtype="float32", **self._options(node))]
+
+
+integer_forms("TRANSPOSE_CONV", (2, "2.2.0"), (2, "2.2.0"))

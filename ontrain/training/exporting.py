@@ -4,12 +4,17 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ontrain._files import PathLike
 from ontrain.data.batching.samples import Samples
+from ontrain.errors import OptionError
 from ontrain.model import rounded_export
 from ontrain.model.coarse_ranges import extremes_probe
-from ontrain.model.export import Export, export
+from ontrain.model.export import NARROW_TYPES, Export, export, export_bytes, format_for
 from ontrain.model.model import Model
+from ontrain.model.probe import Invocations
+from ontrain.model.quantizing.from_float import Scheme, check_forms, quantized
 from ontrain.model.quantizing.verification import Outputs
 from ontrain.model.rewrite import Values
 from ontrain.training.calibration import CalibrationSet
@@ -31,17 +36,52 @@ def write_trained(
     learned: Learned,
     calibration: CalibrationSet | None,
     samples: Samples | None = None,
+    *,
+    dtype: Any = None,
+    ends: str | None = None,
+    integer_only: bool = False,
     **options: Any,
 ) -> None:
     """`samples` replace those that `calibration` kept from training. The options are those of `Export`."""
 
+    scheme = scheme_for(dtype, ends, integer_only)
+
     def pack(file: Export) -> bytes:
+        if scheme is not None:
+            inputs = calibration.evidence(learned.weights, samples).samples if calibration else _inputs(model, samples)
+            is_aware = learned.is_quantization_aware and scheme.dtype == "int8"
+            return quantized(model.reloaded(file.pack()), scheme, inputs, is_aware)
         if calibration is None or file.is_float32:
             return file.pack()
         evidence = calibration.evidence(learned.weights, samples)
         return rounded_export.pack_rounded(file, evidence, _squashes(model, learned), learned.is_quantization_aware)
 
-    export(model, path, learned.weights, pack, **options)
+    export(model, path, learned.weights, pack, dtype="float32" if scheme else dtype, **options)
+
+
+def rehearse(model: Model, path: PathLike, dtype: Any, ends: str | None, integer_only: bool, **options: Any) -> None:
+    """Raise now whatever would stop the export for any weights."""
+    scheme = scheme_for(dtype, ends, integer_only)
+    data = export_bytes(model, {}, format=format_for(model, path), dtype="float32" if scheme else dtype, **options)
+    if scheme is not None:
+        check_forms(model.reloaded(data), scheme)
+
+
+def scheme_for(dtype: Any, ends: str | None, integer_only: bool) -> Scheme | None:
+    """None unless the export is to make a type that is smaller than float32."""
+    name = np.dtype(dtype).name if dtype is np.int8 or dtype is np.float16 or isinstance(dtype, np.dtype) else dtype
+    if isinstance(name, str) and name in NARROW_TYPES:
+        return Scheme(name, ends, integer_only)
+    if ends is not None or integer_only:
+        raise OptionError('ends and integer_only need dtype "int8" or "int16x8"')
+    return None
+
+
+def _inputs(model: Model, samples: Samples | None) -> Invocations | None:
+    if samples is None:
+        return None
+    batch = model.network.samples_per_invocation
+    return Invocations(lambda rows: samples.gather(samples.rows[rows]).inputs, len(samples), batch)
 
 
 def warm_up_export(model: Model, learned: Learned, trainable: Collection[str]) -> None:

@@ -284,11 +284,20 @@ class Trainer:
             assign(flatten(self._engine.session.state_views), flatten(state), "optimizer state")
 
     def export(
-        self, path: PathLike, *, dtype: str | None = None, calibration: Any = None, training_metadata: bool = False
+        self,
+        path: PathLike,
+        *,
+        dtype: str | None = None,
+        calibration: Any = None,
+        training_metadata: bool = False,
+        ends: str | None = None,
+        integer_only: bool = False,
     ) -> None:
-        """Write the trained model as .tflite or .circle, in the file's own types or as `dtype="float32"`.
+        """Write the trained model as .tflite, .circle or a C array, in the file's own types or in `dtype`.
 
-        A quantized model's ranges are measured on `calibration`, or else on inputs that were kept from training.
+        That is "float32", "float16", "dynamic", "int16x8" or "int8". With the last two, `ends` is the type of the
+        inputs and outputs, and `integer_only` refuses an operator that would stay float. Ranges are measured on
+        `calibration`; for a model that was quantized already, by default on inputs that were kept from training.
         `training_metadata` adds circle+ metadata, which records the optimizer, loss, batch size and trained layers.
         """
         from ontrain.training import jobs
@@ -305,6 +314,8 @@ class Trainer:
                 engine.calibration,
                 samples,
                 dtype=dtype,
+                ends=ends,
+                integer_only=flag("integer_only", integer_only),
                 used=self._intake.conventions.current.updated(Conventions(losses=losses)),
                 training=settings.as_metadata(self.optimizer, self.learning_rate) if wanted else None,
             )

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ontrain.errors import OptionError
 from ontrain.graph import Graph
 from ontrain.model.model import Model
 from ontrain.model.network import Network
 from ontrain.model.probe import computable
+from ontrain.model.quantizing.integer_forms import as_if_int8
 from ontrain.model.rewrite import Rewrite
 from ontrain.model.storing.ranges import movable_tensors
 from ontrain.passes.dependence import downstream
@@ -15,9 +15,13 @@ from ontrain.passes.rounding import as_the_file_runs, with_rounding
 
 
 def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarray]]:
-    if not model.network.is_quantized:
-        raise OptionError("quantization_aware=True needs a quantized model, and this one computes in float")
+    """A float model rounds as its int8 export will."""
     prepare(real, real.outputs)  # refuses what is unsupported, under the file's own operators
+    if not model.network.is_quantized:
+        file, stored = as_if_int8(model.network)
+        every = range(len(file.tensors))
+        rounded = with_rounding(real, file, stored, every, every)
+        return rounded.graph, rounded.ranges
     stored = {weight.name: model.network.stored_form(weight) for weight in model.network.weights}
     movable = set(movable_tensors(model.source.graph, copies=True))
     rounded = with_rounding(real, model.network.stored, stored, movable, behind_blank_head(model))

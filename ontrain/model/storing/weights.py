@@ -26,7 +26,7 @@ from ontrain.ops.facts import RangeRule
 from ontrain.passes.weights import route_to, weight_values
 
 Use = tuple[int, int]
-_BIAS_CODES = {"int32": 2.0**30, "int64": 2.0**46}  # half the accumulator, whose other half is for the products
+BIAS_CODES = {"int32": 2.0**30, "int64": 2.0**46}  # half the accumulator, whose other half is for the products
 
 
 class _Slots(NamedTuple):
@@ -196,7 +196,7 @@ class WeightStore:
             if slots is None or slot != slots.kernel or (bias := self._weight_at.get((index, slots.bias))) is None:
                 continue
             if self._has_moved(operator) or not {kernel.name, bias.name}.isdisjoint(self._values):
-                room = _BIAS_CODES[self._graph.tensors[operator.inputs[slots.bias]].dtype]
+                room = BIAS_CODES[self._graph.tensors[operator.inputs[slots.bias]].dtype]
                 needed = np.abs(self._current(bias)).ravel() / (
                     self._grid(operator, slots.source).scale.astype(np.float64).min() * room
                 )

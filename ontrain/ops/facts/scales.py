@@ -29,6 +29,8 @@ class Scales:
     implied_relu: Implied = Implied.NEVER
     # By type, the scale and zero point (None for any) that LiteRT demands of the result.
     results: Mapping[str, tuple[float, int | None]] = field(default_factory=dict)
+    result_span: tuple[float, float] | None = None  # what a fixed result's codes cover, in a file that is made anew
+    rescales: bool = False  # its ranges may be shared, but in a new file its result gets a finer one
     symmetric_int16: bool = False  # LiteRT refuses an int16 tensor with a zero point
     symmetric_kernel: bool = False  # and, except in uint8, a kernel with one
     checks_bias_scale: bool = False  # with one scale, it refuses a bias off the product's; in uint8 every layer does

@@ -1,7 +1,7 @@
 """The version of an operator that a use of it needs. The numbers are TFLite's op_version.cc and runtime_version.cc."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 
@@ -32,12 +32,20 @@ class Versions:
     """Only what an export can bring about need be listed: an operator that it leaves alone keeps its version."""
 
     releases: str = ""  # of the runtime, apart by spaces: the first that ran version 1, version 2 and so on
-    by_type: Mapping[str, int] = field(default_factory=dict)  # the version that first took each type of first input
+    by_type: Mapping[str, int] = field(default_factory=dict)  # the first to take each type; so it has that integer form
     features: Mapping[int, Callable[[Usage], object]] = field(default_factory=dict)  # whether a use needs each version
 
     def needed(self, usage: Usage) -> int:
         used = (version for version, is_used in self.features.items() if is_used(usage))
-        return max([self.by_type.get(usage.types[0], 1), *used])
+        dtype = usage.types[usage.types[0] == "int32"]  # an axis or a shape may come before the values
+        return max([self.by_type.get(dtype, 1), *used])
+
+    def with_type(self, dtype: str, version: int, release: str) -> "Versions":
+        """Versions before it that are not listed count as being of the same release."""
+        releases = self.releases.split()
+        releases += [release] * (version - len(releases))
+        releases[version - 1] = release
+        return replace(self, releases=" ".join(releases), by_type={**self.by_type, dtype: version})
 
     def release(self, version: int) -> str | None:
         releases = self.releases.split()
