@@ -18,6 +18,8 @@ from .errors import UnsupportedModelError as UnsupportedModelError
 from .errors import WriteError as WriteError
 from .model.model import Model as Model
 from .model.model import load as load
+from .tasks.fine_tuning.recipe import fine_tune as fine_tune
+from .tasks.fine_tuning.result import FineTuned as FineTuned
 from .tasks.photos import read_images as read_images
 from .tasks.tables import read_table as read_table
 from .training.fit.callbacks.base import Callback as Callback
@@ -34,6 +36,7 @@ from .training.losses import BinaryFocalCrossentropy as BinaryFocalCrossentropy
 from .training.losses import CategoricalCrossentropy as CategoricalCrossentropy
 from .training.losses import CategoricalFocalCrossentropy as CategoricalFocalCrossentropy
 from .training.losses import Huber as Huber
+from .training.losses import KLDivergence as KLDivergence
 from .training.losses import Loss as Loss
 from .training.losses import MeanAbsoluteError as MeanAbsoluteError
 from .training.losses import MeanSquaredError as MeanSquaredError

@@ -53,7 +53,7 @@ def reading(args: argparse.Namespace, model: ontrain.Model, parts: tuple[str, ..
     choices = (args.target_column, args.input_columns, args.header, args.decimal, args.encoding)
     recorded = model.conventions
     table = TableOptions(*choices, order=recorded.columns, labels=known, recorded_targets=recorded.targets or ())
-    pictures = PictureOptions(_input_range(args.input_range))
+    pictures = PictureOptions(input_range(args.input_range))
     return Reading(table, pictures, range_source(model), args.input_codes, parts, args.pair_by_position)
 
 
@@ -92,9 +92,11 @@ def _check_codes(args: argparse.Namespace, model: ontrain.Model, inputs: Sequenc
     if tables or not any(each.is_array for each in inputs):
         other = tables[0] if tables else inputs[0].path
         raise ontrain.OptionError(f"--input-codes is for .npy, .npz and idx files, and has no effect on {other}")
-    if all(each.is_array for each in inputs) and any(map(vars(args).get, ("input_range", "flip", "crop"))):
+    if all(each.is_array for each in inputs) and any(
+        map(vars(args).get, ("input_range", "flip", "crop", "rotate", "colour"))
+    ):
         raise ontrain.OptionError(
-            "--input-codes has no effect with --input-range, --flip or --crop, which take the arrays as pictures"
+            "--input-codes has no effect with --input-range or augmentation, which take the arrays as pictures"
         )
 
 
@@ -146,7 +148,7 @@ def has_class_numbers(targets: Any, output: Port) -> bool:
     return width > 1 and math.prod(targets.shape[1:]) * width == math.prod(output.shape)
 
 
-def _input_range(texts: list[str] | None) -> tuple[Any, Any] | None:
+def input_range(texts: list[str] | None) -> tuple[Any, Any] | None:
     """Two numbers, as `-1 1` or `-1,1`, or two lists with a number for each channel."""
     if texts is None:
         return None

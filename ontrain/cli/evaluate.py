@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     from ontrain.cli import confusion
+    from ontrain.training.confusion import count
     from ontrain.training.fit.history import describe
 
     check_destinations([args.confusion_matrix], keep=[args.model, *args.inputs, *(args.targets or ())])
@@ -50,17 +51,22 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     terminal.say(f"{len(data):,} samples - {describe(figures)}")
     result: dict[str, Any] = {"samples": len(data), **figures}
     if has_classes:
-        counts = confusion.count(trainer, data, outputs[0])
+        samples = trainer.parts.intake.samples(data.x, data.y, None, for_training=False)
+        counts = count(trainer.parts.engine, samples, trainer.batch_size, data.classes)
         result |= {"classes": counts.by_class(), "confusion_matrix": counts.matrix}
-        rows = [
-            (row["class"], row["name"], row["samples"], *(_share(row[key]) for key in ("recall", "precision", "f1")))
-            for row in result["classes"]
-        ]
-        terminal.table(("Class", "Name", "Samples", "Recall", "Precision", "F1"), rows, "rlrrrr")
+        show_classes(terminal, result["classes"])
         if args.confusion_matrix:
-            counts.plot(args.confusion_matrix)
+            confusion.plot(counts, args.confusion_matrix)
             terminal.note(f"wrote {args.confusion_matrix}")
     return result
+
+
+def show_classes(terminal: Terminal, classes: list[dict[str, Any]]) -> None:
+    rows = [
+        (row["class"], row["name"], row["samples"], *(_share(row[key]) for key in ("recall", "precision", "f1")))
+        for row in classes
+    ]
+    terminal.table(("Class", "Name", "Samples", "Recall", "Precision", "F1"), rows, "rlrrrr")
 
 
 def _share(value: float | None) -> str:

@@ -16,17 +16,24 @@ _MOST_TRAINING_SAMPLES = 1000
 
 def add_export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the trained file").add_argument
-    add(
-        "-o", "--output", metavar="FILE", help="a .tflite or .circle file, which may be MODEL; or a .cc, .c or .h array"
-    )
+    add_output(add)
     add_types(add)
     add("--calibration", **several("FILE"), help="inputs to round and check a quantized file by (default: training's)")
     add("--circle-plus", action="store_true", help="record the optimizer, loss and batch size as circle+ metadata")
 
 
-def add_types(add: Callable[..., Any]) -> None:
+def add_output(add: Callable[..., Any], required: bool = False) -> None:
+    kinds = "a .tflite or .circle file, which may be MODEL; or a .cc, .c or .h array"
+    add("-o", "--output", required=required, metavar="FILE", help=kinds)
+
+
+def add_dtype(add: Callable[..., Any]) -> None:
     names = ("float32", "float16", "dynamic", "int16x8", "int8")
     add("--dtype", choices=names, help="the type of the written file (default: the model's own)")
+
+
+def add_types(add: Callable[..., Any]) -> None:
+    add_dtype(add)
     add(
         "--ends",
         choices=("float32", "int16", "int8", "uint8"),

@@ -83,7 +83,8 @@ def stated(args: argparse.Namespace) -> list[str]:
         for name in (*_NEEDS_SCHEDULE, "early_stopping", "monitor", "min_delta", "crop")
         if vars(args)[name] is not None
     ]
-    given += ["flip"] * args.flip + ["keep_best"] * args.keep_best + ["schedule"] * (args.schedule != "constant")
+    given += [name for name in ("flip", "rotate", "colour") if vars(args)[name]]
+    given += ["keep_best"] * args.keep_best + ["schedule"] * (args.schedule != "constant")
     given += ["epochs"] * (args.epochs is not None and (args.resume or args.epochs > _EPOCHS))
     return ["--" + name.replace("_", "-") for name in given]
 

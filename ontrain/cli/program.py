@@ -8,12 +8,13 @@ from typing import Any, NoReturn
 
 import ontrain
 from ontrain._text import printable
-from ontrain.cli import compile, convert_data, demo, evaluate, inspect, profile, train, warmup
+from ontrain.cli import compile, convert_data, demo, evaluate, fine_tune, inspect, profile, train, warmup
 from ontrain.cli.arguments import own_destinations
 from ontrain.cli.signals import Interrupted, on_signals
 from ontrain.cli.terminal import Terminal
 
 _COMMANDS = {
+    "fine-tune": fine_tune,
     "train": train,
     "evaluate": evaluate,
     "inspect": inspect,

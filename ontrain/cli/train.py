@@ -37,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = data_options.add_data(parser).add_argument
     add("--flip", action="store_true", help="mirror half of the training images")
     add("--crop", nargs="?", type=float, const=0.8, metavar="SHARE", help="crop at random, to at least 0.8 of a side")
+    add("--rotate", type=float, default=0, metavar="DEGREES", help="turn them at random, by up to so much")
+    add("--colour", type=float, default=0, metavar="SHARE", help="vary their brightness and contrast, such as by 0.2")
     exporting.add_export(parser)
     fit_options.add_fit(parser)
     trainer_options.add_training(parser)
@@ -116,7 +118,8 @@ def read_job(args: argparse.Namespace) -> Job:
     model = load_model(args)
     model.network.check_runnable()
     how = data_options.reading(args, model, ("train",))
-    varied = dataclasses.replace(how, pictures=dataclasses.replace(how.pictures, flip=args.flip, crop=args.crop))
+    jitter = {name: vars(args)[name] for name in ("flip", "crop", "rotate", "colour")}
+    varied = dataclasses.replace(how, pictures=dataclasses.replace(how.pictures, **jitter))
     if args.new_head is None:
         outputs, names = trainer_options.chosen_outputs(args, model), data_options.labels(args, model)
         data = data_options.read(args.inputs, args.targets, model, outputs, varied, args.sample_weight)

@@ -95,6 +95,12 @@ def add_training(parser: argparse.ArgumentParser, finds_rate: bool = True) -> No
         **several("WHAT"),
         help="layers (the default), all, bias, none, a number of last layers, or patterns of weight names",
     )
+    add(
+        "--layer-rates",
+        type=named_number,
+        **several("PATTERN=SHARE"),
+        help="give these weights a share of the learning rate, from 0 to 1",
+    )
     add("--quantization-aware", action="store_true", help="round in the forward pass, as the quantized file will")
     add("--no-keep-zeros", dest="keep_zeros", action="store_false", help="let training fill in pruned layers")
     add_loss(parser)
@@ -153,6 +159,7 @@ def trainer_arguments(
         "loss_weights": dict(args.loss_weights) if args.loss_weights else None,
         "optimizer": _with_fields([defaults.optimizer], _OPTIMIZER_FIELDS, given)[0],
         "trainable": _trainable(given.get("trainable")),
+        "layer_rates": dict(args.layer_rates) if given.get("layer_rates") else None,
     }
     if not args.loss and not _given(args, _LOSS_FIELDS):
         del options["loss"]  # the targets have a say in it
@@ -211,7 +218,16 @@ def _given(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
 
 def given_options(args: argparse.Namespace) -> list[str]:
     """The flags of a Trainer's options that are set."""
-    names = ("loss", "loss_weights", "optimizer", "trainable", *_PLAIN, *_LOSS_FIELDS, *_OPTIMIZER_FIELDS)
+    names = (
+        "loss",
+        "loss_weights",
+        "optimizer",
+        "trainable",
+        "layer_rates",
+        *_PLAIN,
+        *_LOSS_FIELDS,
+        *_OPTIMIZER_FIELDS,
+    )
     flags = [flag for flag in _given(args, names) if flag != "--seed" or args.seed]
     return flags + ["--quantization-aware"] * args.quantization_aware + ["--no-keep-zeros"] * (not args.keep_zeros)
 

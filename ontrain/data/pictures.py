@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -64,6 +64,25 @@ class PictureSource(Protocol):
         """What tells this picture from any other, without decoding it."""
 
 
+class _Chosen:
+    """Some pictures of a source."""
+
+    def __init__(self, source: PictureSource, rows: list[int]) -> None:
+        self._source, self._rows, self.is_encoded = source, rows, source.is_encoded
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def threads(self) -> int:
+        return self._source.threads()
+
+    def pixels(self, index: int, geometry: Geometry, share: float) -> np.ndarray:
+        return self._source.pixels(self._rows[index], geometry, share)
+
+    def content(self, index: int) -> bytes:
+        return self._source.content(self._rows[index])
+
+
 def pillow() -> ModuleType:
     return require("PIL.Image", "images", "Reading and resizing images")
 
@@ -73,15 +92,17 @@ class PictureOptions:
     input_range: Range | None = None
     flip: bool = False
     crop: float | None = None
+    rotate: float = 0
+    colour: float = 0
 
     def __post_init__(self) -> None:
-        Jitter(self.flip, self.crop)
+        Jitter(self.flip, self.crop, self.rotate, self.colour)
         if self.input_range is not None:
             checked_range(self.input_range)
 
     @property
     def jitter(self) -> Jitter:
-        return Jitter(self.flip, self.crop)
+        return Jitter(self.flip, self.crop, self.rotate, self.colour)
 
 
 class Pictures(LazyArray):
@@ -93,6 +114,7 @@ class Pictures(LazyArray):
         if geometry is None:
             raise DataError(f"input {port.name!r} takes samples shaped {port.shape}, which are not images")
         self._source, self._geometry, self.jitter, self.varies = source, geometry, options.jitter, bool(options.jitter)
+        self._port = port
         self._stores: dict[float, PictureStore] = {}  # by the smallest share that is cropped from their pictures
         self.input_range, reason = self._choose_range(port, options.input_range, ranges)
         if np.size(self.input_range[0]) not in (1, geometry.channels):
@@ -101,15 +123,21 @@ class Pictures(LazyArray):
         levels = np.broadcast_to(np.arange(LEVELS)[:, None], (LEVELS, geometry.channels))
         self._table = np.ascontiguousarray(_real(levels, self.input_range).T)
         self.conventions = Conventions(input_range=self.input_range)
-        _log.info(f"input range: {describe_range(self.input_range)}, {reason}")
-        _log.info(f"images are resized to {geometry}")
+        if not isinstance(source, _Chosen):
+            _log.info(f"input range: {describe_range(self.input_range)}, {reason}")
+            _log.info(f"images are resized to {geometry}")
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return described(super().__getitem__(key), self.conventions)
 
     def augmented(self, indices: np.ndarray, seed: int) -> np.ndarray:
-        """The samples with flips and crops, each of which depends on its index and the seed alone."""
+        """The samples with their jitter, which for each depends on its index and the seed alone."""
         return self._batch(np.asarray(indices), seed if self.varies else None, will_return=True)
+
+    def part(self, rows: np.ndarray, jitter: Jitter) -> "Pictures":
+        """These pictures, still unread, with another jitter."""
+        options = PictureOptions(self.input_range, **asdict(jitter))
+        return Pictures(_Chosen(self._source, rows.tolist()), self._port, options, None)
 
     def fingerprint(self) -> str:
         """The same for the same pictures in the same order, read in the same way."""
@@ -156,11 +184,19 @@ class Pictures(LazyArray):
                 for channel, table in enumerate(self._table):
                     pictures[position, ..., channel] = table.take(pixels[..., channel])
             else:
-                crop(pixels, self._table, pictures[position], *self.jitter.draw(seed, index))
+                self._jittered(pixels, pictures[position], seed, index)
 
         are_kept = store is not None and all(index in store for index in chosen)
         for_each(fill, len(chosen), 1 if are_kept else self._source.threads())
         return batch
+
+    def _jittered(self, pixels: np.ndarray, result: np.ndarray, seed: int, index: int) -> None:
+        jitter, table = self.jitter, self._table
+        if jitter.rotate:
+            pixels = _turned(pixels, jitter.angle(seed, index))
+        if jitter.colour:
+            table = np.ascontiguousarray(_real(jitter.levels(seed, index, len(table)), self.input_range).T)
+        crop(pixels, table, result, *jitter.draw(seed, index))
 
     def _store(self, share: float) -> PictureStore | None:
         if not self._source.is_encoded:
@@ -201,6 +237,12 @@ def _resized(pixels: np.ndarray, geometry: Geometry) -> np.ndarray:
     if pixels.shape[:2] == (geometry.height, geometry.width):
         return pixels  # which needs no Pillow
     return _as_pixels(as_image(pixels).resize((geometry.width, geometry.height), pillow().BILINEAR))
+
+
+def _turned(pixels: np.ndarray, degrees: float) -> np.ndarray:
+    """The corners get the mean colour of the top and bottom edges, which on a plain ground is the ground's."""
+    ground = tuple(pixels[[0, -1]].mean((0, 1)).round().astype(int).tolist())
+    return _as_pixels(as_image(pixels).rotate(degrees, pillow().BILINEAR, fillcolor=ground))
 
 
 def reduced(image: Any, geometry: Geometry, share: float) -> np.ndarray:

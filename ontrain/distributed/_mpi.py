@@ -29,7 +29,16 @@ from ontrain.training.settings import Settings, resolve
 from ontrain.training.step.session import Session
 from ontrain.training.trainer import Trainer
 
-_SHARED_SETTINGS = ("trainable", "batch_size", "seed", "metrics", "loss_weights", "quantization_aware", "keep_zeros")
+_SHARED_SETTINGS = (
+    "trainable",
+    "layer_rates",
+    "batch_size",
+    "seed",
+    "metrics",
+    "loss_weights",
+    "quantization_aware",
+    "keep_zeros",
+)
 
 
 class _Sharing:

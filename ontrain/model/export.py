@@ -87,7 +87,11 @@ def export(
 ) -> None:
     """Write the file atomically; `path` may be the source's. The options are those of `Export`."""
     check_writable(path)
-    data = pack(Export(model, weights, **{"format": format_for(model, path), **options}))
+    write_file(model, path, pack(Export(model, weights, **{"format": format_for(model, path), **options})))
+
+
+def write_file(model: Model, path: PathLike, data: bytes) -> None:
+    """Write the bytes of an export of `model`: as they are, or as the C array that the path's suffix asks for."""
     if Path(path).suffix.lower() in c_array.SUFFIXES:
         data = c_array.as_c_source(data, Path(path), model.reloaded(data).labels)
     with atomic_write(path) as file:

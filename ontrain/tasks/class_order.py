@@ -80,13 +80,13 @@ def _answers(trainer: Trainer, data: Dataset, count: int) -> tuple[Votes, float]
             scores = trainer.predict(inputs)[: len(chosen)]
         except DataError as problem:
             raise DataError(f"of the samples {chosen.tolist()}, {problem}") from problem
-        odds = _probabilities(scores.reshape(len(chosen), -1))
+        odds = probabilities(scores.reshape(len(chosen), -1))
         votes.update(zip(y[chosen].tolist(), odds.argmax(1).tolist(), strict=True))
         certainty += odds.max(1).sum() / len(rows)
     return votes, certainty
 
 
-def _probabilities(scores: np.ndarray) -> np.ndarray:
+def probabilities(scores: np.ndarray) -> np.ndarray:
     scores = np.nan_to_num(scores.astype(np.float64), posinf=1e30, neginf=-1e30)
     are_logits = scores.min() < 0 or scores.max() > 1
     if scores.shape[1] == 1:

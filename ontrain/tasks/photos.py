@@ -20,18 +20,22 @@ def read_images(
     input_range: Range | None = None,
     flip: bool = False,
     crop: float | None = None,
+    rotate: float = 0,
+    colour: float = 0,
 ) -> Dataset:
     """A folder with a subfolder of images for each class, in the size, channels and layout that `model` takes.
 
     `classes` says how the classes are numbered: as in the "model", as in a list of the model's class names, or in
     the "data"'s own sorted order, for a new head. `input_range` is what pixel values 0 and 255 become. In training,
-    `flip` mirrors half of the images, and `crop` keeps a random part, with at least that share of each side.
+    `flip` mirrors half of the images, `crop` keeps a random part with at least that share of each side, `rotate`
+    turns by up to so many degrees, and `colour` changes brightness and contrast by up to that share.
     """
     check_arguments(model, classes)
     model.network.check_static()
     if len(model.inputs) != 1:
         raise DataError(f"a folder of images fills one input, but the model has {len(model.inputs)}")
-    data = image_dataset(folder, model.inputs[0], PictureOptions(input_range, flip, crop), range_source(model))
+    options = PictureOptions(input_range, flip, crop, rotate, colour)
+    data = image_dataset(folder, model.inputs[0], options, range_source(model))
     return numbered_for(data, model, classes)
 
 

@@ -182,6 +182,20 @@ class SparseCategoricalCrossentropy(CategoricalCrossentropy):
 
 
 @dataclass(frozen=True)
+class KLDivergence(Crossentropy):
+    """Cross-entropy over the last axis less the targets' own entropy, so that a perfect match has a loss of 0."""
+
+    target_type = ClassTargets
+    absorbs = "SOFTMAX"
+
+    def formula(self, classes: int, from_logits: bool) -> Formula:
+        return self._smoothed(Formula("kl"), classes)
+
+    def of_guessing(self, output: Port, targets: np.ndarray) -> float:
+        return math.log(classes_of(output))
+
+
+@dataclass(frozen=True)
 class BinaryCrossentropy(Crossentropy):
     """Cross-entropy of each element on its own."""
 
@@ -264,6 +278,8 @@ LOSSES: dict[str, type[Loss]] = {
     "huber": Huber,
     "categorical_crossentropy": CategoricalCrossentropy,
     "sparse_categorical_crossentropy": SparseCategoricalCrossentropy,
+    "kl_divergence": KLDivergence,
+    "kld": KLDivergence,
     "binary_crossentropy": BinaryCrossentropy,
     "bce": BinaryCrossentropy,
     "categorical_focal_crossentropy": CategoricalFocalCrossentropy,

@@ -1,7 +1,7 @@
-"""Which weights train."""
+"""Which weights train, and at what share of the learning rate."""
 
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -9,6 +9,7 @@ from ontrain.errors import OptionError
 from ontrain.graph import Weight, needed_for
 from ontrain.model.model import Model
 from ontrain.passes.prepare import check_supported, cut
+from ontrain.training.options import number
 
 _KEYWORDS = ("layers", "all", "bias", "none")
 
@@ -55,6 +56,20 @@ def _select(model: Model, weights: list[Weight], trainable: Any) -> tuple[str, .
     return tuple(weight.name for weight in chosen)
 
 
+def rate_shares(model: Model, outputs: Iterable[int], layer_rates: Any) -> dict[str, float]:
+    """By weight name, the shares that are not 1. Where patterns overlap, the later one counts."""
+    if layer_rates is None:
+        return {}
+    if not isinstance(layer_rates, Mapping) or not all(isinstance(pattern, str) for pattern in layer_rates):
+        raise OptionError(f"layer_rates is a dict from name patterns to shares of the rate, not {layer_rates!r}")
+    weights = reachable_weights(model, outputs)
+    shares: dict[str, float] = {}
+    for pattern, given in layer_rates.items():
+        share = number(f"layer_rates[{pattern!r}], a share of the learning rate,", given, at_least=0, at_most=1)
+        shares |= {weight.name: share for weight in _matches(model, weights, pattern, "layer_rates")}
+    return {name: share for name, share in shares.items() if share != 1}
+
+
 def reachable_weights(model: Model, outputs: Iterable[int]) -> list[Weight]:
     """Those that the outputs at these positions depend on."""
     graph = model.network.stored
@@ -69,7 +84,7 @@ def _default(model: Model, weights: list[Weight], in_layers: list[Weight]) -> li
     return [weight for weight in in_layers if weight.layer in recorded] if recorded else in_layers
 
 
-def _matches(model: Model, weights: list[Weight], pattern: str) -> list[Weight]:
+def _matches(model: Model, weights: list[Weight], pattern: str, option: str = "trainable") -> list[Weight]:
     def fits(name: str) -> bool:
         return name == pattern or fnmatchcase(name, pattern)
 
@@ -79,7 +94,7 @@ def _matches(model: Model, weights: list[Weight], pattern: str) -> list[Weight]:
         layers = {layer.index for layer in model.layers if fits(layer.name)}
         found = [weight for weight in weights if weight.layer in layers]
     if not found:
-        raise OptionError(f"trainable: {pattern!r} matches nothing; {_offer(weights)}")
+        raise OptionError(f"{option}: {pattern!r} matches nothing; {_offer(weights)}")
     return found
 
 

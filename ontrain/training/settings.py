@@ -20,7 +20,7 @@ from ontrain.training.losses import Loss, get_loss
 from ontrain.training.metrics import Metric, get_metric
 from ontrain.training.optimizers import Optimizer, UsualRate, get_optimizer
 from ontrain.training.options import byte_count, flag, integer, number
-from ontrain.training.selection import select
+from ontrain.training.selection import rate_shares, select
 
 _USUAL_BATCH_SIZE = 32
 
@@ -34,6 +34,7 @@ class Settings:
     metrics: tuple[Metric, ...]
     optimizer: Optimizer
     trainable: tuple[str, ...]
+    layer_rates: dict[str, float]  # by weight name, the shares of the learning rate that are not 1
     batch_size: int
     seed: int
     threads: int | None
@@ -64,6 +65,10 @@ class Settings:
         other = {each.name for each in given if not np.array_equal(values[each.name], network.initial_values(each))}
         return dataclasses.replace(self, edited=self.edited.difference(values) | other)
 
+    def with_trainable(self, trainable: Any, weights: Mapping[str, np.ndarray]) -> "Settings":
+        """For a trainer whose weights have these values by now."""
+        return dataclasses.replace(self, trainable=select(self.model, self.losses, trainable)).with_weights(weights)
+
     def session_options(self) -> dict[str, Any]:
         functions = self.functions
         return {
@@ -72,6 +77,7 @@ class Settings:
             "metrics": self.metrics,
             "optimizer": self.optimizer,
             "trainable": self.trainable,
+            "layer_rates": self.layer_rates,
             "batch_size": self.batch_size,
             "threads": self.threads,
             "parallel": self.parallel,
@@ -128,6 +134,7 @@ def resolve(
     batch_size: Any = None,
     metrics: Any = None,
     trainable: Any = None,
+    layer_rates: Any = None,
     seed: Any = 0,
     threads: Any = None,
     parallel: Any = "auto",
@@ -158,6 +165,7 @@ def resolve(
         metrics=_metrics(model, chosen, metrics),
         optimizer=_optimizer(optimizer, learning_rate, recorded),
         trainable=select(model, chosen, trainable),
+        layer_rates=rate_shares(model, chosen, layer_rates),
         batch_size=integer("batch_size", batch_size),
         seed=integer("seed", seed, at_least=0),
         threads=threads,

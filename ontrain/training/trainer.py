@@ -56,6 +56,7 @@ class Trainer:
         batch_size: int | None = None,
         metrics: Sequence[str | Metric] | None = None,
         trainable: str | int | Sequence[str] | None = None,
+        layer_rates: Mapping[str, float] | None = None,
         seed: int = 0,
         threads: int | None = None,
         parallel: str = "auto",
@@ -73,6 +74,7 @@ class Trainer:
             batch_size=batch_size,
             metrics=metrics,
             trainable=trainable,
+            layer_rates=layer_rates,
             seed=seed,
             threads=threads,
             parallel=parallel,
@@ -114,8 +116,16 @@ class Trainer:
 
     @property
     def trainable(self) -> tuple[str, ...]:
-        """The names of the weights that train."""
+        """The names of the weights that train. Assign what the constructor takes, and the optimizer starts afresh."""
         return self._engine.settings.trainable
+
+    @trainable.setter
+    def trainable(self, trainable: str | int | Sequence[str] | None) -> None:
+        with self._engine.guard.soon():
+            if self._engine.is_fitting:
+                raise OptionError("trainable cannot change during fit: end the run, assign it, and call fit again")
+            if self._engine.change_trainable(trainable):
+                self._runs.latest = self._runs.latest.following()
 
     @property
     def memory_plan(self) -> MemoryPlan:
@@ -208,13 +218,26 @@ class Trainer:
         self._runs.request_stop()
 
     def evaluate(
-        self, x: Any, y: Any = None, *, sample_weight: Any = None, steps: int | None = None
-    ) -> dict[str, float]:
-        """The loss and the metrics over all the samples, or over `steps` batches."""
+        self, x: Any, y: Any = None, *, sample_weight: Any = None, steps: int | None = None, by_class: bool = False
+    ) -> dict[str, Any]:
+        """The loss and the metrics over all the samples, or over `steps` batches.
+
+        `by_class` adds "classes", each with its recall, precision and F1, and their "confusion_matrix".
+        """
+        if flag("by_class", by_class) and steps is not None:
+            raise OptionError("by_class counts all the samples, so leave out steps")
         self._intake.conventions.check(x, y)
         samples = self._intake.samples(x, y, sample_weight, for_training=False)
         steps = None if steps is None else integer("steps", steps)
-        return evaluation.evaluate(self._engine, samples, self.batch_size, steps)
+        figures: dict[str, Any] = evaluation.evaluate(self._engine, samples, self.batch_size, steps)
+        if by_class:
+            from ontrain.training import confusion
+
+            conventions = self._intake.conventions
+            names = conventions.found_on(x, y).labels or conventions.current.labels or self.model.labels
+            counts = confusion.count(self._engine, samples, self.batch_size, names)
+            figures |= {"classes": counts.by_class(), "confusion_matrix": counts.matrix}
+        return figures
 
     def predict(self, x: Any) -> Any:
         """The model's output for each sample: an array, or a list of them if several outputs are trained."""

@@ -119,3 +119,32 @@ def test_targets_that_may_be_places_are_refused(y, target_type):
     with pytest.raises(ontrain.DataError, match="coordinates"):
         trained_on(pictures(flip=True), y, y.shape[1:], target_type)
     np.testing.assert_array_equal(trained_on(pictures(), y, y.shape[1:], target_type).targets[0], y)
+
+
+def test_a_turn_is_about_the_centre_by_the_drawn_angle():
+    x = pictures(rotate=30)
+    rows, columns = np.indices((16, 24))[:, 5:11, 9:15] - np.array([7.5, 11.5])[:, None, None]
+    angles = np.radians([x.jitter.angle(4, index) for index in range(COUNT)])
+    for picture, angle in zip(x.augmented(np.arange(COUNT), 4)[:, 5:11, 9:15] / 10, angles, strict=True):
+        np.testing.assert_allclose(picture[..., 0], 7.5 + rows * np.cos(angle) + columns * np.sin(angle), atol=0.101)
+        np.testing.assert_allclose(picture[..., 1], 11.5 - rows * np.sin(angle) + columns * np.cos(angle), atol=0.101)
+    assert -np.radians(30) <= angles.min() < -0.1 < 0.1 < angles.max() <= np.radians(30)
+
+
+def test_colour_changes_levels_and_moves_nothing():
+    batch = trained_on(pictures(colour=0.4), MASKS, (16, 24, 3), ClassTargets)
+    red = batch.inputs[0][..., 0]
+    np.testing.assert_equal(batch.targets[0], MASKS)
+    assert (red == red[:, :, :1]).all()
+    assert (np.diff(red, axis=1) >= 0).all()
+    assert 0 <= red.min() <= red.max() <= 255
+    assert len(np.unique(red[:, 12, 0])) == COUNT
+
+
+def test_a_mask_is_not_left_behind_by_a_turn():
+    with pytest.raises(ontrain.DataError, match="leave out rotate"):
+        trained_on(pictures(rotate=10), MASKS, (16, 24, 3), ClassTargets)
+
+
+def test_the_text_of_a_flip_and_a_crop_stays_as_checkpoints_have_it():
+    assert f"{pictures(flip=True, crop=0.8).jitter}" == "Jitter(flip=True, crop=0.8)"

@@ -66,6 +66,8 @@ def movers_for(layout: Layout, inputs: Sequence[Any], targets: Any, weights: Any
     moves_targets = follower.has_maps
     for port, array in zip(layout.inputs, inputs, strict=True):
         follower.add_input(array, port, moves_targets)
+    if follower.movers and lead.jitter.rotate:
+        raise DataError("masks and maps cannot be turned with their pictures: leave out rotate")
     return follower.movers
 
 

@@ -84,8 +84,16 @@ def _focal(log_p: Any, y: Any, alpha: Any, gamma: Any) -> tuple[Any, Any]:
     return where(y == 0, 0, factor * log_p), where(y == 0, 0, slope)  # a masked class has a logit of -inf
 
 
+def _kl(log_p: Any, y: Any, *_: Any) -> tuple[Any, Any]:
+    return where(y > 0, y * (lanes.log(lanes.at_least(y, 1e-30)) - log_p), 0), -y
+
+
 # (log probability, target, alpha, gamma) -> (value, gradient for the log probability) for one class.
-_CLASS_LOSSES: dict[str, Any] = {"plain": lambda log_p, y, *_: (where(y == 0, 0, -y * log_p), -y), "focal": _focal}
+_CLASS_LOSSES: dict[str, Any] = {
+    "plain": lambda log_p, y, *_: (where(y == 0, 0, -y * log_p), -y),
+    "focal": _focal,
+    "kl": _kl,
+}
 _class_loss = chosen_formula(_CLASS_LOSSES.__getitem__, 4, 2)
 _clipped = formula(lambda p: lanes.clip(p, EPSILON, 1 - EPSILON))
 _weighed = formula(lambda value, weight: where(weight == 0, 0, value * weight))  # even if it is not finite

@@ -32,6 +32,7 @@ from ontrain.kernels.jit.simd import (
     formula,
     lane_sum,
     load,
+    present,
     share,
     splat,
     store,
@@ -264,18 +265,24 @@ class Update(Arguments):
     second: float = 0.0
     epsilon: float = 0.0
     control: DoublesIn
+    ends: WordsIn = None  # optional: where each stretch of cells with a rate of its own ends
+    shares: In = None  # optional: of the learning rate, for each stretch
     formula: Static
     slots: Static
 
 
 @kernel
 def update(u: Update, work: Work) -> None:
-    """Assumes that `judge` and `advance` have run, and a rule with just so many `slots`, of at most three."""
+    """Assumes that `judge` and `advance` have run, and a rule with just so many `slots`, of at most three.
+
+    Any `ends` rise, in whole lines, to `size`.
+    """
     if not u.control[APPROVED]:
         return
     rate, factor, decay = splat(u.control[RATE]), splat(u.control[FACTOR]), splat(u.control[DECAY])
     first, second, third = u.state, at(u.state, u.size), at(u.state, 2 * u.size)
     start, stop = share(u.size, work.part, work.parts, LINE)
+    stretch = 0
     for j in range(start, stop, LANES):
         change, a, b, c = _apply_rule(
             u,
@@ -290,6 +297,10 @@ def update(u: Update, work: Work) -> None:
         )
         weight = load(u.weights, j)
         moved = weight - weight * decay + change
+        if present(u.ends):
+            while j >= u.ends[stretch]:
+                stretch += 1
+            moved = weight + (change - weight * decay) * splat(u.shares[stretch])
         store(u.weights, j, _with_same_zeros(moved, weight) if j < u.pruned else moved)
         if u.slots > 0:
             store(first, j, a)

@@ -19,8 +19,8 @@ def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarra
     prepare(real, real.outputs)  # refuses what is unsupported, under the file's own operators
     if not model.network.is_quantized:
         file, stored = as_if_int8(model.network)
-        every = range(len(file.tensors))
-        rounded = with_rounding(real, file, stored, every, every)
+        coded = {number for number, tensor in enumerate(file.tensors) if tensor.quantization is not None}
+        rounded = with_rounding(real, file, stored, coded, coded)
         return rounded.graph, rounded.ranges
     stored = {weight.name: model.network.stored_form(weight) for weight in model.network.weights}
     movable = set(movable_tensors(model.source.graph, copies=True))

@@ -148,6 +148,22 @@ class Engine:
         """Go on, from the same state, with these kinds of loss in the place of the defaults."""
         self.go_on_with(self.settings.with_losses(families))
 
+    def change_trainable(self, trainable: Any) -> bool:
+        """Go on from the same weights, with an optimizer that has taken no step. False if nothing changes."""
+        old = self.session
+        weights = dict(old.weight_views)
+        settings = self.settings.with_trainable(trainable, weights)
+        if settings.trainable == self.settings.trainable:
+            return False
+        session = self.session_for(settings)
+        for name, view in session.live_weights.items():
+            view[...] = weights[name]
+        for name, view in session.extra_state.items():
+            view[...] = old.extra_state[name]
+        self.switch_to(settings, session)
+        self.weight_edits += 1
+        return True
+
     def go_on_with(self, settings: Settings) -> None:
         """From the same state, under other losses or with other weights edited."""
         old = self.session

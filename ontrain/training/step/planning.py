@@ -83,6 +83,7 @@ class StepPlan:
         planner: str | None,
         quantization_aware: bool,
         keep_zeros: bool = True,
+        layer_rates: Mapping[str, float] | None = None,
         edited: Collection[str] = (),
         target: Target | None = None,
     ) -> None:
@@ -101,7 +102,7 @@ class StepPlan:
         shapes.update({name: ends.shape for name, ends in ranges.items()})
         pruned = pruned_weights(model, trainable) if keep_zeros else set()
         self.parameters = parameters = Parameters(common, shapes, trainable, optimizer.slots, pruned)
-        self.updates = Updates(common, parameters, optimizer, threads)
+        self.updates = Updates(common, parameters, optimizer, threads, layer_rates or {})
         outputs = find_trained_outputs(graph, model, losses, loss_weights)
         self.objective = Objective(common, outputs, metrics, threads, unit)
         self._harness = LossHarness(graph, common, self.objective, unit=unit, limits=list(map(limits_of, model.inputs)))

@@ -1,7 +1,7 @@
 """An optimizer's step as kernel calls: reduce to one gradient, judge it, clip it, count the step, update."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from ontrain.backend.context import BackendContext
 from ontrain.backend.harness import Handles
 from ontrain.backend.parameters import Parameters
 from ontrain.backend.tensor_registry import TensorRegistry, padded_size
-from ontrain.kernels.calls.views import INT64, View
+from ontrain.kernels.calls.views import FLOAT32, INT64, View
 from ontrain.kernels.step import optimizers as kernels
 from ontrain.training.optimizers import Optimizer
 
@@ -22,11 +22,24 @@ _RANGE_MEMORY = 0.9  # of a quantized range, from one step to the next
 class Updates:
     """Python gives these calls only the learning rate, so nothing else of the optimizer can change later."""
 
-    def __init__(self, registry: TensorRegistry, parameters: Parameters, optimizer: Optimizer, threads: int) -> None:
+    def __init__(
+        self,
+        registry: TensorRegistry,
+        parameters: Parameters,
+        optimizer: Optimizer,
+        threads: int,
+        layer_rates: Mapping[str, float],
+    ) -> None:
         self._parameters, self._optimizer = parameters, optimizer
         self.step = registry.register_words("step", np.zeros(1, INT64))
         self.anchor = Handles(registry, "anchor", [parameters.flat_weights.size])
         self._squares = registry.register_words("squares", np.zeros(threads))
+        self._stretches: dict[str, Any] = {}
+        shares = np.array([layer_rates.get(name, 1) for name in parameters.gradients], FLOAT32)
+        if (shares != 1).any():
+            ends = np.cumsum([padded_size(view.buffer) for view in parameters.gradients.values()], dtype=INT64)
+            self._stretches["ends"] = registry.register_words("ends of weights", ends)
+            self._stretches["shares"] = registry.register_words("shares of the rate", shares)
 
     def _parts(self, context: BackendContext) -> int:
         """With more than two teams, summing their gradients is most of the work."""
@@ -79,6 +92,7 @@ class Updates:
             first=rule.first,
             second=rule.second,
             epsilon=rule.epsilon or 0.0,
+            **self._stretches,
             **common,
         )
         context.call(kernels.update, update, parts)

@@ -75,7 +75,7 @@ def _stated(settings: Settings, arguments: FitArguments, **others: Any) -> list[
     """The names of the settings that shape a run and are not at their defaults; each of `others` is, if it is None."""
     names = [name for name, value in others.items() if value is not None]
     names += ["shuffle=False"] * (not arguments.shuffle) + ["steps_per_epoch"] * bool(arguments.steps_per_epoch)
-    names += ["keep_zeros=False"] * (not settings.keep_zeros)
+    names += ["keep_zeros=False"] * (not settings.keep_zeros) + ["layer_rates"] * bool(settings.layer_rates)
     names += ["loss_weights"] * any(weight != 1 for weight in settings.loss_weights.values())
     for position, loss in settings.losses.items():
         if "loss" not in settings.left_out and loss != (usual := usual_loss(settings.model, position)):

@@ -1,0 +1,57 @@
+"""ontrain fine-tune"""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+import ontrain
+from ontrain.cli.arguments import add_model, check_destinations, count, load_model, several
+from ontrain.cli.data_options import input_range
+from ontrain.cli.evaluate import show_classes
+from ontrain.cli.exporting import add_dtype, add_output
+from ontrain.cli.terminal import Terminal
+
+SUMMARY = "make the best file for a folder of photos or a table, with no options to choose"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL DATA --output FILE [options]"
+    add_model(parser)
+    add = parser.add_argument_group("data").add_argument
+    add("data", metavar="DATA", help="a folder of photos with a subfolder for each class, or a CSV or TSV table")
+    add("--input-range", nargs="+", metavar=("LOW", "HIGH"), help="what pixel values 0 and 255 become, if not found")
+    add("--target-column", **several("COLUMN"), help="a table's targets, by name or by number from 0")
+    add = parser.add_argument_group("results").add_argument
+    add_output(add, required=True)
+    add_dtype(add)
+    add("--report", metavar="FILE", help="a web page with the figures, the curves and the worst mistakes")
+    add = parser.add_argument_group("the run").add_argument
+    add("--time", metavar="TIME", help="plan to end within such as 90s, 10m or 1.5h")
+    add("--seed", type=int, default=0, metavar="N", help="for the held-out share, the order and the augmentation")
+    add("--threads", type=count, metavar="N", help="(default: one for each core)")
+
+
+def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
+    check_destinations([args.output], keep=[args.data])
+    check_destinations([args.report], keep=[args.data, args.model, args.output])
+    result = ontrain.fine_tune(
+        load_model(args),
+        args.data,
+        args.output,
+        **{name: vars(args)[name] for name in ("dtype", "time", "report", "target_column", "seed", "threads")},
+        input_range=input_range(args.input_range),
+        verbose=terminal.note,
+        callbacks=None if terminal.quiet else [ontrain.Progress(terminal.stream)],
+    )
+    show_classes(terminal, result.classes)
+    rows = [
+        (row["name"], row["actual"], row["predicted"], "" if row["confidence"] is None else f"{row['confidence']:.0%}")
+        for row in result.mistakes
+    ]
+    terminal.table(("Worst mistakes", "Is", "Taken for", "Confidence"), rows, "lllr")
+    for line in ("", *result.feeding, "", f"wrote {args.output}: {result.summary()}"):
+        terminal.say(line)
+    if args.report:
+        terminal.say(f"wrote {args.report}")
+    return result.as_dict()

@@ -1,0 +1,70 @@
+"""Choosing among the epochs of a stage."""
+
+import math
+import time
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ontrain.data.dataset import Dataset
+from ontrain.tasks.fine_tuning.judging import Score, answers_of
+from ontrain.training.fit.callbacks.base import Callback, Logs
+from ontrain.training.optimizers import AVERAGE
+
+
+class BestEpoch(Callback):
+    """Scores each epoch on held-out data, and keeps the weights of the best. It ends a run that has stopped gaining.
+
+    Among many epochs, the highest figure on a few samples is mostly luck. So the best is the latest whose error is
+    within noise of the least. One that is less accurate than `floor` never displaces one that is not.
+    """
+
+    def __init__(self, validation: Dataset, floor: Score, deadline: float) -> None:
+        self._validation, self._floor, self._deadline = validation, floor, deadline
+        self.scores: list[Score] = []
+        self.epoch: int | None = None
+        self.weights: dict[str, np.ndarray] = {}
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        if time.monotonic() > self._deadline:
+            self.stop_training()
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        score, weights = self._scored()
+        self.scores.append(score)
+        logs["val_rmse" if score.accuracy is None else "val_accuracy"] = score.value
+        least = min(self.scores, key=lambda each: each.squared_error)
+        tolerated = least.squared_error + least.error_spread / math.sqrt(least.samples)
+
+        def rank(each: Score) -> tuple[bool, float]:
+            return (each.accuracy or 0) >= (self._floor.accuracy or 0), -max(each.squared_error, tolerated)
+
+        if self.epoch is None or rank(score) >= rank(self.scores[self.epoch]):
+            self.weights, self.epoch = weights, len(self.scores) - 1
+        patience = max(self.params["epochs"] // 2, 3)
+        if all(each.squared_error > tolerated for each in self.scores[-patience:]):
+            self.stop_training()
+
+    def _scored(self) -> tuple[Score, dict[str, np.ndarray]]:
+        """The weights that train, or their average where there is one."""
+        trainer: Any = self.trainer
+        everything = trainer.get_weights()
+        live = {name: everything[name] for name in trainer.trainable}
+        average = trainer.get_optimizer_state().get(AVERAGE)
+        try:
+            if average:
+                trainer.set_weights(average)
+            return Score.of(answers_of(trainer, self._validation), self._validation), average or live
+        finally:
+            if average:
+                trainer.set_weights(live)
+                trainer.set_optimizer_state({AVERAGE: average})
+
+    def get_state(self) -> dict[str, Any]:
+        weights = {f"best/{name}": values for name, values in self.weights.items()}
+        return {"scores": [asdict(score) for score in self.scores], "epoch": self.epoch, **weights}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.scores, self.epoch = [Score(**score) for score in state["scores"]], state["epoch"]
+        self.weights = {name.removeprefix("best/"): each for name, each in state.items() if name.startswith("best/")}

@@ -1,0 +1,90 @@
+"""Each stage ends in a file, which is run as it will be deployed. The best of them is the result."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from ontrain._files import PathLike
+from ontrain.data.lazy import spread
+from ontrain.errors import DataError, ModelError
+from ontrain.model.export import format_for, write_file
+from ontrain.tasks.fine_tuning.best_epoch import BestEpoch
+from ontrain.tasks.fine_tuning.judging import Score, answers_of, as_deployed
+from ontrain.tasks.fine_tuning.parts import Parts
+from ontrain.tasks.fine_tuning.result import FineTuned, Outcome, by_class, feeding, mistakes
+from ontrain.tasks.fine_tuning.task import Say, Task, part
+from ontrain.training.trainer import Trainer
+
+_CALIBRATING = 256
+
+
+class BestFile:
+    def __init__(
+        self, task: Task, parts: Parts, output: PathLike, dtype: str | None, threads: int | None, say: Say
+    ) -> None:
+        self._model, self._parts, self._output = task.model, parts, output
+        self._dtype, self._threads, self._say = dtype, threads, say
+        self._outcomes: list[Outcome] = []
+        self._best: tuple[Outcome, bytes] | None = None
+        self._refusal: Exception | None = None
+        self.seconds_to_judge = 0.0
+
+    @property
+    def kept(self) -> str | None:
+        """The name of the best stage so far."""
+        return None if self._best is None else self._best[0].name
+
+    def offer(self, name: str, trainer: Trainer, epochs: BestEpoch | None = None) -> None:
+        """The trainer is left with the weights of the best of those `epochs`."""
+        began = time.monotonic()
+        if epochs is not None and epochs.weights:
+            trainer.set_weights(epochs.weights)
+        try:
+            data = self._export(trainer)
+        except (ModelError, DataError) as problem:
+            self._refusal = problem
+            self._say(f"{name} gives no file: {problem}")
+            return
+        validation, deployed = self._parts.validation, as_deployed(self._model.reloaded(data), self._threads)
+        score = Score.of(answers_of(deployed, validation), validation)
+        outcome = Outcome(name, score, epochs.scores, epochs.epoch) if epochs else Outcome(name, score)
+        self._outcomes.append(outcome)
+        if is_better := score.beats(self._best[0].score if self._best else None):
+            self._best = outcome, data
+        epoch = "" if outcome.best_epoch is None else f" after epoch {outcome.best_epoch + 1}"
+        self._say(f"{name}{epoch}: {score}{'' if is_better else ', which is no better, and is dropped'}")
+        self.seconds_to_judge = time.monotonic() - began
+
+    def _export(self, trainer: Trainer) -> bytes:
+        training, unit = self._parts.training, self._model.network.samples_per_invocation
+        rounds = self._dtype != "float32" and (self._dtype is not None or self._model.network.rounds_on_export)
+        rows = spread(len(training), max(_CALIBRATING // unit, 1) * unit)
+        trainer.parts.intake.conventions.note(training.x, training.y)  # which only `fit` would do by itself
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"stage.{format_for(self._model, self._output)}")
+            trainer.export(path, dtype=self._dtype, calibration=part(training, rows).x if rounds else None)
+            return path.read_bytes()
+
+    def write(self) -> Outcome:
+        if self._best is None:
+            raise self._refusal or DataError("no stage gave a file")
+        write_file(self._model, self._output, self._best[1])
+        return self._best[0]
+
+    def result(self, choices: list[str], began: float) -> FineTuned:
+        """Measured on the test folder, which has chosen nothing, if there is one."""
+        assert self._best is not None
+        written, data = self._model.reloaded(self._best[1]), self._parts.test or self._parts.validation
+        answers = answers_of(as_deployed(written, self._threads), data)
+        return FineTuned(
+            output=str(self._output),
+            score=Score.of(answers, data),
+            is_optimistic=self._parts.test is None,
+            kept=self._best[0].name,
+            stages=self._outcomes,
+            classes=by_class(answers, data),
+            mistakes=mistakes(answers, data),
+            feeding=feeding(written, data),
+            choices=choices,
+            seconds=time.monotonic() - began,
+        )
