@@ -117,6 +117,11 @@ def test_the_validation_folder_is_used():
     assert "training on 120 samples" in result.choices[1]
 
 
+def test_a_class_called_train_with_folders_of_its_own_is_still_a_class():
+    save("vehicles", *pictures(30, 0), ("bus", "train/steam", "train/diesel"))
+    assert [row["name"] for row in fine_tune(data="vehicles", time=1e-6).classes] == ["bus", "train"]
+
+
 def test_classes_that_a_mirror_swaps_get_no_flips():
     x, y = np.random.default_rng(0).integers(0, 100, (80, 8, 8), np.uint8), np.arange(80) % 2
     x[y == 0, :, :3] += 150

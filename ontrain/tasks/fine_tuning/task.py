@@ -61,11 +61,16 @@ def read_task(model: Model, path: PathLike, say: Say, input_range: Any, target_c
 
 
 def _folders(top: Path) -> dict[str, Path]:
-    inside = {each.name.lower(): each for each in top.iterdir() if each.is_dir()}
+    inside = {each.name.lower(): each for each in _subfolders(top)}
     found = {part: inside[name] for part, names in _FOLDERS.items() for name in names[::-1] if name in inside}
-    # Among vehicles, "train" is a class, and holds photos instead of folders.
-    is_divided = "train" in found and any(each.is_dir() and each.name[0] != "." for each in found["train"].iterdir())
-    return found if is_divided else {"train": top}
+    # Among vehicles, "train" is a class: it holds photos instead of folders, or has only classes beside it.
+    if "train" not in found or (len(found) == 1 and len(inside) > 1):
+        return {"train": top}
+    return found if _subfolders(found["train"]) else {"train": top}
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [each for each in folder.iterdir() if each.is_dir() and not each.name.startswith((".", "__", "@"))]
 
 
 def _table_task(model: Model, path: PathLike, say: Say, target_column: Any) -> Task:
