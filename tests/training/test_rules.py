@@ -38,7 +38,7 @@ def test_a_step_follows_the_formula_and_the_rule_and_not_the_class():
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_loss_declares_its_targets(name):
     targets = LOSSES[name]().targets(MASK)
-    want = ((6, 5), "int32") if "categorical" in name else ((6, 5, 3), "float32")
+    want = ((6, 5), "int32") if "categorical" in name or name.startswith("kl") else ((6, 5, 3), "float32")
     assert (targets.shape, targets.dtype, targets.void) == (*want, ())
 
 
