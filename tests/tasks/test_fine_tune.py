@@ -152,6 +152,15 @@ def test_other_data_starts_anew():
     assert not any("carrying on" in line for line in fine_tune().choices)
 
 
+def test_a_model_with_other_weights_starts_anew():
+    with pytest.raises(SystemExit):
+        fine_tune(callbacks=[Ending(42, SystemExit)])
+    other = ontrain.Trainer("model.tflite")
+    other.set_weights({"0/kernel": -other.get_weights()["0/kernel"]})
+    other.export("model.tflite")
+    assert not any("carrying on" in line for line in fine_tune().choices)
+
+
 def test_with_no_time_only_the_head_trains():
     assert [stage.name for stage in fine_tune(time=1e-6).stages] == ["the head"]
     assert [stage.name for stage in fine_tune(time="9h").stages] == ["the head", "all layers"]

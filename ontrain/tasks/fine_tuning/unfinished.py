@@ -23,6 +23,7 @@ class Unfinished:
         self._folder = Path(f"{os.fspath(output)}.unfinished")
         self.checkpoint, self._plan = self._folder / "checkpoint", self._folder / "plan.json"
         digest = sha256(repr((__version__, task.model.network.fingerprint, options)).encode())
+        digest.update(task.model.source.data)  # the fingerprint leaves out the weights
         for data in (parts.training, parts.validation):
             for array in (*as_list(data.x), data.y):
                 is_unread = isinstance(array, Pictures)
