@@ -50,6 +50,10 @@ def as_html(text: object) -> str:
     return html.escape(str(text))
 
 
+def as_percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
 def close_matches(text: str, known: Iterable[str], most: int = 3) -> list[str]:
     import difflib  # only an error message needs it
 

@@ -6,6 +6,7 @@ import argparse
 from typing import Any
 
 import ontrain
+from ontrain._text import as_percent
 from ontrain.cli import data_options, trainer_options
 from ontrain.cli.arguments import add_model, check_destinations, load_model
 from ontrain.cli.terminal import Terminal
@@ -63,11 +64,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 
 def show_classes(terminal: Terminal, classes: list[dict[str, Any]]) -> None:
     rows = [
-        (row["class"], row["name"], row["samples"], *(_share(row[key]) for key in ("recall", "precision", "f1")))
+        (row["class"], row["name"], row["samples"], *(as_percent(row[key]) for key in ("recall", "precision", "f1")))
         for row in classes
     ]
     terminal.table(("Class", "Name", "Samples", "Recall", "Precision", "F1"), rows, "rlrrrr")
-
-
-def _share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"

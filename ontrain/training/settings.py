@@ -155,8 +155,7 @@ def resolve(
         "learning_rate": own_rate if learning_rate is None and not isinstance(own_rate, UsualRate) else learning_rate,
     }
     if batch_size is None:
-        per_invocation = model.network.samples_per_invocation
-        batch_size = (recorded and recorded.batch_size) or max(_USUAL_BATCH_SIZE // per_invocation, 1) * per_invocation
+        batch_size = (recorded and recorded.batch_size) or usual_batch_size(model)
     return Settings(
         model=model,
         losses=chosen,
@@ -176,6 +175,11 @@ def resolve(
         keep_zeros=flag("keep_zeros", keep_zeros),
         left_out=frozenset(name for name, value in given.items() if value is None),
     )
+
+
+def usual_batch_size(model: Model) -> int:
+    per_invocation = model.network.samples_per_invocation
+    return max(_USUAL_BATCH_SIZE // per_invocation, 1) * per_invocation
 
 
 def _is_function(loss: Any) -> bool:

@@ -47,19 +47,17 @@ class BestEpoch(Callback):
             self.stop_training()
 
     def _scored(self) -> tuple[Score, dict[str, np.ndarray]]:
-        """The weights that train, or their average where there is one."""
+        """The average of the weights that train, and its score."""
         trainer: Any = self.trainer
         everything = trainer.get_weights()
         live = {name: everything[name] for name in trainer.trainable}
-        average = trainer.get_optimizer_state().get(AVERAGE)
+        average = trainer.get_optimizer_state()[AVERAGE]
         try:
-            if average:
-                trainer.set_weights(average)
-            return Score.of(answers_of(trainer, self._validation), self._validation), average or live
+            trainer.set_weights(average)
+            return Score.of(answers_of(trainer, self._validation), self._validation), average
         finally:
-            if average:
-                trainer.set_weights(live)
-                trainer.set_optimizer_state({AVERAGE: average})
+            trainer.set_weights(live)
+            trainer.set_optimizer_state({AVERAGE: average})
 
     def get_state(self) -> dict[str, Any]:
         weights = {f"best/{name}": values for name, values in self.weights.items()}

@@ -37,7 +37,7 @@ class BestFile:
     def offer(self, name: str, trainer: Trainer, epochs: BestEpoch | None = None) -> None:
         """The trainer is left with the weights of the best of those `epochs`."""
         began = time.monotonic()
-        if epochs is not None and epochs.weights:
+        if epochs is not None:
             trainer.set_weights(epochs.weights)
         try:
             data = self._export(trainer)

@@ -117,7 +117,8 @@ class _Run:
         weights, validation = head.get_weights(), self.parts.validation
         if (stage := deep_stage(self.task, self.parts, weights, rounds)) is None:
             return
-        floor, jitter = Score.of(answers_of(head, validation), validation), jitter_for(head, validation)
+        floor = Score.of(answers_of(head, validation), validation)
+        jitter = jitter_for(head, validation, floor)
         training = part(self.parts.training, np.arange(len(self.parts.training)), jitter)
         deadline = self.deadline - 2 * _SLACK * self.best.seconds_to_judge  # for this stage's file, and the result
         if epochs := unfinished.planned_epochs():
@@ -146,8 +147,10 @@ class _Run:
 
     def _epochs_within(self, deadline: float, stage: Stage, training: Dataset) -> int:
         """So that the rate's decay ends in time, instead of being cut off."""
-        if deadline == math.inf or deadline < monotonic():
-            return stage.epochs * (deadline == math.inf)
+        if deadline == math.inf:
+            return stage.epochs
+        if deadline < monotonic():
+            return 0
         trainer = self._trainer(stage)
         rows = np.resize(np.arange(len(training)), trainer.batch_size)
         for _ in range(2):  # the first may compile

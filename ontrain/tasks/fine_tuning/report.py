@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ontrain._files import PathLike, atomic_write
-from ontrain._text import as_html, printable
+from ontrain._text import as_html, as_percent, printable
 from ontrain.data.dataset import Dataset
 from ontrain.data.geometry import geometry_of
 from ontrain.data.pictures import Pictures, as_image, channels_last
@@ -31,14 +31,14 @@ def write_report(path: PathLike, result: FineTuned, data: Dataset) -> None:
     sections += [_curve(stage) for stage in result.stages if stage.epochs]
     if result.classes:
         shares = ("recall", "precision", "f1")
-        figures = [(row["name"], row["samples"], *(_percent(row[key]) for key in shares)) for row in result.classes]
+        figures = [(row["name"], row["samples"], *(as_percent(row[key]) for key in shares)) for row in result.classes]
         sections += ["<h2>Classes</h2>", _table(("Class", "Samples", "Recall", "Precision", "F1"), figures)]
     if result.mistakes:
         cells = [
             (
                 _Markup(_thumbnail(data, each["sample"])),
                 *map(each.get, ("name", "actual", "predicted")),
-                _percent(each["confidence"]),
+                as_percent(each["confidence"]),
             )
             for each in result.mistakes
         ]
@@ -55,10 +55,6 @@ class _Markup(str):
 
 def _text(value: object) -> str:
     return value if isinstance(value, _Markup) else as_html(printable(value))
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
 
 
 def _list(lines: Iterable[str]) -> str:

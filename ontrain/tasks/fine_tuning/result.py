@@ -10,7 +10,7 @@ from ontrain.data.geometry import geometry_of
 from ontrain.data.pixel_range import describe_range
 from ontrain.model.model import Model
 from ontrain.tasks.fine_tuning.judging import Score
-from ontrain.training.confusion import Confusion, pairs_of
+from ontrain.training.confusion import Confusion, is_binary, pairs_of
 
 _MISTAKES = 12
 
@@ -100,6 +100,7 @@ def feeding(written: Model, data: Dataset) -> list[str]:
     (port,) = written.outputs
     what = ", ".join(data.target_columns or ["the targets"])
     if data.classes:
-        single = port.shape[-1:] in ((), (1,))
-        what = f"the score of {data.classes[1]}" if single else f"a score for each of {', '.join(data.classes)}"
+        what = (
+            f"the score of {data.classes[1]}" if is_binary(port) else f"a score for each of {', '.join(data.classes)}"
+        )
     return [*lines, f"output {port.name!r}, {port.dtype}{list(port.shape)}: {what}"]

@@ -12,7 +12,6 @@ from ontrain.data.geometry import geometry_of
 from ontrain.data.jitter import Jitter
 from ontrain.data.lazy import LazyArray
 from ontrain.data.pictures import Pictures, channels_last
-from ontrain.model.model import Model
 from ontrain.tasks.fine_tuning.judging import Score, answers_of
 from ontrain.tasks.fine_tuning.parts import Parts
 from ontrain.tasks.fine_tuning.task import Task
@@ -21,11 +20,11 @@ from ontrain.training.losses import BinaryCrossentropy, CategoricalCrossentropy,
 from ontrain.training.optimizers import Adam
 from ontrain.training.rate_schedules import CosineDecay
 from ontrain.training.selection import select
+from ontrain.training.settings import usual_batch_size
 from ontrain.training.trainer import Trainer
 
-_BATCH = 32
 _SMOOTHING = 0.1
-_HEAD_STEPS = 600
+_HEAD_SAMPLES = 19_200  # that the head sees, over all of its epochs
 _SCORE_STEP = 0.5  # the most that one of Adam's steps on the head moves a score
 _PHOTO_RATE, _TABLE_RATE = 1e-2, 3e-2  # of the size of a layer's weights
 _FIRST_LAYER_SHARE = 0.6
@@ -49,7 +48,7 @@ class Stage:
     quantization_aware: bool = False
 
     def trainer(self, task: Task, samples: int, seed: int, threads: int | None) -> Trainer:
-        batch = _batch_size(task.model)
+        batch = usual_batch_size(task.model)
         steps = self.epochs * ceil_div(samples, batch)
         warming = round(_WARM_UP * steps)
         averaging = {"use_ema": True, "ema_momentum": 1 - 1 / max(_AVERAGED * steps, 1)} if self.is_averaged else {}
@@ -74,11 +73,6 @@ class Stage:
         return f"{self.name}: {', '.join(choices)}"
 
 
-def _batch_size(model: Model) -> int:
-    unit = model.network.samples_per_invocation
-    return max(_BATCH // unit, 1) * unit
-
-
 def _loss(task: Task) -> Loss:
     if task.is_regression:
         return MeanSquaredError()
@@ -89,7 +83,7 @@ def _loss(task: Task) -> Loss:
 def head_stage(task: Task, parts: Parts) -> Stage:
     """Adam moves each weight by about the rate, and so a score by the rate times the sum of the features."""
     unit = float(np.asarray(parts.training.y[:]).std()) if task.is_regression else 1.0
-    epochs = max(ceil_div(_HEAD_STEPS * _BATCH, len(parts.training)), 4)
+    epochs = max(ceil_div(_HEAD_SAMPLES, len(parts.training)), 4)
     return Stage("the head", min(epochs, 200), _SCORE_STEP * (unit or 1) / (parts.feature_sum + 1), parts.head)
 
 
@@ -121,7 +115,7 @@ def _fan_in(kernel: np.ndarray) -> float:
     return kernel.size / kernel.shape[-1 if kernel.ndim == 4 and len(kernel) == 1 else 0]
 
 
-def jitter_for(trainer: Trainer, validation: Dataset) -> Jitter:
+def jitter_for(trainer: Trainer, validation: Dataset, unmirrored: Score) -> Jitter:
     """Flips are left out where the trained head does much worse in a mirror, as on digits or arrows."""
     x = validation.x
     if not isinstance(x, Pictures):
@@ -136,5 +130,5 @@ def jitter_for(trainer: Trainer, validation: Dataset) -> Jitter:
         return batch
 
     mirrored = Dataset(LazyArray(x.shape, read_mirrored), validation.y, validation.classes)
-    plain, flipped = (Score.of(answers_of(trainer, data), data).value for data in (validation, mirrored))
-    return Jitter(flip=flipped > plain - _MIRROR_HARM, crop=_CROP, colour=_COLOUR)
+    flipped = Score.of(answers_of(trainer, mirrored), mirrored)
+    return Jitter(flip=flipped.value > unmirrored.value - _MIRROR_HARM, crop=_CROP, colour=_COLOUR)
