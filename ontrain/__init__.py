@@ -2,7 +2,9 @@
 
 import lazy_loader
 
+from ontrain._startup import without_collections as _without_collections
 from ontrain._version import __version__ as __version__
 
 # The public names stand in __init__.pyi, and each loads on first use.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = _without_collections()(_load)

@@ -5,10 +5,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.backend.parameters import Parameters
 from ontrain.backend.program import Call, Program
 from ontrain.backend.tensor_registry import ARENA, CONSTANTS, Entry, TensorRegistry
@@ -24,7 +24,7 @@ from ontrain.kernels.target import Target
 from ontrain.ops import OPS
 
 
-@dataclass(frozen=True)
+@frozen
 class Strategy:
     """How a step is spread over threads and memory."""
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ontrain._startup import frozen
 from ontrain.backend.graph_plan import GraphPlan
 from ontrain.backend.memory_planner import whole_run_bytes
 from ontrain.backend.plot import draw_arena
@@ -14,7 +15,7 @@ from ontrain.backend.strategy import mebibytes
 from ontrain.backend.tensor_registry import Entry, padded_bytes
 
 
-@dataclass(frozen=True)
+@frozen
 class PlannedTensor:
     """A tensor in the arena, alive from call `first` to call `last` of a training step's micro-batch."""
 

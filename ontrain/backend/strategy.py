@@ -3,10 +3,11 @@
 import math
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ontrain._arithmetic import ceil_div
 from ontrain._container_limits import memory_limit
+from ontrain._startup import frozen
 from ontrain.backend.context import Strategy
 from ontrain.backend.flow import Flow
 from ontrain.backend.graph_plan import GraphPlan
@@ -36,7 +37,7 @@ _PASSING_ROOM = 3  # a frozen layer's tensors should leave most of the cache to 
 _OUTWEIGHS = 3  # activations of so many times the weights' bytes make reading those again cheap
 
 
-@dataclass(frozen=True)
+@frozen
 class _Load:
     """Rough costs of one invocation, from the graph alone. They only have to rank strategies."""
 

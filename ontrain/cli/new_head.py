@@ -54,7 +54,8 @@ def attach(
 
 def _old_rows(model: ontrain.Model, data: ontrain.Dataset) -> dict[int, int] | None:
     """Which old class each of the data's is, where the model has no labels to match them with."""
-    from ontrain.data.classes import class_count, listed
+    from ontrain.data.classes import listed
+    from ontrain.data.targets import class_count
     from ontrain.model.head.classes import Labels
     from ontrain.tasks.class_order import class_order
 

@@ -7,11 +7,11 @@ import dataclasses
 import functools
 import math
 import signal
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ontrain
+from ontrain._startup import frozen
 from ontrain.cli import data_options, exporting, fit_options, new_head, trainer_options
 from ontrain.cli.arguments import add_model, check_destinations, load_model
 from ontrain.cli.rescue import keeping_the_work
@@ -21,7 +21,7 @@ from ontrain.cli.terminal import Terminal
 SUMMARY = "train a model file on your data, and write the trained file"
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """A model, with any new head, and data whose classes are numbered as its own."""
 

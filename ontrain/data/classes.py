@@ -13,6 +13,7 @@ from ontrain._text import clean_name, name_key
 from ontrain.data.cells import is_missing, parse_number, quoted
 from ontrain.data.dataset import Dataset, ordered_targets
 from ontrain.data.described import described
+from ontrain.data.targets import class_count
 from ontrain.errors import DataError
 from ontrain.formats.conventions import Conventions
 from ontrain.graph import Port
@@ -77,11 +78,6 @@ def _oddness(name: str) -> tuple[bool, bool, bool]:
 
 def _has_mixed_case(name: str) -> bool:
     return name not in (name.lower(), name.upper(), name.title(), name.capitalize())
-
-
-def class_count(output: Port) -> int:
-    """A single output tells two classes apart."""
-    return max(2, output.shape[-1] if output.shape else 1)
 
 
 def labelled(data: Dataset, labels: Sequence[str], kind: type[Conventions] = Conventions) -> Dataset:

@@ -1,11 +1,12 @@
 """Random flips, crops, turns and colours of a picture."""
 
 import numbers
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.errors import OptionError
 
 _TURNING, _COLOURING = 1, 2
@@ -21,7 +22,7 @@ class Move(NamedTuple):
     mirrored: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Jitter:
     flip: bool = False
     crop: float | None = None  # the smallest share of each side that a random crop keeps

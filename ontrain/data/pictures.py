@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -14,8 +14,9 @@ import numpy as np
 from ontrain._extras import require
 from ontrain._hashing import sha256
 from ontrain._parallel import for_each
+from ontrain._startup import frozen
 from ontrain.data.described import described
-from ontrain.data.geometry import MODES, Geometry, geometry_of
+from ontrain.data.geometry import MODES, Geometry, channels_last, geometry_of, real_pixels
 from ontrain.data.jitter import Jitter
 from ontrain.data.lazy import LazyArray, spread
 from ontrain.data.picture_store import PictureStore
@@ -87,7 +88,7 @@ def pillow() -> ModuleType:
     return require("PIL.Image", "images", "Reading and resizing images")
 
 
-@dataclass(frozen=True)
+@frozen
 class PictureOptions:
     input_range: Range | None = None
     flip: bool = False
@@ -121,7 +122,7 @@ class Pictures(LazyArray):
             count = np.size(self.input_range[0])
             raise OptionError(f"the input range is for {count} channels, but {port.name!r} has {geometry.channels}")
         levels = np.broadcast_to(np.arange(LEVELS)[:, None], (LEVELS, geometry.channels))
-        self._table = np.ascontiguousarray(_real(levels, self.input_range).T)
+        self._table = np.ascontiguousarray(real_pixels(levels, self.input_range).T)
         self.conventions = Conventions(input_range=self.input_range)
         if not isinstance(source, _Chosen):
             _log.info(f"input range: {describe_range(self.input_range)}, {reason}")
@@ -195,7 +196,7 @@ class Pictures(LazyArray):
         if jitter.rotate:
             pixels = _turned(pixels, jitter.angle(seed, index))
         if jitter.colour:
-            table = np.ascontiguousarray(_real(jitter.levels(seed, index, len(table)), self.input_range).T)
+            table = np.ascontiguousarray(real_pixels(jitter.levels(seed, index, len(table)), self.input_range).T)
         crop(pixels, table, result, *jitter.draw(seed, index))
 
     def _store(self, share: float) -> PictureStore | None:
@@ -204,25 +205,6 @@ class Pictures(LazyArray):
         if share not in self._stores or self._stores[share].process != os.getpid():
             self._stores[share] = PictureStore(len(self))
         return self._stores[share]
-
-
-def channels_last(batch: np.ndarray, geometry: Geometry) -> np.ndarray:
-    """Samples as (count, height, width, channels)."""
-    sides = (geometry.height, geometry.width)
-    if geometry.channels_first:
-        return np.moveaxis(batch.reshape(len(batch), -1, *sides), 1, -1)
-    return batch.reshape(len(batch), *sides, -1)
-
-
-def scaled(pixels: np.ndarray, value_range: Range, geometry: Geometry) -> np.ndarray:
-    """Pixel values whose channels come last, as real values whose channels are where `geometry` has them."""
-    values = _real(pixels, value_range)
-    return np.moveaxis(values, -1, -3) if geometry.channels_first else values
-
-
-def _real(pixels: np.ndarray, value_range: Range) -> np.ndarray:
-    low, high = (np.asarray(end, np.float64) for end in value_range)
-    return (pixels * ((high - low) / 255) + low).astype(np.float32)
 
 
 def as_image(pixels: np.ndarray) -> Any:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ontrain.data.arrays import Converted, Quantized, read
-from ontrain.data.geometry import Geometry, geometry_of
+from ontrain.data.geometry import Geometry, channels_last, geometry_of, scaled
 from ontrain.data.lazy import spread
-from ontrain.data.pictures import channels_last, scaled
 from ontrain.data.pixel_range import BYTES, USUAL, Range, only_range, recorded_range, stated_range
 from ontrain.data.ports import position_of
 from ontrain.formats.conventions import Conventions, picture_inputs

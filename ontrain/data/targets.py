@@ -1,10 +1,10 @@
 """What a loss takes as the right answers for an output. Each loss declares one of these classes."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data import values
 from ontrain.graph import Port, Shape
 
@@ -14,7 +14,7 @@ def classes_of(output: Port) -> int:
     return output.shape[-1] if output.shape else 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Targets:
     """A real value for each cell of the output. Class numbers, where they are given, stand for one-hot rows."""
 
@@ -124,3 +124,8 @@ class FreeTargets(Targets):
 
     def may_be_blended(self, given: np.ndarray) -> bool:
         return False
+
+
+def class_count(output: Port) -> int:
+    """A single output tells two classes apart."""
+    return max(2, output.shape[-1] if output.shape else 1)

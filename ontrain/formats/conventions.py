@@ -7,11 +7,11 @@ import dataclasses
 import json
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.errors import ModelError
 from ontrain.formats.packed.metadata import METADATA_NAME, InputRange, Metadata, as_range, same_range
 from ontrain.graph import Graph, Port, Tensor
@@ -25,7 +25,7 @@ ENTRY_NAME = "ONTRAIN"  # a JSON object, for what TFLITE_METADATA has no place f
 ROUNDING_LEVELS = 1.5  # by which the ends of a quantized range miss those of the range that it was made for
 
 
-@dataclass(frozen=True)
+@frozen
 class Conventions:
     """None stands for what is not known. An array from a reader has one of these as its `conventions`."""
 

@@ -5,20 +5,22 @@ They go into a nameless temporary file. Mapping the source itself would crash th
 
 import contextlib
 import mmap
+import shutil
 import tempfile
-from typing import cast
+from typing import BinaryIO, cast
 
 _WORTH_MAPPING = 2**22
 
 
-def mapped(data: bytes) -> bytes:
-    """The same bytes for reading and slicing; as they were, if no temporary file can be had."""
-    if len(data) >= _WORTH_MAPPING and hasattr(mmap, "MADV_DONTNEED"):
-        with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
-            file.write(data)
+def mapped(source: BinaryIO, size: int) -> bytes:
+    """A plain file's bytes, for reading and slicing. They are in memory only if no temporary file can be had."""
+    if size >= _WORTH_MAPPING and hasattr(mmap, "MADV_DONTNEED"):
+        with contextlib.suppress(OSError, ValueError), tempfile.TemporaryFile() as file:
+            shutil.copyfileobj(source, file)
             file.flush()
             return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    return data
+        source.seek(0)
+    return source.read()
 
 
 def release(data: bytes) -> None:

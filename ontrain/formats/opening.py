@@ -1,5 +1,6 @@
 """Getting a model's bytes: from a file, an nnpackage folder, or memory."""
 
+import io
 import json
 import os
 from pathlib import Path
@@ -22,21 +23,21 @@ def read_model(source: Any) -> tuple[bytes, Path | None]:
     path = Path(os.fsdecode(source))
     if os.path.isdir(path):
         path = _packaged_model(path)
-    return mapped(_read(path, limits.FILE_BYTES)), path
+    return _read(path, limits.FILE_BYTES), path
 
 
 def _read(path: Path, limit: int) -> bytes:
     what = f"the size in bytes of {str(path)!r}"
     try:
         with open(path, "rb") as file:
-            limits.check(os.fstat(file.fileno()).st_size, limit, what)
+            limits.check(size := os.fstat(file.fileno()).st_size, limit, what)
             if path.is_file():
-                return file.read()
+                return mapped(file, size)
             streamed = bytearray()  # a pipe tells no size
             while chunk := file.read(2**20):
                 streamed += chunk
                 limits.check(len(streamed), limit, what)
-            return bytes(streamed)
+            return mapped(io.BytesIO(streamed), len(streamed))
     except (OSError, ValueError) as problem:
         raise ModelError(f"cannot read {str(path)!r}: {getattr(problem, 'strerror', None) or problem}") from problem
 

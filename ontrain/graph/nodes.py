@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ontrain._startup import frozen
+
 Shape = tuple[int, ...]
 ABSENT = -1  # the tensor number of an optional input that is left out
 
@@ -74,7 +76,7 @@ class Graph:
         return readers
 
 
-@dataclass(frozen=True)
+@frozen
 class Weight:
     """Values that can be trained: a constant of the file, or one that a rewrite added."""
 

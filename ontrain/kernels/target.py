@@ -4,10 +4,11 @@ import functools
 import os
 import platform
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ontrain._startup import frozen
 from ontrain.errors import OptionError
 
 try:
@@ -63,7 +64,7 @@ _PROCESSORS = {
 NAMED_TARGETS = ("aarch64-linux", "x86_64-linux")
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """All that plans and kernels know of a processor."""
 

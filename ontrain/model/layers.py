@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
+from ontrain._startup import frozen
 from ontrain._text import as_html
 from ontrain.graph import Shape
 from ontrain.model.network import Network
@@ -12,7 +12,7 @@ from ontrain.passes.front_end import fixed_layers
 _MOST_ROWS_SHOWN = 200
 
 
-@dataclass(frozen=True)
+@frozen
 class WeightedLayer:
     """An operator that has weights."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ontrain._startup import without_collections
 from ontrain.errors import OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.opening import read_model
@@ -112,6 +113,7 @@ class Model:
         return html_table(self.network, self.layers, self.summary())
 
 
+@without_collections()
 def load(source: Any, outputs: Any = None, input_shapes: Any = None) -> Model:
     """Read a .tflite or .circle file, an nnpackage folder, or a model's bytes.
 

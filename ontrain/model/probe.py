@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 import numpy as np
 
 from ontrain._arithmetic import ceil_div
+from ontrain._startup import frozen
 from ontrain.backend.context import BackendContext, Strategy
 from ontrain.backend.executor import BoundStage, Chain, Executor, variants_for
 from ontrain.backend.graph_plan import GraphPlan
@@ -27,7 +27,7 @@ _CELLS_AT_ONCE = 1 << 22
 _noted: ContextVar[list[Graph]] = ContextVar("noted")
 
 
-@dataclass(frozen=True)
+@frozen
 class Invocations:
     """`count` samples, which `read` gives by number, for a file that takes `batch` at a time."""
 

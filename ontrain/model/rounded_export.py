@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.errors import DataError, ModelError
 from ontrain.graph.quantization import dequantize, is_quantized, quantize, range_of, refit
 from ontrain.model.coarse_ranges import Ends
@@ -29,7 +29,7 @@ _LEAST_FILLED = 1 / 16  # of an output's range; with less, only samples can tell
 _HAIR = 1.001  # times a range's end, which a value may reach and still count as held
 
 
-@dataclass(frozen=True)
+@frozen
 class Evidence:
     """What is known of the inputs that a model is for."""
 

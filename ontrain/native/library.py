@@ -2,8 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from ontrain._startup import frozen
 from ontrain.errors import OptionError
 from ontrain.kernels.machine import loading
 from ontrain.kernels.target import HOST, Target
@@ -18,7 +19,7 @@ from ontrain.training.settings import Settings
 _USUAL_THREADS = 4  # of another machine, whose cores are not known
 
 
-@dataclass(frozen=True)
+@frozen
 class Library:
     files: dict[str, bytes]  # by name: the library, its header, an example, and perhaps a model
     model_file: str | None  # the one among them to open, if the user's own will not do

@@ -6,11 +6,11 @@ opens its own exports.
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.errors import Error
 from ontrain.graph import Tensor
 from ontrain.model.export import export_bytes
@@ -25,7 +25,7 @@ class Patch(NamedTuple):
     weight: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelFile:
     model: Model
     patches: list[Patch]  # in order; none if an export would change other bytes too

@@ -1,10 +1,11 @@
 """Graphs that round: as a quantized file does, and for quantization-aware training as its export will."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.graph import ABSENT, Graph, Operator, Tensor
 from ontrain.graph.quantization import (
     CODE_RANGES,
@@ -78,7 +79,7 @@ def as_the_file_runs(
     return rewriter.finish()
 
 
-@dataclass(frozen=True)
+@frozen
 class Rounded:
     """A graph that rounds. Its further outputs are the highest and the negated lowest value of each watched tensor."""
 

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from ontrain.data.classes import class_count, listed
+from ontrain.data.classes import listed
 from ontrain.data.dataset import Dataset, as_list
+from ontrain.data.targets import class_count
 from ontrain.errors import DataError, UnsupportedModelError
 from ontrain.graph import Port
 from ontrain.model.model import Model

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ontrain.data.classes import by_value, class_count, labelled, matched
+from ontrain.data.classes import by_value, labelled, matched
 from ontrain.data.dataset import Dataset
 from ontrain.data.described import DataOrder
+from ontrain.data.targets import class_count
 from ontrain.errors import OptionError
 from ontrain.graph import Port
 from ontrain.model.model import Model

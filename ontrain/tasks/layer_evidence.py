@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ontrain.data.batching.batches import Batch
-from ontrain.data.geometry import Geometry
-from ontrain.data.pictures import scaled
+from ontrain.data.geometry import Geometry, scaled
 from ontrain.data.pixel_range import Range
 from ontrain.graph import Operator, Tensor
 from ontrain.model.model import Model, load

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data.batching.samples import Samples
 from ontrain.data.batching.streams import Stream
 from ontrain.errors import OptionError
@@ -16,7 +16,7 @@ from ontrain.training.parts.engine import Engine
 Pairs = Counter[tuple[int, int]]  # how often a sample of the first class was taken for the second
 
 
-@dataclass(frozen=True)
+@frozen
 class Confusion:
     """Of the classes that occur or are predicted, `matrix[a, b]` counts samples of the a-th taken for the b-th."""
 

@@ -1,12 +1,12 @@
 """Writing what a trainer has learned into its model's file."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ontrain._files import PathLike
+from ontrain._startup import frozen
 from ontrain.data.batching.samples import Samples
 from ontrain.errors import OptionError
 from ontrain.model import rounded_export
@@ -21,7 +21,7 @@ from ontrain.training.calibration import CalibrationSet
 from ontrain.training.losses import Loss
 
 
-@dataclass(frozen=True)
+@frozen
 class Learned:
     """A model's weights, and what an export must know of how they were trained."""
 

@@ -5,11 +5,12 @@ Names, defaults and formulas are Keras'.
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data.targets import BinaryTargets, ClassTargets, Targets, classes_of
 from ontrain.errors import OptionError
 from ontrain.graph import Port
@@ -29,7 +30,7 @@ class Formula(NamedTuple):
     class_weights: Sequence[float] = ()  # one for each class, which multiplies the smoothed target
 
 
-@dataclass(frozen=True)
+@frozen
 class Loss:
     """What all losses share: `reduction` is "sum_over_batch_size" (the mean) or "sum"."""
 
@@ -75,7 +76,7 @@ def _errors_of_guessing(output: Port, targets: np.ndarray) -> np.ndarray:
     return np.abs(cells - cells.mean(0 if len(cells) > 1 else None))
 
 
-@dataclass(frozen=True)
+@frozen
 class MeanSquaredError(Loss):
     """The mean of the squared differences."""
 
@@ -88,7 +89,7 @@ class MeanSquaredError(Loss):
         return float(np.mean(_errors_of_guessing(output, targets) ** 2))
 
 
-@dataclass(frozen=True)
+@frozen
 class MeanAbsoluteError(Loss):
     """The mean of the absolute differences."""
 
@@ -99,7 +100,7 @@ class MeanAbsoluteError(Loss):
         return float(np.mean(_errors_of_guessing(output, targets)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Huber(Loss):
     """Quadratic for differences up to `delta`, linear beyond."""
 
@@ -118,7 +119,7 @@ class Huber(Loss):
         return float(np.mean(slopes * (errors - slopes / 2)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Crossentropy(Loss):
     """What the cross-entropies share.
 
@@ -151,7 +152,7 @@ class Crossentropy(Loss):
         return formula._replace(keep=1 - self.label_smoothing, spread=self.label_smoothing / outcomes)
 
 
-@dataclass(frozen=True)
+@frozen
 class CategoricalCrossentropy(Crossentropy):
     """Cross-entropy over the last axis; targets are distributions or class numbers."""
 
@@ -170,7 +171,7 @@ class CategoricalCrossentropy(Crossentropy):
         return math.log(classes_of(output))
 
 
-@dataclass(frozen=True)
+@frozen
 class SparseCategoricalCrossentropy(CategoricalCrossentropy):
     """Keras' name for cross-entropy with class numbers as targets."""
 
@@ -181,7 +182,7 @@ class SparseCategoricalCrossentropy(CategoricalCrossentropy):
     label_smoothing: float = 0.0
 
 
-@dataclass(frozen=True)
+@frozen
 class KLDivergence(Crossentropy):
     """Cross-entropy over the last axis less the targets' own entropy, so that a perfect match has a loss of 0."""
 
@@ -195,7 +196,7 @@ class KLDivergence(Crossentropy):
         return math.log(classes_of(output))
 
 
-@dataclass(frozen=True)
+@frozen
 class BinaryCrossentropy(Crossentropy):
     """Cross-entropy of each element on its own."""
 
@@ -212,7 +213,7 @@ class BinaryCrossentropy(Crossentropy):
         return math.log(2)
 
 
-@dataclass(frozen=True)
+@frozen
 class CategoricalFocalCrossentropy(Crossentropy):
     """Cross-entropy scaled by `alpha * (1 - p) ** gamma`; `alpha` is a number, or one for each class."""
 
@@ -242,7 +243,7 @@ class CategoricalFocalCrossentropy(Crossentropy):
         return math.log(classes) * float(np.mean(self.alpha)) * (1 - 1 / classes) ** self.gamma
 
 
-@dataclass(frozen=True)
+@frozen
 class BinaryFocalCrossentropy(Crossentropy):
     """Binary cross-entropy scaled by `(1 - p) ** gamma`; class balancing weights ones by `alpha`, zeros by the rest."""
 

@@ -1,9 +1,9 @@
 """Metrics: their settings, and how the kernels measure each kind."""
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from ontrain._startup import frozen
 from ontrain.errors import OptionError
 from ontrain.training.options import integer, look_up, settle
 
@@ -29,7 +29,7 @@ _ALWAYS_BY_CLASS = ("categorical_accuracy", "sparse_categorical_accuracy")
 _USUAL_K = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Metric:
     """A figure reported beside the loss, under `name`."""
 

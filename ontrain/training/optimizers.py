@@ -4,9 +4,10 @@ Names, defaults and formulas are Keras'.
 """
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import ClassVar, NamedTuple
 
+from ontrain._startup import frozen
 from ontrain.errors import OptionError
 from ontrain.training.options import flag, integer, look_up, number, settle
 
@@ -37,7 +38,7 @@ class UsualRate(float):
 _USUAL_RATE, _USUAL_SGD_RATE = UsualRate(0.001), UsualRate(0.01)
 
 
-@dataclass(frozen=True)
+@frozen
 class Optimizer:
     """What all optimizers share.
 
@@ -110,7 +111,7 @@ class Optimizer:
         return min(_MOST_SAFE_RATE, _HEADROOM * (self.rule.epsilon or 1.0), decays_to_zero)
 
 
-@dataclass(frozen=True)
+@frozen
 class SGD(Optimizer):
     """Gradient descent, with optional momentum."""
 
@@ -135,7 +136,7 @@ class SGD(Optimizer):
         return Rule("nesterov" if self.nesterov else "momentum", ("momentum",), self.momentum)
 
 
-@dataclass(frozen=True)
+@frozen
 class Adam(Optimizer):
     """Adam; `epsilon` is added to the root before bias correction. `amsgrad` divides by the largest root so far."""
 
@@ -163,14 +164,14 @@ class Adam(Optimizer):
         return Rule(name, slots, 1 - self.beta_1, 1 - self.beta_2, self.epsilon, betas=(self.beta_1, self.beta_2))
 
 
-@dataclass(frozen=True)
+@frozen
 class AdamW(Adam):
     """Adam with decoupled weight decay, which is its second argument."""
 
     weight_decay: float | None = 0.004
 
 
-@dataclass(frozen=True)
+@frozen
 class RMSprop(Optimizer):
     """RMSprop; `centered` divides by the gradient's deviation instead of its root mean square."""
 
@@ -197,7 +198,7 @@ class RMSprop(Optimizer):
         return Rule(name, slots, 1 - self.rho, self.momentum, self.epsilon)
 
 
-@dataclass(frozen=True)
+@frozen
 class Adadelta(Optimizer):
     """Adadelta; the paper's form has a learning rate of 1."""
 

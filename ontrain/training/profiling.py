@@ -6,7 +6,6 @@ import statistics
 import sys
 import time
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from tabulate import tabulate
 
 from ontrain._arithmetic import ceil_div
+from ontrain._startup import frozen
 from ontrain.backend.executor import Chain
 from ontrain.backend.plan import MemoryPlan
 from ontrain.backend.program import BACKWARD, RECOMPUTE
@@ -26,7 +26,7 @@ from ontrain.training.options import integer
 from ontrain.training.trainer import Trainer
 
 
-@dataclass(frozen=True)
+@frozen
 class OperatorTime:
     """One row of a profile. The parts of a step that are no operator, such as the update, have no index."""
 
@@ -38,14 +38,14 @@ class OperatorTime:
     gflops: float  # over all threads
 
 
-@dataclass(frozen=True)
+@frozen
 class PhaseMemory:
     phase: str  # import, load, prepare or train
     planned_bytes: int
     peak_rss_bytes: int | None  # of the process so far; None where the system does not tell
 
 
-@dataclass(frozen=True)
+@frozen
 class Profile:
     """What `profile` measured."""
 

@@ -1,12 +1,13 @@
 """Learning rates that change with the step. Any function of the step serves too."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
+from ontrain._startup import frozen
 from ontrain.training.options import integer, number, settle
 
 
-@dataclass(frozen=True)
+@frozen
 class RateSchedule:
     """A rate that rises in a line from 0 to `learning_rate` over `warmup_steps`, and then decays."""
 
@@ -30,12 +31,12 @@ class RateSchedule:
         return 1.0
 
 
-@dataclass(frozen=True)
+@frozen
 class ConstantRate(RateSchedule):
     """`learning_rate` throughout, after the warm-up."""
 
 
-@dataclass(frozen=True)
+@frozen
 class StepDecay(RateSchedule):
     """After the warm-up, the rate is multiplied by `decay_rate` every `decay_steps`."""
 
@@ -54,7 +55,7 @@ class StepDecay(RateSchedule):
         return self.decay_rate ** (step // self.decay_steps)
 
 
-@dataclass(frozen=True)
+@frozen
 class CosineDecay(RateSchedule):
     """After the warm-up, the rate falls along half a cosine to `alpha` of itself over `decay_steps`, and stays."""
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data.batching.layout import Layout
 from ontrain.data.pixel_arrays import PixelInputs
 from ontrain.data.ports import position_of
@@ -25,7 +25,7 @@ from ontrain.training.selection import rate_shares, select
 _USUAL_BATCH_SIZE = 32
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     model: Model
     losses: dict[int, Loss | LossFunction]  # by position in the model's outputs, in that order

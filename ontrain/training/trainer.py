@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ontrain._files import PathLike
+from ontrain._startup import without_collections
 from ontrain.backend.plan import MemoryPlan
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.conventions import Conventions
@@ -45,6 +46,7 @@ class Trainer:
     from the model and the data. Every method may be called from any thread.
     """
 
+    @without_collections()
     def __init__(
         self,
         model: Any,

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data.arrays import read, varies
 from ontrain.data.batching.layout import Layout
 from ontrain.data.geometry import Geometry, geometry_of
@@ -20,7 +20,7 @@ _SMALLEST_SIDE = 8  # of a plane that is taken for a map: a smaller one may as w
 _CELLS_LOOKED_AT = 1 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Mover:
     """Moves samples that are laid out over a picture. Only `smooth` ones are blended, so that labels survive."""
 

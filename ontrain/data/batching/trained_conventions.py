@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ontrain.data.classes import class_count
 from ontrain.data.described import check_agreement, conventions_on
 from ontrain.data.pixel_arrays import PixelInputs
+from ontrain.data.targets import class_count
 from ontrain.formats.conventions import Conventions
 from ontrain.graph import Port
 from ontrain.model.model import Model

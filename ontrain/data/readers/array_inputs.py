@@ -5,9 +5,9 @@ import numpy as np
 from ontrain._text import decoded_names
 from ontrain.data.classes import named_classes
 from ontrain.data.dataset import Dataset
-from ontrain.data.geometry import Geometry, geometry_of
+from ontrain.data.geometry import Geometry, channels_last, geometry_of
 from ontrain.data.lazy import dequantized, reshaped
-from ontrain.data.pictures import PictureOptions, Pictures, RangeSource, as_image, channels_last, reduced
+from ontrain.data.pictures import PictureOptions, Pictures, RangeSource, as_image, reduced
 from ontrain.data.pixel_arrays import holds_pixels
 from ontrain.data.readers.array_files import array_format, read_array
 from ontrain.data.readers.pairing import Pairing

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data.dataset import Dataset
 from ontrain.data.pictures import PictureOptions, RangeSource
 from ontrain.data.readers.pairing import Pairing, Side
@@ -17,7 +18,7 @@ from ontrain.graph import Port
 INPUTS, TARGETS = 0, 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     """How files are to be read."""
 
@@ -50,7 +51,7 @@ class DataFile:
         return self.reader is other.reader and os.path.samefile(self.path, other.path)
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """All the files of one data set."""
 

@@ -1,12 +1,13 @@
 """What a user may say about a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from ontrain._startup import frozen
 
 Columns = int | str | Sequence[int | str]
 
 
-@dataclass(frozen=True)
+@frozen
 class TableOptions:
     """Whatever is None is found from the file."""
 

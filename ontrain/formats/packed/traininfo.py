@@ -1,11 +1,11 @@
 """circle+: the training settings that onert keeps in a model's metadata."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.errors import ModelError, OptionError
 from ontrain.formats import flatbuffer_dicts
 
@@ -38,7 +38,7 @@ _TABLES: flatbuffer_dicts.Description = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class TrainingInfo:
     """None is "not given", which the file spells as 0."""
 

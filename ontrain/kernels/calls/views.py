@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.kernels.epilogue import Epilogue
 
 Shape = tuple[int, ...]
@@ -43,7 +44,7 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     """The tensor of one invocation. That of the next lies `sample_stride` further on; 0 means that they share it."""
 
@@ -113,7 +114,7 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
-@dataclass(frozen=True)
+@frozen
 class Destination:
     """Where a result goes, and what must happen to it on the way: see `Epilogue`.
 

@@ -1,10 +1,10 @@
 """Finding where a new head goes: in place of a classifier's last layer, or after a feature extractor's."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.errors import OptionError, UnsupportedModelError
 from ontrain.graph import ABSENT, Graph, Operator, Weight, needed_for
 from ontrain.ops import Node, ProductLayer, Trait, has, op_of
@@ -13,7 +13,7 @@ from ontrain.passes.weights import route_to, shape_at_layer, values_at_layer, we
 _AFTER_HEAD = Trait.RELABELS | Trait.SQUASHES_SCORES | Trait.RESAMPLES
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     graph: Graph
     real: Graph

@@ -1,11 +1,11 @@
 """A model under some weights, run with or without its file's rounding, and where two such versions part."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from ontrain._arithmetic import ceil_div
+from ontrain._startup import frozen
 from ontrain.graph import Graph
 from ontrain.graph.quantization import real_range
 from ontrain.model.model import Model
@@ -32,7 +32,7 @@ def activations(graph: Graph) -> list[int]:
     return [*graph.inputs, *(number for each in graph.operators for number in each.outputs if number in varying)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Version:
     model: Model
     weights: Mapping[str, np.ndarray]

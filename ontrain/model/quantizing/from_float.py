@@ -3,11 +3,11 @@
 import logging
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.errors import DataError, ModelError, OptionError, UnsupportedModelError
 from ontrain.formats.conventions import picture_inputs
 from ontrain.graph import Operator
@@ -35,7 +35,7 @@ _WORTH_FLOAT = 0.7  # the share of the error that must remain, at most, for oper
 _MOST_ERROR = 0.5  # of the outputs' size
 
 
-@dataclass(frozen=True)
+@frozen
 class Scheme:
     """An export's options for a type that is smaller than float32."""
 

@@ -1,8 +1,10 @@
 """An operator's quantization rule: what it demands of the scales and zero points around it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
+
+from ontrain._startup import frozen
 
 
 class RangeRule(Enum):
@@ -23,7 +25,7 @@ class Implied(Enum):
     ALWAYS = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Scales:
     ranges: RangeRule = RangeRule.FREE
     implied_relu: Implied = Implied.NEVER

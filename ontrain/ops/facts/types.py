@@ -1,8 +1,10 @@
 """The types that an operator takes, as a file stores them. The lists are those of LiteRT's kernels."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
+
+from ontrain._startup import frozen
 
 FLOATS = frozenset({"float32", "float16"})
 BYTES = frozenset({"int8", "uint8"})
@@ -21,7 +23,7 @@ class Result(Enum):
     INDEX = auto()  # it does not
 
 
-@dataclass(frozen=True)
+@frozen
 class Types:
     """The *values* are the operands that the result is made of, which have one type. `Types()` checks nothing."""
 

@@ -1,8 +1,10 @@
 """The version of an operator that a use of it needs. The numbers are TFLite's op_version.cc and runtime_version.cc."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
+
+from ontrain._startup import frozen
 
 
 class Usage(NamedTuple):
@@ -27,7 +29,7 @@ class Usage(NamedTuple):
         return self.types[0] == "int16" and bool(self.options.get("quantized_bias_type"))
 
 
-@dataclass(frozen=True)
+@frozen
 class Versions:
     """Only what an export can bring about need be listed: an operator that it leaves alone keeps its version."""
 

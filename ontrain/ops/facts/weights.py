@@ -1,10 +1,12 @@
 """Which of an operator's constants train, and what they are called."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from ontrain._startup import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Weights:
     """An operator with `roles` is a layer: the constant in each of those slots is the weight `<index>/<role>`."""
 

@@ -1,11 +1,11 @@
 """How good a model's answers are, and how sure that figure is."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data.dataset import Dataset
 from ontrain.model.model import Model
 from ontrain.tasks.class_order import probabilities
@@ -14,7 +14,7 @@ from ontrain.training.trainer import Trainer
 _Z = 1.96  # for 95%
 
 
-@dataclass(frozen=True)
+@frozen
 class Score:
     """`squared_error` is of the probabilities, for classes. Unlike cross-entropy, it survives their rounding to 0."""
 

@@ -1,13 +1,13 @@
 """Dividing the data into what trains, what chooses among the results, and what measures the one that is chosen."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data.dataset import Dataset, as_list
-from ontrain.data.geometry import geometry_of
-from ontrain.data.pictures import Pictures, channels_last
+from ontrain.data.geometry import channels_last, geometry_of
+from ontrain.data.pictures import Pictures
 from ontrain.errors import DataError
 from ontrain.model.model import Model, load
 from ontrain.ops import op_of
@@ -24,7 +24,7 @@ _NEAR_THUMBNAILS = 0.25, 0.4
 _VALUE_STRATA = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Parts:
     training: Dataset
     validation: Dataset

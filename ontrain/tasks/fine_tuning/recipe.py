@@ -6,13 +6,14 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
 from ontrain._files import PathLike, check_writable
+from ontrain._startup import frozen
 from ontrain._text import printable
 from ontrain.data.dataset import Dataset, as_list
 from ontrain.errors import DivergenceError, OptionError
@@ -88,7 +89,7 @@ def fine_tune(
     return result
 
 
-@dataclass(frozen=True)
+@frozen
 class _Run:
     task: Task
     parts: Parts

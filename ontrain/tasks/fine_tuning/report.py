@@ -9,8 +9,8 @@ import numpy as np
 from ontrain._files import PathLike, atomic_write
 from ontrain._text import as_html, as_percent, printable
 from ontrain.data.dataset import Dataset
-from ontrain.data.geometry import geometry_of
-from ontrain.data.pictures import Pictures, as_image, channels_last
+from ontrain.data.geometry import channels_last, geometry_of
+from ontrain.data.pictures import Pictures, as_image
 from ontrain.tasks.fine_tuning.result import FineTuned, Outcome
 
 _STYLE = """

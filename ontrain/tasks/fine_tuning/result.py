@@ -1,10 +1,11 @@
 """What `fine_tune` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data.dataset import Dataset
 from ontrain.data.geometry import geometry_of
 from ontrain.data.pixel_range import describe_range
@@ -15,7 +16,7 @@ from ontrain.training.confusion import Confusion, is_binary, pairs_of
 _MISTAKES = 12
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """Of one stage: its file's score on the validation data, and each epoch's."""
 
@@ -25,7 +26,7 @@ class Outcome:
     best_epoch: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class FineTuned:
     """The written file's own figures, on samples that it was not trained on."""
 

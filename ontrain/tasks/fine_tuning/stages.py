@@ -1,17 +1,17 @@
 """The two stages of training: the head alone, and then every layer."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ontrain._arithmetic import ceil_div
+from ontrain._startup import frozen
 from ontrain.data.dataset import Dataset
-from ontrain.data.geometry import geometry_of
+from ontrain.data.geometry import channels_last, geometry_of
 from ontrain.data.jitter import Jitter
 from ontrain.data.lazy import LazyArray
-from ontrain.data.pictures import Pictures, channels_last
+from ontrain.data.pictures import Pictures
 from ontrain.tasks.fine_tuning.judging import Score, answers_of
 from ontrain.tasks.fine_tuning.parts import Parts
 from ontrain.tasks.fine_tuning.task import Task
@@ -35,7 +35,7 @@ _CROP, _COLOUR = 0.8, 0.4
 _MIRROR_HARM = 0.15
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     """What a stage gives to `Trainer` and to `fit`."""
 

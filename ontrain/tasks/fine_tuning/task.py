@@ -3,17 +3,19 @@
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ontrain._files import PathLike
-from ontrain.data.classes import class_count, listed
+from ontrain._startup import frozen
+from ontrain.data.classes import listed
 from ontrain.data.dataset import Dataset, as_list
 from ontrain.data.jitter import Jitter
 from ontrain.data.pictures import Pictures
+from ontrain.data.targets import class_count
 from ontrain.errors import DataError, OptionError
 from ontrain.model.head.classes import Labels
 from ontrain.model.model import Model
@@ -26,7 +28,7 @@ Say = Callable[[str], None]
 _FOLDERS = {"train": ("train", "training"), "validation": ("val", "valid", "validation"), "test": ("test", "testing")}
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     model: Model
     data: Dataset

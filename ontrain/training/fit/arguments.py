@@ -1,14 +1,14 @@
 """The arguments of `fit` beside its training data. The plain ones are checked here."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ontrain._files import PathLike, check_writable
+from ontrain._startup import frozen
 from ontrain.errors import OptionError
 from ontrain.training.options import flag, integer, number, settle
 
 
-@dataclass(frozen=True)
+@frozen
 class FitArguments:
     epochs: int
     batch_size: int

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from ontrain._startup import without_collections
 from ontrain.backend.executor import BoundStage, Chain, Executor
 from ontrain.backend.graph_plan import GraphPlan
 from ontrain.backend.lending import Lender
@@ -26,6 +27,7 @@ class Routines:
             for name in ("_updating", "_applying", "train", "resumed_train", "update"):
                 vars(self).pop(name, None)
 
+    @without_collections()
     def _over_samples(self, calls: Sequence[Call]) -> BoundStage:
         return self._executor.bind(over_samples(self._plan.context, calls))
 

@@ -1,8 +1,8 @@
 """The outputs that are trained, and whether each gives probabilities or logits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from ontrain._startup import frozen
 from ontrain.data.targets import BinaryTargets, Targets, classes_of
 from ontrain.graph import Graph, Operator, Port
 from ontrain.model.model import Model
@@ -11,7 +11,7 @@ from ontrain.training.losses import Loss
 from ontrain.training.metrics import BINARY_ACCURACY, Metric
 
 
-@dataclass(frozen=True)
+@frozen
 class TrainedOutput:
     port: Port
     tensor: int

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from ontrain._startup import frozen
 from ontrain.data.arrays import Arrays
 from ontrain.data.batching.batches import Batch
 from ontrain.data.targets import BinaryTargets
@@ -18,7 +18,7 @@ _LEAST_SKILL = 0.3  # the share of the way from chance to no mistakes
 _FORGIVEN = 0.02  # of probability that the right classes may lose, beyond half of what they gain
 
 
-@dataclass(frozen=True)
+@frozen
 class ClassPredictions:
     """For each target: its class, the model's choice, the probability that it gave the first, and a weight."""
 
