@@ -33,6 +33,7 @@ class Strategy:
     micro_batch: int  # the invocations that a team takes at once
     batch: int  # and in a usual step
     segments: int = 1  # all but the last are computed again in backward
+    group: int = 1  # invocations that batch norm takes together: the two counts above are multiples of it
 
     @property
     def threads(self) -> int:

@@ -153,6 +153,7 @@ class Executor:
         header[runner.TABLE], header[runner.CALLS] = table.ctypes.data, len(calls)
         header[runner.TEAMS], header[runner.MEMBERS] = stage.teams, members
         header[runner.MICRO_BATCH], header[runner.SAMPLE_TEAMS] = stage.micro_batch, stage.sample_teams
+        header[runner.GROUP] = stage.group
         header[runner.SIGNALS], header[runner.YIELD] = signals.ctypes.data, threads.yield_address()
         return BoundStage(header, table, variants, [arguments, signals, *self._blocks.values()])
 

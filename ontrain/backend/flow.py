@@ -7,12 +7,15 @@ from ontrain.ops import OPS, Node
 
 
 class Flow:
-    def __init__(self, graph: Graph, trainable: Collection[str] = (), seeds: Collection[int] = ()) -> None:
-        """`seeds` are the tensors that losses give a gradient."""
+    def __init__(
+        self, graph: Graph, trainable: Collection[str] = (), seeds: Collection[int] = (), inputs: Collection[int] = ()
+    ) -> None:
+        """`seeds` are the tensors that losses give a gradient. These `inputs` want one, as the weights do."""
         self.graph = graph
         self.varying = computed_from(graph, graph.inputs)
         self._roots: dict[int, int] = {}
         self.reached = {n for n, tensor in enumerate(graph.tensors) if tensor.weight in trainable}  # by such a weight
+        self.reached.update(inputs)
         slots: dict[Operator, set[int]] = {}
         for operator in graph.operators:
             op = OPS[operator.kind]

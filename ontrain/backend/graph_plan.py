@@ -8,7 +8,7 @@ from ontrain.backend.context import BackendContext
 from ontrain.backend.flow import Flow
 from ontrain.backend.harness import Harness
 from ontrain.backend.memory_planner import ArenaPlanner, plan_whole_run, whole_run_bytes
-from ontrain.backend.program import FORWARD, LOSS, OUTPUT, Call, Program
+from ontrain.backend.program import BACKWARD, FORWARD, LOSS, OUTPUT, Call, Program
 from ontrain.backend.schedule import Schedule
 from ontrain.backend.segments import split_into_segments
 from ontrain.backend.tensor_registry import TRAINING
@@ -29,9 +29,12 @@ class GraphPlan:
     @cached_property
     def training(self) -> Program:
         """Forward, loss and backward for one micro-batch."""
-        flow = Flow(self.harness.graph, self.context.parameters.gradients, self.harness.seeds)
+        harness = self.harness
+        flow = Flow(harness.graph, self.context.parameters.gradients, harness.seeds, harness.differentiated)
         with self._scored(TRAINING, flow) as (program, schedule):
             schedule.backward(split_into_segments(flow, self._segments))
+            with self.context.in_phase(BACKWARD):
+                harness.after_backward(schedule)
         return program
 
     @property
@@ -61,7 +64,8 @@ class GraphPlan:
     @contextmanager
     def _scored(self, name: str, flow: Flow) -> Iterator[tuple[Program, Schedule]]:
         with self.context.recording(self.harness.prefix + name) as program:
-            schedule = Schedule(flow, self.context, self.harness.feed)
+            is_training = name == TRAINING and not self.harness.differentiated
+            schedule = Schedule(flow, self.context, self.harness.feed, is_training)
             schedule.forward(flow.graph.operators, FORWARD)
             if self.pauses and name == TRAINING:
                 with self.context.in_phase(OUTPUT):

@@ -52,6 +52,11 @@ class Handles:
             feed, Feed(source=source, y=y, size=y.size, whole=whole, low=low, high=high, control=control), parts
         )
 
+    def fetch(self, emitter: Emitter, position: int, x: View) -> None:
+        """Copy a micro-batch out of `x`."""
+        arguments = Fetch(x=x, result=self[position], size=x.size, stride=x.sample_stride)
+        emitter.call(fetch, arguments, emitter.parts(x.size * emitter.samples / 2))
+
 
 def limits_of(port: Port) -> Range:
     """A quantized input holds nothing beyond its range, so whoever runs the file clips to that."""
@@ -62,6 +67,7 @@ class Harness:
     """Takes samples in at a graph's inputs, and hands back its outputs. A subclass adds losses."""
 
     seeds: Collection[int] = ()  # the tensors that losses give a gradient
+    differentiated: Collection[int] = ()  # the inputs whose gradient is asked for, in the place of a step
 
     def __init__(
         self,
@@ -94,8 +100,8 @@ class Harness:
 
     def fetch(self, schedule: Schedule) -> None:
         """Hand the outputs to the caller."""
-        context = schedule.context
         for position, tensor in enumerate(self._fetched):
-            x = schedule.value(tensor)
-            arguments = Fetch(x=x, result=self.outputs[position], size=x.size, stride=x.sample_stride)
-            context.call(fetch, arguments, context.parts(x.size * context.samples / 2))
+            self.outputs.fetch(schedule.context, position, schedule.value(tensor))
+
+    def after_backward(self, schedule: Schedule) -> None:
+        """Hand any gradients of inputs to the caller."""

@@ -30,7 +30,8 @@ Feeder = Callable[[Emitter, int, View], None]  # emits the call that fills the g
 class Schedule:
     """Values and gradients are kept by root tensor, so a view shares both with its source."""
 
-    def __init__(self, flow: Flow, context: BackendContext, feeder: Feeder) -> None:
+    def __init__(self, flow: Flow, context: BackendContext, feeder: Feeder, is_training: bool = False) -> None:
+        self.is_training = is_training
         self.flow, self.graph, self.context, self._feeder = flow, flow.graph, context, feeder
         self._values: dict[int, Buffer] = {}
         self._indices: dict[int, Buffer] = {}  # the same values as int32, for layers that ask for that
@@ -190,6 +191,8 @@ class _Layer(Layer):
         self.target = self._context.target
         self.node, self.saved = Node(operator, schedule.graph.tensors), {}
         self.samples, self.batch, self.threads = self._context.samples, self._context.batch, self._context.threads
+        self.is_training, self.group = schedule.is_training, self._context.strategy.group
+        self.clock = self._context.parameters.clock
 
     def call(self, *arguments: Any, **options: Any) -> None:
         self._context.call(*arguments, **options)
@@ -236,6 +239,10 @@ class _Layer(Layer):
 
     def pass_gradient(self, slot: int) -> None:
         self._schedule.pass_on(self.output_gradient(), self._operator.inputs[slot])
+
+    def tally(self, slot: int) -> Destination:
+        view = self._context.parameters.tallies[self.node.input(slot).weight or ""]
+        return Destination(view, addend=view.buffer, fresh=True)
 
     def is_only_use(self, slot: int) -> bool:
         graph, tensor = self._schedule.graph, self._operator.inputs[slot]

@@ -27,6 +27,7 @@ class Stage(NamedTuple):
     teams: int  # that run the calls
     micro_batch: int  # the invocations that each takes at once; 0 runs the calls once, whatever the samples
     sample_teams: int  # that the batch is shared out among, in this stage or the one before
+    group: int = 1  # invocations that one team takes together
 
     @property
     def members(self) -> int:
@@ -36,13 +37,13 @@ class Stage(NamedTuple):
 
 def over_samples(context: BackendContext, calls: Sequence[Call], teams: int | None = None) -> Stage:
     """Calls that each team, or each of the first `teams`, runs on its micro-batches."""
-    teams = teams or context.strategy.teams
-    return Stage(_placed(calls, context.registry), teams, context.strategy.micro_batch, teams)
+    strategy, teams = context.strategy, teams or context.strategy.teams
+    return Stage(_placed(calls, context.registry), teams, strategy.micro_batch, teams, strategy.group)
 
 
 def once(context: BackendContext, calls: Sequence[Call]) -> Stage:
     """Calls that follow the teams' work, and that all threads share."""
-    return Stage(_placed(calls, context.registry), 1, 0, context.strategy.teams)
+    return Stage(_placed(calls, context.registry), 1, 0, context.strategy.teams, context.strategy.group)
 
 
 def _placed(calls: Sequence[Call], registry: TensorRegistry) -> tuple[PlacedCall, ...]:

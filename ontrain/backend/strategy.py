@@ -105,15 +105,15 @@ def _team_shapes(threads: int, invocations: int, parallel: str) -> list[tuple[in
     return [(teams, threads // teams) for teams in counts] + [(1, 1)] * (threads > 1)
 
 
-def _candidates(load: _Load, shapes: list[tuple[int, int]], invocations: int) -> Iterator[Strategy]:
+def _candidates(load: _Load, shapes: list[tuple[int, int]], groups: int, group: int) -> Iterator[Strategy]:
     for teams, members in shapes:
-        batch = ceil_div(invocations, teams)
-        samples = load.micro_batch(batch, members)
+        batch = group * ceil_div(groups, teams)
+        at_once = max(load.micro_batch(batch, members) // group, 1)
         while True:
-            yield Strategy(teams, members, samples, batch)
-            if samples == 1:
+            yield Strategy(teams, members, group * at_once, batch, group=group)
+            if at_once == 1:
                 break
-            samples = ceil_div(samples, 2)
+            at_once = ceil_div(at_once, 2)
 
 
 def choose(
@@ -126,21 +126,22 @@ def choose(
     parallel: str,
     budget: int | None,
     target: Target,
+    group: int = 1,
 ) -> GraphPlan:
     """The placed plan of the fastest strategy that fits `budget`, or else this machine's memory."""
     load, limit = _Load.of(flow, parameters, target), min(budget or math.inf, available_bytes())
-    invocations = min(invocations, _MOST_INVOCATIONS)
-    shapes = _team_shapes(threads, invocations, parallel)
+    groups = ceil_div(min(invocations, _MOST_INVOCATIONS), group)
+    shapes = _team_shapes(threads, groups, parallel)
     if budget is None and parallel == "auto":
-        per_team = load.gradient_bytes + load.arena_bytes
+        per_team = load.gradient_bytes + group * load.arena_bytes
         shapes = [shape for shape in shapes if shape[0] <= max(_SPARE_BYTES // per_team, 2)]
-    strategies = list(_candidates(load, shapes, invocations))
+    strategies = list(_candidates(load, shapes, groups, group))
     # Only under pressure: fewer teams than asked for, then one thread, then recomputing.
     spare = [
         (teams, 1) for teams in (2**n for n in range(threads.bit_length())) if teams < max(shapes)[0] or teams == 1
     ]
-    tight = [each for each in _candidates(load, spare, invocations) if each not in strategies]
-    single = [each for each in strategies + tight if each.micro_batch == 1]
+    tight = [each for each in _candidates(load, spare, groups, group) if each not in strategies]
+    single = [each for each in strategies + tight if each.micro_batch == group]
     counts = [count for count in _SEGMENT_COUNTS if count <= len(flow.graph.operators) // 2]
     tight += [replace(each, segments=count) for each in single for count in counts]
     order = sorted(strategies, key=load.step_cycles)[:1]
@@ -177,6 +178,8 @@ def _refusal(smallest: int, limit: int, is_budget: bool, parameters: Parameters)
         remedies.append(f"plain SGD would save {mebibytes(parameters.state_bytes)} of optimizer state")
     if parameters.gradients:
         remedies.append("training fewer layers (trainable=) would save their gradients and activations")
+    if parameters.tallies:
+        remedies.append("smaller groups for batch norm would hold fewer samples at once")
     remedies.append("a smaller input (input_shapes=) would shrink every activation")
     return MemoryBudgetError(
         f"the smallest plan needs {mebibytes(smallest)} ({smallest:,} bytes), but "

@@ -46,7 +46,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "--input-shape",
         type=_named_shape,
         **several("[INPUT=]SHAPE"),
-        help="the whole shape of an input with dynamic dimensions, such as 1,224,224,3",
+        help="the whole shape of an input with dynamic dimensions, or at another resolution, such as 1,224,224,3",
     )
 
 

@@ -31,9 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     import numpy as np
 
+    from ontrain._options import integer
     from ontrain.data.dataset import as_list
     from ontrain.data.lazy import selected
-    from ontrain.training.options import integer
 
     if args.seed is not None and not args.shuffle:
         raise ontrain.OptionError("--seed needs --shuffle")

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     import numpy as np
 
     from ontrain._files import atomic_write
-    from ontrain.training.options import integer
+    from ontrain._options import integer
 
     args.output = args.output or free_name(Path("digits.tflite"))
     check_destinations([args.output, args.save_data])

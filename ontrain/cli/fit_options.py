@@ -26,6 +26,7 @@ def add_fit(parser: argparse.ArgumentParser) -> None:
     add("--no-shuffle", action="store_true", help="take the samples in the files' order")
     add("--class-weight", **several("CLASS=WEIGHT"), help="weights by class name or number, or the word balanced")
     add("--sample-weight", metavar="FILE", help="a weight for each sample: an array, or a table with ids")
+    add("--mixup", type=float, default=0.0, metavar="ALPHA", help="blend pairs of samples, such as by 0.2")
     add("--no-prefetch", action="store_true", help="do not read the next batch while this one trains")
     add("--no-cache-frozen", action="store_true", help="run frozen layers again in every epoch")
 
@@ -111,7 +112,7 @@ def _drop(args: argparse.Namespace) -> float:
 def fit_arguments(args: argparse.Namespace, data: ontrain.Dataset) -> dict[str, Any]:
     """The keyword arguments of `Trainer.fit`, apart from the data and the display."""
     same = ("steps_per_epoch", "validation_split", "validation_steps", "checkpoint", "checkpoint_every")
-    return {name: getattr(args, name) for name in (*same, "resume")} | {
+    return {name: getattr(args, name) for name in (*same, "resume", "mixup")} | {
         "epochs": args.epochs or _EPOCHS,
         "shuffle": not args.no_shuffle,
         "prefetch": not args.no_prefetch,

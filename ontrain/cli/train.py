@@ -12,7 +12,7 @@ from typing import Any
 
 import ontrain
 from ontrain._startup import frozen
-from ontrain.cli import data_options, exporting, fit_options, new_head, trainer_options
+from ontrain.cli import data_options, exporting, fit_options, from_scratch, new_head, trainer_options
 from ontrain.cli.arguments import add_model, check_destinations, load_model
 from ontrain.cli.rescue import keeping_the_work
 from ontrain.cli.signals import Interrupted, on_signals
@@ -138,7 +138,7 @@ def read_job(args: argparse.Namespace) -> Job:
         validation = data_options.match(validation, data.classes, outputs, model)
     if args.calibration:
         calibration = read_data_files(args.calibration, (), model.inputs, outputs, how).x
-    return Job(model, data, validation, calibration)
+    return Job(from_scratch.rewritten(args, model), data, validation, calibration)
 
 
 def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:

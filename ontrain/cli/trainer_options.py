@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import ontrain
+from ontrain.cli import from_scratch
 from ontrain.cli.arguments import count, load_model, named_number, several
 from ontrain.cli.data_options import has_class_numbers
 
@@ -65,7 +66,7 @@ def add_loss(parser: argparse.ArgumentParser) -> None:
         "binary_focal_crossentropy (default: as suits the model); naming outputs leaves the others out",
     )
     add("--loss-weights", type=named_number, **several("OUTPUT=WEIGHT"), help="each output's share of the loss")
-    add("--metrics", **several("METRIC"), help="accuracy, top_K_accuracy, mae or mse")
+    add("--metrics", **several("METRIC"), help="accuracy, top_K_accuracy, auc, mae or mse")
     _add_fields(group, _LOSS_FIELDS)
 
 
@@ -103,6 +104,7 @@ def add_training(parser: argparse.ArgumentParser, finds_rate: bool = True) -> No
     )
     add("--quantization-aware", action="store_true", help="round in the forward pass, as the quantized file will")
     add("--no-keep-zeros", dest="keep_zeros", action="store_false", help="let training fill in pruned layers")
+    from_scratch.add_rewrites(parser)
     add_loss(parser)
     group = parser.add_argument_group("optimizer")
     add = group.add_argument
@@ -133,7 +135,8 @@ def load_without_data(args: argparse.Namespace) -> ontrain.Model:
     if args.keep is not None and args.new_head is None:
         raise ontrain.OptionError("--keep needs --new-head")
     model = load_model(args)
-    return model if args.new_head is None else model.with_new_head(args.new_head, kept_classes(args))
+    model = model if args.new_head is None else model.with_new_head(args.new_head, kept_classes(args))
+    return from_scratch.rewritten(args, model)
 
 
 def kept_classes(args: argparse.Namespace) -> Any:
@@ -228,7 +231,7 @@ def given_options(args: argparse.Namespace) -> list[str]:
         *_LOSS_FIELDS,
         *_OPTIMIZER_FIELDS,
     )
-    flags = [flag for flag in _given(args, names) if flag != "--seed" or args.seed]
+    flags = [flag for flag in _given(args, names) if flag != "--seed" or args.seed] + from_scratch.given_options(args)
     return flags + ["--quantization-aware"] * args.quantization_aware + ["--no-keep-zeros"] * (not args.keep_zeros)
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ontrain._extras import require
+from ontrain._options import number
 from ontrain.data.batching.samples import Samples
 from ontrain.distributed._parameters import get_parameters, set_parameters
 from ontrain.errors import DataError, OptionError
-from ontrain.training.options import number
 from ontrain.training.trainer import Trainer
 
 if TYPE_CHECKING:

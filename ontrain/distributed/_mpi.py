@@ -161,6 +161,7 @@ class MPITrainer(Trainer):
             "model": self.model.network.fingerprint,
             "loss": (losses, intake.are_losses_settled),
             "optimizer": (describe(self.optimizer), rate.is_given),
+            "metric": [metric.name for metric in settings.python_metrics],
             **{name: getattr(settings, name) for name in _SHARED_SETTINGS},
         }
         with self._ranks.meeting(Purpose.START):

@@ -15,11 +15,15 @@ if TYPE_CHECKING:
 _ADVICE = "the server and every client need the same model and the same trainable="
 
 
+def _names(trainer: Trainer) -> list[str]:
+    return list(dict.fromkeys([*trainer.trainable, *trainer.parts.engine.session.learning]))
+
+
 def get_parameters(trainer: Trainer) -> list[np.ndarray]:
-    """A copy of each weight that trains, in the order of `trainer.trainable`."""
+    """A copy of each weight that trains, in the order of `trainer.trainable`; and of any moving statistics."""
     engine = trainer.parts.engine
     with engine.locked():
-        return [engine.session.weight_views[name].copy() for name in trainer.trainable]
+        return [engine.session.weight_views[name].copy() for name in _names(trainer)]
 
 
 def set_parameters(trainer: Trainer, parameters: Any) -> None:
@@ -33,9 +37,9 @@ def set_parameters(trainer: Trainer, parameters: Any) -> None:
         parameters = require("flwr.common", "flower", "Reading Flower's parameters").parameters_to_ndarrays(parameters)
     if not isinstance(parameters, list | tuple):
         raise OptionError(f"parameters are a list of arrays, Parameters or an ArrayRecord, not {type(parameters)}")
-    if len(parameters) != len(trainer.trainable):
-        raise OptionError(f"there are {len(parameters)} arrays, but {len(trainer.trainable)} weights train; {_ADVICE}")
+    if len(parameters) != len(names := _names(trainer)):
+        raise OptionError(f"there are {len(parameters)} arrays, but {len(names)} weights train; {_ADVICE}")
     engine = trainer.parts.engine
     with engine.locked():
-        trainer.set_weights(dict(zip(trainer.trainable, parameters, strict=True)))
+        trainer.set_weights(dict(zip(names, parameters, strict=True)))
         engine.session.restart_average()  # that of an earlier round would draw this one's result back

@@ -46,7 +46,8 @@ class ShardedSteps:
         """For a loss written in Python, which must see the outputs of the whole batch."""
         rows = self._rows(len(inputs[0]))
         try:
-            own = self._session.predict([array[rows] for array in inputs]) if rows.stop > rows.start else None
+            with self._session.starting_at(rows.start):
+                own = self._session.predict([array[rows] for array in inputs]) if rows.stop > rows.start else None
         except BaseException as problem:
             self._ranks.fail(problem)
             raise
@@ -61,7 +62,8 @@ class ShardedSteps:
                 f"the file has a fixed batch of {unit}, so it takes a multiple of that, not {count} samples"
             )
         # Rounding up gives the first ranks the work, when there is too little for all.
-        start, stop = (unit * ceil_div(count // unit * part, size) for part in (rank, rank + 1))
+        group = unit * self._session.plan.context.strategy.group
+        start, stop = (min(group * ceil_div(ceil_div(count, group) * part, size), count) for part in (rank, rank + 1))
         return slice(start, stop)
 
     def _run(self, purpose: Purpose, inputs: Arrays, targets: Arrays, weights: Weights, from_front: bool) -> float:
@@ -78,7 +80,8 @@ class ShardedSteps:
             self._ranks.add_up(figures)
             loss = float(figures[0])
             if purpose != Purpose.EVALUATE:
-                self._ranks.add_up(self._session.flat_gradient)
+                for sums in self._summed():
+                    self._ranks.add_up(sums)
             if purpose == Purpose.TRAIN:
                 self._update(
                     loss, self._rows(count), lambda: self.diagnosis.of_batch(inputs, targets, weights, from_front)
@@ -97,13 +100,18 @@ class ShardedSteps:
             # A summed loss is weighted by the size of its batch in the figures, which a shard would get wrong.
             rows = slice(0, 0 if self._ranks.rank else count)
         if rows.stop == rows.start:
-            session.flat_gradient[...] = 0
+            for sums in self._summed():
+                sums[...] = 0
             return 0.0
         whole = inputs, targets, session.scores.weights_for(targets, weights)
         shard: Any = [each(arrays, lambda array: array[rows]) for arrays in whole]
         if purpose == Purpose.EVALUATE:
             return session.evaluate(shard[0], shard[1], shard[2], from_front, total=count)
-        return session.accumulate(shard[0], shard[1], shard[2], total=count, from_front=from_front)
+        with session.starting_at(rows.start):
+            return session.accumulate(shard[0], shard[1], shard[2], total=count, from_front=from_front)
+
+    def _summed(self) -> list[np.ndarray]:
+        return [each for each in (self._session.flat_gradient, self._session.flat_tallies) if each is not None]
 
     def _update(self, loss: float, rows: slice, explain: Callable[[], DivergenceError]) -> None:
         session = self._session

@@ -88,3 +88,4 @@ class Weight:
     uses: tuple[tuple[int, int], ...]  # the (operator index, input slot) pairs that it reaches; several if tied
     layer: int | None  # the index of the layer that owns it; None for a constant of arithmetic
     is_bias: bool = False
+    is_statistic: bool = False  # a moving mean or variance, which has no gradient

@@ -9,7 +9,7 @@ import numpy as np
 from ontrain._text import close_matches
 from ontrain.errors import OptionError
 from ontrain.formats import limits
-from ontrain.graph import Graph, Tensor, needed_for
+from ontrain.graph import Graph, Shape, Tensor, needed_for
 
 Aliases = Mapping[int, tuple[str, ...]]
 
@@ -48,6 +48,24 @@ def ending_at(graph: Graph, aliases: Aliases, outputs: Any) -> Graph:
 
 
 def with_input_shapes(graph: Graph, aliases: Aliases, shapes: Any) -> Graph:
+    tensors = list(graph.tensors)
+    for number, shape in _by_input(graph, aliases, shapes).items():
+        tensors[number] = _resized(tensors[number], shape)
+    return Graph(tuple(tensors), graph.operators, graph.inputs, graph.outputs)
+
+
+def other_resolutions(graph: Graph, aliases: Aliases, shapes: Any) -> dict[int, Shape]:
+    """The whole shapes of the inputs that are given another height or width than the file has fixed."""
+    found: dict[int, Shape] = {}
+    for number, given in _by_input(graph, aliases, shapes).items():
+        tensor = graph.tensors[number]
+        if len(tensor.shape) == 4 and not any(tensor.dynamic_axes):
+            shape = _resized(tensor, given, opened=(1, 2)).shape
+            found |= {number: shape} if shape != tensor.shape else {}
+    return found
+
+
+def _by_input(graph: Graph, aliases: Aliases, shapes: Any) -> dict[int, Any]:
     """`shapes` is a dict by name, a list in the file's order, or the one input's shape."""
     if isinstance(shapes, Mapping):
         chosen = {_find(graph, aliases, name, graph.inputs, "input"): shape for name, shape in shapes.items()}
@@ -58,10 +76,7 @@ def with_input_shapes(graph: Graph, aliases: Aliases, shapes: Any) -> Graph:
         chosen = {number: shape for number, shape in zip(graph.inputs, listed, strict=True) if shape is not None}
     else:
         raise OptionError(f"input_shapes= is a dict by name, a list of shapes or one shape, not {shapes!r}")
-    tensors = list(graph.tensors)
-    for number, shape in chosen.items():
-        tensors[number] = _resized(tensors[number], shape)
-    return Graph(tuple(tensors), graph.operators, graph.inputs, graph.outputs)
+    return chosen
 
 
 def open_shape(tensor: Tensor) -> tuple[int | None, ...]:
@@ -69,12 +84,12 @@ def open_shape(tensor: Tensor) -> tuple[int | None, ...]:
     return tuple(None if axis in tensor.dynamic_axes else size for axis, size in enumerate(tensor.shape))
 
 
-def _resized(tensor: Tensor, given: Any) -> Tensor:
+def _resized(tensor: Tensor, given: Any, opened: Iterable[int] = ()) -> Tensor:
     misfit = OptionError(f"input_shapes= gives {given!r} for {tensor.name!r}, whose shape is {open_shape(tensor)}")
     rank = len(tensor.shape)
     if not isinstance(given, list | tuple) or len(given) not in (rank, rank - 1):
         raise misfit
-    shape, dynamic = list(tensor.shape), set(tensor.dynamic_axes)
+    shape, dynamic = list(tensor.shape), {*tensor.dynamic_axes, *opened}
     for axis, size in enumerate(given, start=rank - len(given)):
         if size is None or (is_integer(size) and size == -1):
             continue

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ontrain._options import integer, number
 from ontrain._startup import without_collections
 from ontrain.errors import OptionError
 from ontrain.formats.conventions import Conventions
@@ -15,7 +16,16 @@ from ontrain.model.network import Network
 from ontrain.model.rewrite import Draft, Lineage, Rewrite, Values
 from ontrain.model.source import Source
 
-_PROMISED = ("inputs", "outputs", "labels", "layers", "with_new_head")
+_PROMISED = (
+    "inputs",
+    "outputs",
+    "labels",
+    "layers",
+    "with_new_head",
+    "reinitialized",
+    "with_batch_norm",
+    "with_dropout",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,6 +85,35 @@ class Model:
 
         return Model(self.lineage.on(with_new_head(self.lineage.base, classes, keep)))
 
+    def reinitialized(self, seed: int = 0) -> "Model":
+        """The same network with its layers' weights drawn anew. A fixed front end stays."""
+        from ontrain.model.scratch.fresh_weights import Reinitialized
+
+        return self.rewritten(Reinitialized(integer("seed", seed, at_least=0)))
+
+    def with_batch_norm(self, group: int = 8, momentum: float = 0.99) -> "Model":
+        """A model with batch norm after each hidden layer, for training from scratch. The export folds it away.
+
+        Training takes statistics over each `group` of consecutive samples, however the batch is shared out.
+        """
+        from ontrain.model.scratch.batch_norm import WithBatchNorm
+
+        group, momentum = integer("group", group, at_least=2), number("momentum", momentum, at_least=0, below=1)
+        return self._gaining("BATCH_NORM", WithBatchNorm(group, momentum), "hidden layer that batch norm can fold into")
+
+    def with_dropout(self, rate: float = 0.2) -> "Model":
+        """A model that, in training, drops this share of what goes into its head and its later dense layers."""
+        from ontrain.model.scratch.dropout import WithDropout
+
+        rate = number("rate", rate, at_least=0, below=1)
+        return self._gaining("DROPOUT", WithDropout(rate), "head or dense layer that follows another") if rate else self
+
+    def _gaining(self, kind: str, rewrite: Rewrite, place: str) -> "Model":
+        model = self.rewritten(rewrite)
+        if all(operator.kind != kind for operator in model.network.graph.operators):
+            raise OptionError(f"the model has no {place}")
+        return model
+
     def rewritten(self, rewrite: Rewrite) -> "Model":
         return Model(self.lineage.then(rewrite))
 
@@ -118,7 +157,8 @@ def load(source: Any, outputs: Any = None, input_shapes: Any = None) -> Model:
     """Read a .tflite or .circle file, an nnpackage folder, or a model's bytes.
 
     `outputs` names inner tensors to end at, instead of the file's outputs. `input_shapes` gives sizes to dynamic
-    dimensions, as `{input name: shape}`. Only a malformed file is refused, with a ModelError.
+    dimensions, or another resolution to a convolutional network that ends in a global pool, as `{input name: shape}`.
+    Only a malformed file is refused, with a ModelError.
     """
     if not isinstance(source, Model):
         return Model.of(Source.parse(*read_model(source)), outputs, input_shapes)

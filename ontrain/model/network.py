@@ -14,6 +14,7 @@ from ontrain.graph import Graph, Port, Tensor, Weight, computed_from
 from ontrain.graph.quantization import is_quantized
 from ontrain.model import cutting
 from ontrain.model.source import Source
+from ontrain.ops import op_of
 from ontrain.passes.dependence import reached_from_inputs
 from ontrain.passes.prepare import check_supported, cut, refusals
 from ontrain.passes.real import to_real
@@ -42,6 +43,11 @@ class Network:
     @staticmethod
     def of(source: Source, outputs: Any = None, input_shapes: Any = None) -> "Network":
         """The cut comes before every check, so that what lies behind it need not pass them."""
+        resized = {} if input_shapes is None else cutting.other_resolutions(source.graph, source.aliases, input_shapes)
+        if resized:
+            from ontrain.model.resolution import at_resolution
+
+            source = at_resolution(source, resized)
         stored = source.graph
         if input_shapes is not None:
             stored = cutting.with_input_shapes(stored, source.aliases, input_shapes)
@@ -189,7 +195,8 @@ def _added_weight(graph: Graph, number: int, name: str, is_bias: bool) -> Weight
     uses = tuple((each.index, slot) for each in readers for slot, read in enumerate(each.inputs) if read == number)
     if not uses:
         raise ValueError(f"weight {name} is added, and nothing reads it")
-    return Weight(name, number, graph.tensors[number].shape, uses, uses[0][0], is_bias)
+    is_statistic = uses[0][1] in op_of(next(iter(readers)).kind).statistics
+    return Weight(name, number, graph.tensors[number].shape, uses, uses[0][0], is_bias, is_statistic)
 
 
 def _read_only(values: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ def build(settings: Settings, name: str, target: Target, is_users_file: bool = T
     library, header, example, model_file = file_names(name, settings)
     compiler, engine = toolchain.find_compiler(target), _engine(settings, target)
     model, plan = settings.model, engine.session.plan
-    ports, known = ports_of(model, plan), model_files(model, settings.trainable)
+    ports, known = ports_of(model, plan), model_files(model, engine.session.learning)
     known = known if is_users_file else known[-1:]
     needs_model, can_export = len(known) > 1 or not is_users_file, bool(known[-1].patches or not settings.trainable)
     tables = Tables(engine, ports, known)
@@ -67,7 +67,7 @@ def build(settings: Settings, name: str, target: Target, is_users_file: bool = T
 
 def _engine(settings: Settings, target: Target) -> Engine:
     optimizer = settings.optimizer
-    if settings.metrics and "metrics" not in settings.left_out:
+    if (settings.metrics or settings.python_metrics) and "metrics" not in settings.left_out:
         raise OptionError("the C library reports only the loss, so it takes no metrics")
     if optimizer.loses_epsilon:
         raise OptionError("the optimizer's epsilon is too small for float32")

@@ -41,15 +41,15 @@ class SavedState(NamedTuple):
 
 def saved_state(engine: Engine) -> SavedState:
     """It leaves out the frozen weights, which a device would otherwise write to its flash again and again."""
-    settings, session, intake = engine.settings, engine.session, Intake(engine)
+    session, intake = engine.session, Intake(engine)
     intake.are_losses_settled = True
     header = saving.contents(engine, intake, RateSource(engine), Runs())[0]
-    frozen = [name for name in session.weight_views if name not in settings.trainable]
+    frozen = [name for name in session.weight_views if name not in session.learning]
     header |= {"frozen": weights_checksum(session.weight_views[name] for name in frozen)}
     header |= {"rate": {"is_open": False, "found": None}}
     del header["step"]
     groups = {"optimizer": flatten(session.state_views), "extra": session.extra_state}
-    trained = {name: session.weight_views[name] for name in settings.trainable}
+    trained = {name: session.weight_views[name] for name in session.learning}
     arrays = dict(sorted(flatten({"weights": trained, **groups}).items()))
     shapes = {name: array.shape for name, array in arrays.items()}
     layout = hashlib.sha256(json.dumps([header["model"], header["optimizer"], header["frozen"], shapes]).encode())

@@ -17,6 +17,7 @@ from ontrain.kernels.jit.compiler import Variant
 from ontrain.kernels.machine import pool
 from ontrain.kernels.machine.cache import symbol_of
 from ontrain.kernels.step import handles, runner
+from ontrain.kernels.step.control import STEP
 from ontrain.kernels.target import OVERREAD_BYTES
 from ontrain.native.c_text import literal
 from ontrain.native.model_files import ModelFile
@@ -109,7 +110,7 @@ class Tables:
             "blocks": self._table("block", blocks),
             "fillings": self._table("filling", fillings),
             "control": self._place(self._plan.context.control),
-            "step": self._place(self._plan.updates.step),
+            "step": self._place(self._plan.parameters.clock[STEP]),
         }
 
     def _chains(self) -> dict[str, Any]:
@@ -143,7 +144,7 @@ class Tables:
             "calls": self._table("call", calls),
             "words": self._table("word", words),
             "relocations": self._table("relocation", relocations),
-            **{name: getattr(stage, name) for name in ("teams", "members", "micro_batch", "sample_teams")},
+            **{name: getattr(stage, name) for name in ("teams", "members", "micro_batch", "sample_teams", "group")},
             **{name: self._reserve(count * INT64.itemsize) for name, count in room.items()},
         }
 
@@ -184,7 +185,7 @@ class Tables:
         }
 
     def _file(self, file: ModelFile) -> dict[str, Any]:
-        exported = self._session.state_views.get(AVERAGE, self._session.live_weights)
+        exported = self._session.live_weights | self._session.state_views.get(AVERAGE, {})
         patches = [(start, stop - start, self._place_of(exported[name])) for start, stop, name in file.patches]
         starts = {patch.weight: patch.start for patch in file.patches}
         weights = [

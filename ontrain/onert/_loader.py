@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ontrain._options import integer, number
 from ontrain.data.readers.array_files import read_array
 from ontrain.data.readers.opening import reading
 from ontrain.errors import OptionError
-from ontrain.training.options import integer, number
 
 Batch = tuple[list[np.ndarray], list[np.ndarray]]
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ontrain._files import PathLike
+from ontrain._options import integer, number
 from ontrain.errors import DataError, OptionError
 from ontrain.onert._checkpoint import load_checkpoint, save_checkpoint
 from ontrain.onert._info import LossInfo, LossKind, OptimizerKind, Reduction, TensorInfo, TrainableOps, TrainInfo
 from ontrain.onert._training import OutOfTurnError, Training
-from ontrain.training.options import integer, number
 
 if TYPE_CHECKING:
     from ontrain.graph import Port

@@ -17,6 +17,9 @@ class Layer(Emitter):
 
     node: Node
     saved: dict[str, Any]  # what forward leaves for backward
+    is_training: bool  # whether these calls are those of a step that updates weights
+    group: int  # invocations whose statistics are taken together; a micro-batch starts with such a group
+    clock: View  # the words of `kernels/step/control.py` that random draws depend on
 
     @abc.abstractmethod
     def input(self, slot: int) -> View: ...
@@ -51,6 +54,10 @@ class Layer(Emitter):
     @abc.abstractmethod
     def pass_gradient(self, slot: int) -> None:
         """The output's gradient is, cell for cell, a contribution to this input's."""
+
+    @abc.abstractmethod
+    def tally(self, slot: int) -> Destination:
+        """Where backward adds the sums and the counts, [2, cells], of the statistic in this slot."""
 
     @abc.abstractmethod
     def is_only_use(self, slot: int) -> bool:

@@ -42,6 +42,8 @@ class Op:
     fuses_padding = False  # a PAD of zeros before it folds into the option "zeros", which `window_of` reads
     mixes_channels = True  # false for a layer that makes each result from one channel of its input
     may_outgrow = False  # it can give an integer that float32 does not hold, or divide by zero
+    is_random = False  # in training, it gives other values in each step
+    statistics: tuple[int, ...] = ()  # the slots of weights that follow what it measures, and have no gradient
     divisor_slot: int | None = None  # the input that it divides by
 
     limits = ""  # for the manual
@@ -66,6 +68,10 @@ class Op:
     def differentiable(self, node: Node) -> Collection[int]:
         """The inputs that a gradient can reach."""
         return node.slots
+
+    def measures(self, wanted: Collection[int]) -> bool:
+        """Whether its `statistics` move, in a step that gives these inputs a gradient."""
+        return False
 
     def holds_values(self, slot: int) -> bool:
         """Whether the result is made of this operand, as against indices or weights."""

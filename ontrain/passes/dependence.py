@@ -15,6 +15,11 @@ def reached_from_inputs(graph: Graph) -> set[int]:
     return computed_from(graph, graph.inputs, reads_values)
 
 
+def random_results(graph: Graph) -> list[int]:
+    """The tensors that training draws anew in each step."""
+    return [number for operator in graph.operators if op_of(operator.kind).is_random for number in operator.outputs]
+
+
 def downstream(graph: Graph, weights: Iterable[Weight]) -> set[int]:
     """The tensors whose values depend on these weights."""
     users = {index for weight in weights for index, _ in weight.uses}

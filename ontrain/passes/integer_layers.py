@@ -12,6 +12,7 @@ from ontrain.ops import OPS, Node, ProductLayer
 from ontrain.ops.common.products import W, X
 from ontrain.ops.depthwise import DepthwiseConv2D
 from ontrain.ops.integer_layers import coded_filters
+from ontrain.passes.dependence import random_results
 
 LEAST_MULTIPLICATIONS = 2**19  # for one sample: a smaller layer gains too little to be worth rounding
 _BYTES = ("int8", "uint8")
@@ -25,7 +26,7 @@ def with_integer_layers(graph: Graph, file: Graph, unchanged: Mapping[str, Tenso
     The file's ranges hold only for what is computed from those alone.
     """
     changed = [n for n, tensor in enumerate(graph.tensors) if tensor.weight and tensor.weight not in unchanged]
-    frozen = computed_from(graph, graph.inputs) - computed_from(graph, changed)
+    frozen = computed_from(graph, graph.inputs) - computed_from(graph, [*changed, *random_results(graph)])
     stored, tensors = {each.index: each for each in file.operators}, list(graph.tensors)
     made: dict[Operator, Operator] = {}
     for operator in graph.operators:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ontrain._options import integer, number
 from ontrain.data.arrays import Arrays
 from ontrain.errors import OptionError
-from ontrain.training.options import integer, number
 
 LossFunction = Callable[[Any, Any], tuple[float, Any]]
 

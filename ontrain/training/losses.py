@@ -10,11 +10,11 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from ontrain._options import flag, integer, look_up, number, settle
 from ontrain._startup import frozen
 from ontrain.data.targets import BinaryTargets, ClassTargets, Targets, classes_of
 from ontrain.errors import OptionError
 from ontrain.graph import Port
-from ontrain.training.options import flag, integer, look_up, number, settle
 
 _MOST_SAMPLED_CELLS = 4096  # of each target, to estimate their spread
 

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
+from ontrain._options import integer, look_up, settle
 from ontrain._startup import frozen
 from ontrain.errors import OptionError
-from ontrain.training.options import integer, look_up, settle
 
 
 class Measure(NamedTuple):
@@ -82,7 +82,9 @@ def get_metric(metric: str | Metric) -> Metric:
     if isinstance(metric, Metric):
         return metric
     if not isinstance(metric, str):
-        raise OptionError(f"a metric must be a name or an object such as ontrain.TopKAccuracy(3), not {metric!r}")
+        raise OptionError(
+            f"a metric must be a name, a function or an object such as ontrain.TopKAccuracy(3), not {metric!r}"
+        )
     if top := re.fullmatch(r"top_?(\d{1,9})(_accuracy)?", metric):
         return TopKAccuracy(int(top[1]), metric)
     kind = look_up("metric", metric, METRICS)

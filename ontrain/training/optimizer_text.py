@@ -3,9 +3,9 @@
 import ast
 from typing import Any
 
+from ontrain._options import number
 from ontrain.errors import OptionError
 from ontrain.training.optimizers import Optimizer
-from ontrain.training.options import number
 from ontrain.training.rate_schedules import ConstantRate, CosineDecay, RateSchedule, StepDecay
 
 FUNCTION = "a function"

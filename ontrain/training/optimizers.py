@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import ClassVar, NamedTuple
 
+from ontrain._options import flag, integer, look_up, number, settle
 from ontrain._startup import frozen
 from ontrain.errors import OptionError
-from ontrain.training.options import flag, integer, look_up, number, settle
 
 LearningRate = float | Callable[[int], float]
 AVERAGE = "average"  # the slot of the weights' moving average

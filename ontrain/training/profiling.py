@@ -13,6 +13,7 @@ import numpy as np
 from tabulate import tabulate
 
 from ontrain._arithmetic import ceil_div
+from ontrain._options import integer
 from ontrain._startup import frozen
 from ontrain.backend.executor import Chain
 from ontrain.backend.plan import MemoryPlan
@@ -22,7 +23,6 @@ from ontrain.backend.strategy import mebibytes
 from ontrain.errors import OptionError
 from ontrain.graph import Port
 from ontrain.model.model import load
-from ontrain.training.options import integer
 from ontrain.training.trainer import Trainer
 
 

@@ -3,8 +3,8 @@
 import math
 from dataclasses import KW_ONLY
 
+from ontrain._options import integer, number, settle
 from ontrain._startup import frozen
-from ontrain.training.options import integer, number, settle
 
 
 @frozen

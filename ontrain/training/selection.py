@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from ontrain._options import number
 from ontrain.errors import OptionError
 from ontrain.graph import Weight, needed_for
 from ontrain.model.model import Model
 from ontrain.passes.prepare import check_supported, cut
-from ontrain.training.options import number
 
 _KEYWORDS = ("layers", "all", "bias", "none")
 
@@ -74,7 +74,8 @@ def reachable_weights(model: Model, outputs: Iterable[int]) -> list[Weight]:
     """Those that the outputs at these positions depend on."""
     graph = model.network.stored
     operators = {each.index for each in needed_for(graph.operators, [graph.outputs[position] for position in outputs])}
-    return [weight for weight in model.network.weights if any(index in operators for index, _ in weight.uses)]
+    weights = (weight for weight in model.network.weights if not weight.is_statistic)
+    return [weight for weight in weights if any(index in operators for index, _ in weight.uses)]
 
 
 def _default(model: Model, weights: list[Weight], in_layers: list[Weight]) -> list[Weight]:

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ontrain._options import byte_count, flag, integer, number
 from ontrain._startup import frozen
 from ontrain.data.batching.layout import Layout
 from ontrain.data.pixel_arrays import PixelInputs
@@ -19,8 +20,10 @@ from ontrain.training.function_loss import LossFunction
 from ontrain.training.losses import Loss, get_loss
 from ontrain.training.metrics import Metric, get_metric
 from ontrain.training.optimizers import Optimizer, UsualRate, get_optimizer
-from ontrain.training.options import byte_count, flag, integer, number
 from ontrain.training.selection import rate_shares, select
+
+if TYPE_CHECKING:
+    from ontrain.training.step.python_metrics import PythonMetric
 
 _USUAL_BATCH_SIZE = 32
 
@@ -31,7 +34,8 @@ class Settings:
     losses: dict[int, Loss | LossFunction]  # by position in the model's outputs, in that order
     is_joint: bool  # one function takes all the outputs
     loss_weights: dict[int, float]
-    metrics: tuple[Metric, ...]
+    metrics: tuple[Metric, ...]  # those that kernels measure
+    python_metrics: tuple["PythonMetric", ...]
     optimizer: Optimizer
     trainable: tuple[str, ...]
     layer_rates: dict[str, float]  # by weight name, the shares of the learning rate that are not 1
@@ -50,10 +54,15 @@ class Settings:
     def functions(self) -> dict[int, LossFunction]:
         return {position: loss for position, loss in self.losses.items() if not isinstance(loss, Loss)}
 
+    @property
+    def needs_outputs(self) -> bool:
+        """Whether Python must see each batch's outputs."""
+        return bool(self.functions or self.python_metrics)
+
     def with_losses(self, families: Mapping[int, str]) -> "Settings":
         """With these kinds of loss in the place of the defaults."""
         chosen = self.losses | {position: get_loss(each) for position, each in families.items()}
-        metrics = _metrics(self.model, chosen, None) if "metrics" in self.left_out else self.metrics
+        metrics = _metrics(self.model, chosen, None)[0] if "metrics" in self.left_out else self.metrics
         return dataclasses.replace(self, losses=chosen, metrics=metrics)
 
     def with_weights(self, values: Mapping[str, np.ndarray]) -> "Settings":
@@ -156,12 +165,14 @@ def resolve(
     }
     if batch_size is None:
         batch_size = (recorded and recorded.batch_size) or usual_batch_size(model)
+    in_kernels, in_python = _metrics(model, chosen, metrics)
     return Settings(
         model=model,
         losses=chosen,
         is_joint=_is_function(loss),
         loss_weights=_loss_weights(model, list(chosen), loss_weights, _is_function(loss)),
-        metrics=_metrics(model, chosen, metrics),
+        metrics=in_kernels,
+        python_metrics=in_python,
         optimizer=_optimizer(optimizer, learning_rate, recorded),
         trainable=select(model, chosen, trainable),
         layer_rates=rate_shares(model, chosen, layer_rates),
@@ -251,18 +262,27 @@ def _loss_weights(model: Model, chosen: list[int], given: Any, is_joint: bool) -
     return {position: number("a loss weight", found.get(position, 1.0), at_least=0) for position in chosen}
 
 
-def _metrics(model: Model, chosen: Mapping[int, Any], given: Any) -> tuple[Metric, ...]:
+def _metrics(
+    model: Model, chosen: Mapping[int, Any], given: Any
+) -> tuple[tuple[Metric, ...], tuple["PythonMetric", ...]]:
     if given is None:
         classifies = [
             isinstance(loss, Loss) and (loss.absorbs is not None or squash_of(model, position) == CLASSES)
             for position, loss in chosen.items()
         ]
         given = ["accuracy"] if all(classifies) else []
-    metrics = tuple(map(get_metric, given if isinstance(given, list | tuple) else [given]))
-    names = [metric.name for metric in metrics]
+    in_kernels, in_python = [], []
+    for each in given if isinstance(given, list | tuple) else [given]:
+        if _is_function(each) or (isinstance(each, str) and each.lower() == "auc"):
+            from ontrain.training.step.python_metrics import python_metric
+
+            in_python.append(python_metric(each))
+        else:
+            in_kernels.append(get_metric(each))
+    names = [metric.name for metric in in_kernels] + [metric.name for metric in in_python]
     if len(set(names)) < len(names):
         raise OptionError(f"metrics must have different names, not {names}")
-    return metrics
+    return tuple(in_kernels), tuple(in_python)
 
 
 def _optimizer(given: Any, learning_rate: Any, recorded: TrainingInfo | None) -> Optimizer:

@@ -1,11 +1,12 @@
 """The Trainer: the public front of training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ontrain._files import PathLike
+from ontrain._options import flag, integer
 from ontrain._startup import without_collections
 from ontrain.backend.plan import MemoryPlan
 from ontrain.errors import DataError, OptionError
@@ -16,8 +17,8 @@ from ontrain.training.fit.history import History
 from ontrain.training.fit.run_state import Runs
 from ontrain.training.metrics import Metric
 from ontrain.training.optimizers import LearningRate, Optimizer
-from ontrain.training.options import flag, integer
 from ontrain.training.parts import evaluation
+from ontrain.training.parts.aside import Aside
 from ontrain.training.parts.engine import Engine
 from ontrain.training.parts.intake import Intake
 from ontrain.training.parts.rate_source import RateSource
@@ -56,7 +57,7 @@ class Trainer:
         optimizer: str | Optimizer | None = None,
         learning_rate: LearningRate | None = None,
         batch_size: int | None = None,
-        metrics: Sequence[str | Metric] | None = None,
+        metrics: Sequence[str | Metric | Callable[..., Any]] | None = None,
         trainable: str | int | Sequence[str] | None = None,
         layer_rates: Mapping[str, float] | None = None,
         seed: int = 0,
@@ -87,6 +88,7 @@ class Trainer:
         )
         engine = Engine(settings)
         self._engine, self._intake, self._rate, self._runs = engine, Intake(engine), RateSource(engine), Runs()
+        self._aside = Aside(engine)
 
     @property
     def parts(self) -> Parts:
@@ -168,6 +170,7 @@ class Trainer:
         shuffle: bool = True,
         class_weight: Mapping[Any, float] | Sequence[float] | str | None = None,
         sample_weight: Any = None,
+        mixup: float = 0.0,
         steps_per_epoch: int | None = None,
         validation_steps: int | None = None,
         callbacks: Any = None,
@@ -183,7 +186,8 @@ class Trainer:
         With no `y`, `x` is an iterable of `(x, y)` or `(x, y, sample_weight)` batches, or a function that returns
         one; `validation_data` is such a tuple or such a stream. `checkpoint` is written after every epoch, every
         `checkpoint_every` steps, and on a stop. With `resume`, the run in that file (if it exists; with no
-        `checkpoint`, the run that the trainer holds) carries on until it has `epochs` epochs in all.
+        `checkpoint`, the run that the trainer holds) carries on until it has `epochs` epochs in all. `mixup` blends
+        pairs of samples, in shares that are drawn from Beta(mixup, mixup).
         """
         from ontrain.training import jobs
 
@@ -195,6 +199,7 @@ class Trainer:
             validation_data=validation_data,
             shuffle=shuffle,
             class_weight=class_weight,
+            mixup=mixup,
             steps_per_epoch=steps_per_epoch,
             validation_steps=validation_steps,
             callbacks=callbacks,
@@ -241,10 +246,18 @@ class Trainer:
             figures |= {"classes": counts.by_class(), "confusion_matrix": counts.matrix}
         return figures
 
-    def predict(self, x: Any) -> Any:
-        """The model's output for each sample: an array, or a list of them if several outputs are trained."""
+    def predict(self, x: Any, *, outputs: Any = None) -> Any:
+        """The model's output for each sample: an array, or a list of them if several outputs are trained.
+
+        `outputs` names inner tensors to give instead, as for `load`; a layer's is its `name` in `model.layers`.
+        """
         self._intake.conventions.check(x)
-        results = evaluation.predict(self._engine, self._intake.samples_without_targets(x))
+        samples = self._intake.samples_without_targets(x)
+        if outputs is None:
+            results = evaluation.predict(self._engine, samples)
+        else:
+            with self._engine.guard.soon():
+                results = self._aside.inner_values(samples, outputs)
         return results[0] if len(results) == 1 else results
 
     def train_step(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -278,6 +291,16 @@ class Trainer:
             if engine.calibration is not None:
                 engine.calibration.offer(batch.inputs, engine.seed)
         return gradients
+
+    def input_gradients(self, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """The loss's gradient for the input's real values, as the model runs outside training. Nothing is updated.
+
+        With several inputs it is a list, which has None for an input of integers.
+        """
+        batch = self._intake.batch(x, y, sample_weight)
+        with self._engine.guard.soon():
+            gradients = self._aside.input_gradients(batch)
+        return gradients[0] if len(gradients) == 1 else gradients
 
     def apply_gradients(self, gradients: Mapping[str, Any]) -> None:
         """Make one update from a gradient for each weight that trains."""

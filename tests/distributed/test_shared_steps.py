@@ -9,6 +9,7 @@ import numpy as np
 
 import ontrain
 from tests.distributed import launching
+from tests.model import test_from_scratch as scratch
 from tests.training import test_divergence as diverging
 from tests.training import test_pruning as pruning
 from tests.training import test_void_labels as voids
@@ -40,6 +41,7 @@ def outcomes(kind):
     return {
         "pruned": fitted(kind, pruning.model(pruning.PRUNED["2:4"]), pruning.X, pruning.Y, optimizer=optimizer),
         "ignored": fitted(kind, voids.segmenter(), voids.X, voids.MASKS, loss=voids.IGNORING),
+        "from scratch": fitted(kind, scratch.everything(), scratch.PICTURES, scratch.Y, optimizer="sgd", metrics="auc"),
         "failures": [failures(kind, loss) for loss in ("mse", diverging.squared)],
         "is freed": dropped is None,
     }
@@ -56,7 +58,7 @@ def test_ranks_come_to_what_one_process_does(tmp_path):
         shared = pickle.loads((tmp_path / str(rank)).read_bytes())
         assert (shared["failures"], shared["is freed"]) == (alone["failures"], True)
         np.testing.assert_equal(shared["pruned"]["0/kernel"] == 0, pruning.PRUNED["2:4"] == 0)
-        for run in ("pruned", "ignored"):
+        for run in ("pruned", "ignored", "from scratch"):
             for name, wanted in alone[run].items():
                 np.testing.assert_allclose(shared[run][name], wanted, rtol=1e-4, atol=1e-6, err_msg=f"{run} {name}")
 

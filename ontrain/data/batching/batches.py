@@ -7,7 +7,7 @@ import numpy as np
 from ontrain.data.arrays import Arrays
 
 # The seed is extended by one of these, so that each use draws numbers of its own.
-SHUFFLING, AUGMENTING, SPLITTING, CALIBRATING = range(4)
+SHUFFLING, AUGMENTING, SPLITTING, CALIBRATING, MIXING = range(5)
 TRYING_RATES = 100
 
 

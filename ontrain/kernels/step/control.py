@@ -21,3 +21,8 @@ OVERWRITE = 11  # whether the average then replaces the weights
 CONTROL_SIZE = 16
 
 INEXACT = 2
+
+# The clock's int64 words: the updates so far; and for random draws, the seed, and where in a batch that processes share
+# this one's samples start.
+STEP, SEED, FIRST_INVOCATION = range(3)
+CLOCK_WORDS = 3

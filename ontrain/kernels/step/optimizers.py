@@ -48,12 +48,14 @@ from ontrain.kernels.step.control import (
     OVERWRITE,
     PULL,
     RATE,
+    STEP,
 )
 from ontrain.kernels.step.handles import floats_of
 from ontrain.kernels.target import LINE
 
 _STRETCH = 2048  # floats summed at a time: they stay in L1, and their float32 sum stays accurate
 _NEARLY_DENORMAL = 1e-36
+_EARLY_STEPS = 8
 _root = formula(lambda x: sqrt(x))
 _masked = formula(lambda value, weight: where(weight == 0, 0, value))
 _with_same_zeros = formula(lambda new, old: where((old == 0) | (new == 0), old, new))
@@ -150,7 +152,7 @@ def judge(v: Verdict, work: Work) -> None:
 class Advance(Arguments):
     """Counts an approved update, and works out what depends on its number or on the learning rate."""
 
-    step: WordsOut  # the number of updates so far
+    clock: WordsOut
     beta_1: Double = 0.0  # these two correct the bias of moments that started at 0
     beta_2: Double = 0.0
     weight_decay: Double = 0.0
@@ -164,12 +166,12 @@ def advance(a: Advance, work: Work) -> None:
     """Assumes one part, after `judge`, and betas below 1."""
     if not a.control[APPROVED]:
         return
-    number, rate = a.step[0] + 1, a.control[LEARNING_RATE]
+    number, rate = a.clock[STEP] + 1, a.control[LEARNING_RATE]
     correction = math.sqrt(1 - a.beta_2 ** float(number)) / (1 - a.beta_1 ** float(number))
     a.control[RATE], a.control[DECAY] = rate * correction, rate * a.weight_decay
     a.control[AVERAGING] = a.ema_momentum if number > 1 else 0.0
     a.control[OVERWRITE] = a.overwrite_every > 0 and number % a.overwrite_every == 0
-    a.step[0] = number
+    a.clock[STEP] = number
 
 
 class Clipping(Arguments):
@@ -359,3 +361,27 @@ def follow_range(f: Following, work: Work) -> None:
         for team in range(work.teams):
             latest = max(latest, f.extremes[team * f.team_stride + end])
         f.ends[end] = max(latest, f.kept * f.ends[end] + f.taken * latest)
+
+
+class Moving(Arguments):
+    """Moves a statistic towards a batch's. In the first steps it forgets sooner, so that its start does not linger."""
+
+    values: InOut
+    tally: InOut  # [2, size]: sums, and what each is to be divided by. It is used only once
+    size: int
+    momentum: float
+    clock: WordsIn
+    control: DoublesIn
+
+
+@kernel
+def follow_statistic(m: Moving, work: Work) -> None:
+    """Assumes one part, after `advance`."""
+    if not m.control[APPROVED]:
+        return
+    kept = min(m.momentum, (m.clock[STEP] - 1) / (m.clock[STEP] + _EARLY_STEPS))
+    for j in range(m.size):
+        total, count = m.tally[j], m.tally[m.size + j]
+        if count > 0 and -math.inf < total < math.inf:
+            m.values[j] = kept * m.values[j] + (1 - kept) * total / count
+        m.tally[m.size + j] = 0

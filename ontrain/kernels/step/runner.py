@@ -10,15 +10,15 @@ from typing import Any
 
 from ontrain.kernels.jit.compiler import Variant, njit, prange, subroutine
 from ontrain.kernels.jit.instructions import Int, Words
-from ontrain.kernels.jit.simd import address_of, at, share, words, words_at
+from ontrain.kernels.jit.simd import address_of, at, ceil_div, share, words, words_at
 from ontrain.kernels.jit.system import ask, call, count_up, flush_denormals, observe, raise_to, relax, restore_mode
 from ontrain.kernels.target import Target
 
 # A stage's words. TABLE is [teams, calls, CALL_WORDS]; a MICRO_BATCH of 0 runs it once, whatever the samples.
 # CLOCK is 0, or a function that times the first thread's calls into TIMES. SIGNALS is [teams, members + 1,
-# SIGNAL_WORDS].
-NEXT, TABLE, CALLS, TEAMS, MEMBERS, MICRO_BATCH, SAMPLE_TEAMS, SIGNALS, YIELD, CLOCK, TIMES = range(11)
-STAGE_WORDS = 11
+# SIGNAL_WORDS]. Teams take whole GROUPs of invocations.
+NEXT, TABLE, CALLS, TEAMS, MEMBERS, MICRO_BATCH, SAMPLE_TEAMS, GROUP, SIGNALS, YIELD, CLOCK, TIMES = range(12)
+STAGE_WORDS = 12
 SIGNAL_WORDS = 16  # two cache lines, which processors fetch together
 
 # A chain's words: the addresses of `run_thread` and of the first stage; then that of `launcher(pool, job)`, which
@@ -64,10 +64,10 @@ def run_thread(job: Any, thread: int) -> None:
     stage, samples = words_at(job[STAGE]), job[SAMPLES]
     members, calls, micro_batch = stage[MEMBERS], stage[CALLS], stage[MICRO_BATCH]
     team, member = divmod(thread, members)
-    busy_teams = min(stage[SAMPLE_TEAMS], samples)
+    busy_teams = min(stage[SAMPLE_TEAMS], ceil_div(samples, stage[GROUP]))
     if micro_batch and team >= busy_teams:
         return
-    start, stop = share(samples, team, busy_teams, 1) if micro_batch else (0, 1)
+    start, stop = share(samples, team, busy_teams, stage[GROUP]) if micro_batch else (0, 1)
     table = at(words_at(stage[TABLE]), team * calls * CALL_WORDS)
     signals = at(words_at(stage[SIGNALS]), team * (members + 1) * SIGNAL_WORDS)
     clock, work, ticket = stage[CLOCK] if thread == 0 else 0, words(WORK_WORDS), 0

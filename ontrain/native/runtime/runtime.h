@@ -33,7 +33,7 @@ typedef struct {
     TABLE(call) calls;
     TABLE(word) words;
     TABLE(relocation) relocations;
-    word teams, members, micro_batch, sample_teams;
+    word teams, members, micro_batch, sample_teams, group;
     size_t header, table, arguments, signals; /* where its bound form lies in the arena */
     int is_last;                              /* of its chain */
 } stage;

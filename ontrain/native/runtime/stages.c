@@ -38,6 +38,7 @@ void bind_plan(instance *t) {
         header[RUNNER_MEMBERS] = s->members;
         header[RUNNER_MICRO_BATCH] = s->micro_batch;
         header[RUNNER_SAMPLE_TEAMS] = s->sample_teams;
+        header[RUNNER_GROUP] = s->group;
         header[RUNNER_SIGNALS] = address(words_in(t, s->signals));
         header[RUNNER_YIELD] = (word)sched_yield;
         for (word team = 0; team < s->teams; team++) bind_team(t, s, team);

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ontrain._files import PathLike, check_writable
+from ontrain._options import integer, number
 from ontrain._startup import frozen
 from ontrain._text import printable
 from ontrain.data.dataset import Dataset, as_list
@@ -29,7 +30,6 @@ from ontrain.tasks.fine_tuning.task import Say, Task, part, read_task
 from ontrain.tasks.fine_tuning.unfinished import Unfinished
 from ontrain.training.exporting import rehearse
 from ontrain.training.fit.warning import TrainingWarning
-from ontrain.training.options import integer, number
 from ontrain.training.trainer import Trainer
 
 _SOURCE = "the source"

@@ -3,9 +3,9 @@
 from typing import Any
 
 from ontrain._files import PathLike, check_writable
+from ontrain._options import flag, integer, number, settle
 from ontrain._startup import frozen
 from ontrain.errors import OptionError
-from ontrain.training.options import flag, integer, number, settle
 
 
 @frozen
@@ -17,6 +17,7 @@ class FitArguments:
     validation_data: Any
     shuffle: bool
     class_weight: Any
+    mixup: float
     steps_per_epoch: int | None
     validation_steps: int | None
     callbacks: Any
@@ -33,6 +34,7 @@ class FitArguments:
             epochs=integer("epochs", self.epochs, at_least=0),
             batch_size=integer("batch_size", self.batch_size),
             validation_split=number("validation_split", self.validation_split, at_least=0, below=1),
+            mixup=number("mixup", self.mixup, at_least=0),
         )
         for name in ("steps_per_epoch", "validation_steps", "checkpoint_every"):
             if getattr(self, name) is not None:

@@ -57,7 +57,7 @@ def front_caches(engine: Engine, groups: Sequence[Samples | Stream | None], keep
     A run of one epoch takes the same path and keeps nothing, so that its bits are those of a longer run's first.
     """
     steady = [each if isinstance(each, Samples) and not each.varies else None for each in groups]
-    if not any(steady) or engine.settings.functions or (shapes := engine.session.front_shapes()) is None:
+    if not any(steady) or engine.settings.needs_outputs or (shapes := engine.session.front_shapes()) is None:
         return [None] * len(groups)
     if (budget := engine.settings.memory_budget) is None:
         room = int(min(available_bytes() * _SHARE_OF_MEMORY, _MOST_BYTES))

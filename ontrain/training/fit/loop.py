@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
 from ontrain.data.batching.batches import Advance
+from ontrain.data.batching.mixup import check_mixable, mixed
 from ontrain.data.batching.prefetch import prefetched
 from ontrain.data.batching.samples import Samples
 from ontrain.data.batching.streams import Stream
@@ -50,10 +51,13 @@ class Loop:
         self._auto_rate: AutoRate | None = None
         self._cache: FrontCache | None = None
         self._validation_cache: FrontCache | None = None
+        if arguments.mixup:
+            check_mixable(training.layout)
         if arguments.cache_frozen:
             repeats = arguments.epochs - run.history.epochs > 1 or arguments.steps_per_epoch is not None
+            steady = [None if arguments.mixup else training, validation]
             with engine.guard.soon():
-                self._cache, self._validation_cache = front_caches(engine, [training, validation], repeats)
+                self._cache, self._validation_cache = front_caches(engine, steady, repeats)
 
     def run_epochs(self) -> None:
         try:
@@ -191,6 +195,10 @@ class Loop:
                     self._save(is_last=False)
 
     def _batches(self) -> Iterator[Advance]:
+        batches, alpha = self._unmixed_batches(), self._arguments.mixup
+        return mixed(batches, self._training.layout, alpha, self._engine.seed) if alpha else batches
+
+    def _unmixed_batches(self) -> Iterator[Advance]:
         run, arguments, samples = self._run, self._arguments, self._training
         if isinstance(samples, Samples):
             assert self.steps is not None

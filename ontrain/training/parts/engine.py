@@ -30,12 +30,12 @@ Sharing = Callable[[Session, Settings], PredictingSteps]  # makes the steps of p
 class Engine:
     """Call its methods with the lock of `guard` held, and read `settings`, `session` and `steps` anew for each call."""
 
-    def __init__(self, settings: Settings, target: Target | None = None) -> None:
-        """With a `target`, steps are planned for that machine, and cannot be run."""
+    def __init__(self, settings: Settings, target: Target | None = None, of_inputs: bool = False) -> None:
+        """With a `target`, steps are planned for that machine, and cannot be run. `of_inputs` is `StepPlan`'s."""
         self.guard = Guard()
-        self.seed = settings.seed  # until a checkpoint brings another
+        self._seed = settings.seed
         self.weight_edits = 0  # counts changes from outside training, which outdate cached features
-        self._session_options = settings.session_options() | {"target": target}
+        self._session_options = settings.session_options() | {"target": target, "of_inputs": of_inputs}
         self._sharing: Sharing | None = None
         self._connect(settings, Session(settings.model, **self._session_options))
         self.calibration: CalibrationSet | None = None
@@ -43,6 +43,16 @@ class Engine:
             from ontrain.training import calibration
 
             self.calibration = calibration.CalibrationSet(settings.model, settings.batch_size)
+
+    @property
+    def seed(self) -> int:
+        """That of the settings, until a checkpoint brings another."""
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._seed = seed
+        self.session.set_seed(seed)
 
     @property
     def trained_outputs(self) -> Sequence[TrainedOutput]:
@@ -117,11 +127,11 @@ class Engine:
         for name, average in self.session.state_views.get(AVERAGE, {}).items():
             if name in weights:  # or the old average would come back at the end of the next fit
                 average[...] = views[name]
-        self.weight_edits += not set(weights) <= set(self.settings.trainable)
+        self.weight_edits += not set(weights) <= set(self.session.learning)
 
     def learned_arrays(self) -> dict[str, np.ndarray]:
         """Live views of all that training changes in the model itself."""
-        weights = {name: self.session.weight_views[name] for name in self.settings.trainable}
+        weights = {name: self.session.weight_views[name] for name in self.session.learning}
         return flatten({"weights": weights, "extra": self.session.extra_state})
 
     def for_export(self) -> Learned:
@@ -192,6 +202,11 @@ class Engine:
             steps = FunctionSteps(
                 session, built_in, settings.losses, settings.loss_weights, settings.metrics, settings.is_joint
             )
+        if settings.python_metrics:
+            from ontrain.training.step.measured_steps import MeasuredSteps
+
+            steps = MeasuredSteps(steps, built_in.predict, session.trained_outputs, settings.python_metrics)
+        session.set_seed(self._seed)
         self.settings, self.session, self.steps = settings, session, steps
 
     def naming_the_sample(self, batch: Batch, problem: DataError) -> DataError:

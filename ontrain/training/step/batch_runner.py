@@ -73,9 +73,9 @@ class BatchRunner:
         return self._outputs(self.whole, chain or self.whole.predict, inputs, shapes)
 
     def begin_step(self, inputs: Arrays) -> list[np.ndarray]:
-        """As `predict`, but by a step's own forward pass if the arenas can hold all of it."""
+        """As `predict`, but by a step's own forward pass if the arenas can hold all of it, or if that differs."""
         holds = self.whole.graph.holds(len(inputs[0]) // self.whole.unit)
-        outputs = self.predict(inputs, self.whole.forward if holds else None)
+        outputs = self.predict(inputs, self.whole.forward if holds or self.plan.trains_otherwise else None)
         self.is_paused = holds
         return outputs
 

@@ -13,6 +13,7 @@ from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import View
 from ontrain.kernels.step.control import CONTROL_SIZE
 from ontrain.ops import OPS
+from ontrain.passes.dependence import random_results
 from ontrain.passes.prepare import cut
 from ontrain.training.step.objective import Objective
 from ontrain.training.step.planning import LossHarness, StepPlan
@@ -54,7 +55,8 @@ def plan_halves(plan: StepPlan) -> Halves | None:
 
 
 def _front_and_tail(graph: Graph, trainable: Collection[str], seeds: Collection[int]) -> tuple[Graph, Graph] | None:
-    moving = computed_from(graph, [n for n, tensor in enumerate(graph.tensors) if tensor.weight in trainable])
+    trained = [n for n, tensor in enumerate(graph.tensors) if tensor.weight in trainable]
+    moving = computed_from(graph, [*trained, *random_results(graph)])
     frozen = computed_from(graph, graph.inputs) - moving
     read = (number for operator in graph.operators if operator.outputs[0] in moving for number in operator.inputs)
     border = list(dict.fromkeys(number for number in read if number in frozen))

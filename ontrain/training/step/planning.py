@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ontrain._arithmetic import ceil_div
+from ontrain._options import integer
 from ontrain.backend import strategy
 from ontrain.backend.context import BackendContext, Strategy
 from ontrain.backend.flow import Flow
 from ontrain.backend.graph_plan import GraphPlan
-from ontrain.backend.harness import Harness, limits_of
+from ontrain.backend.harness import Handles, Harness, limits_of
 from ontrain.backend.memory_planner import PLANNERS
 from ontrain.backend.parameters import Parameters
 from ontrain.backend.plan import MemoryPlan, describe
@@ -20,20 +21,20 @@ from ontrain.backend.schedule import Schedule
 from ontrain.backend.stages import Stage, once, over_samples
 from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.errors import OptionError, UnsupportedModelError
-from ontrain.graph import Graph
+from ontrain.graph import Graph, Operator
 from ontrain.kernels.calls.elementwise import compute
 from ontrain.kernels.calls.views import FLOAT32, Destination
 from ontrain.kernels.machine import cores
 from ontrain.kernels.target import Target, host
 from ontrain.model.model import Model
 from ontrain.model.network import Network
+from ontrain.ops import OPS
 from ontrain.passes.batch import for_one_sample
 from ontrain.passes.integer_layers import weights_left_out, with_integer_layers
 from ontrain.passes.prepare import cut, prepare
 from ontrain.training.losses import Loss
 from ontrain.training.metrics import Metric
 from ontrain.training.optimizers import Optimizer
-from ontrain.training.options import integer
 from ontrain.training.step.objective import Objective
 from ontrain.training.step.one_pass import in_one_pass
 from ontrain.training.step.pruning import pruned_weights
@@ -46,8 +47,13 @@ _WAYS = ("auto", "samples", "operators")
 class LossHarness(Harness):
     """The graph's outputs past those that are trained are the extremes that quantized ranges follow."""
 
-    def __init__(self, graph: Graph, registry: TensorRegistry, objective: Objective, **options: Any) -> None:
+    def __init__(
+        self, graph: Graph, registry: TensorRegistry, objective: Objective, of_inputs: bool = False, **options: Any
+    ) -> None:
         super().__init__(graph, registry, outputs=len(objective.outputs), **options)
+        if of_inputs:
+            self.differentiated = [n for n in graph.inputs if graph.tensors[n].dtype.startswith("float")]
+            self.input_gradients = Handles(registry, "input gradients", self.inputs.sizes)
         self._objective, self.seeds = objective, [output.seed for output in objective.outputs]
         self._watched = graph.outputs[len(objective.outputs) :]
         if self._watched:
@@ -59,12 +65,17 @@ class LossHarness(Harness):
             target = Destination(self.extremes[position], addend=self.extremes.buffer, fresh=True)
             compute(schedule.context, "COPY", [schedule.value(tensor)], target, maximum=True)
 
+    def after_backward(self, schedule: Schedule) -> None:
+        for tensor in filter(schedule.has_gradient, self.differentiated):
+            position = self.graph.inputs.index(tensor)
+            self.input_gradients.fetch(schedule.context, position, schedule.gradient_so_far(tensor))
+
 
 class StepPlan:
     """`main` is the whole graph under the strategy that was chosen, and `context` has its registry.
 
     `edited` are the frozen weights whose values are not the model's. With a `target`, the step is for another
-    machine, so this one's cores do not limit `threads`.
+    machine, so this one's cores do not limit `threads`. `of_inputs` plans the gradients of the inputs.
     """
 
     def __init__(
@@ -86,6 +97,7 @@ class StepPlan:
         layer_rates: Mapping[str, float] | None = None,
         edited: Collection[str] = (),
         target: Target | None = None,
+        of_inputs: bool = False,
     ) -> None:
         if not isinstance(parallel, str) or parallel not in _WAYS:
             raise OptionError(f"parallel must be one of {', '.join(_WAYS)}, not {parallel!r}")
@@ -94,28 +106,37 @@ class StepPlan:
         processor, most = (target, cores.LARGEST_POOL) if target else (host(), cores.most_threads())
         self.threads = threads = cores.default_threads() if threads is None else min(integer("threads", threads), most)
         real, unit, ranges = _runnable(model, list(losses), quantization_aware)
-        graph = real if quantization_aware else _on_codes(real, model.network, {*trainable, *edited}, processor)
+        changing = {*trainable, *edited}
+        graph = real if quantization_aware or of_inputs else _on_codes(real, model.network, changing, processor)
         self.graph, self.unit, self.ranges, coded = graph, unit, ranges, weights_left_out(real, graph)
 
         common = TensorRegistry()  # all that does not depend on the strategy
         shapes = {weight.name: weight.shape for weight in model.network.weights if weight.name not in coded}
         shapes.update({name: ends.shape for name, ends in ranges.items()})
         pruned = pruned_weights(model, trainable) if keep_zeros else set()
-        self.parameters = parameters = Parameters(common, shapes, trainable, optimizer.slots, pruned)
-        self.updates = Updates(common, parameters, optimizer, threads, layer_rates or {})
         outputs = find_trained_outputs(graph, model, losses, loss_weights)
+        flow = Flow(graph, trainable, [output.seed for output in outputs])
+        self._momenta = _momenta(flow)
+        self.parameters = parameters = Parameters(common, shapes, trainable, optimizer.slots, pruned, self._momenta)
+        self.updates = Updates(common, parameters, optimizer, threads, layer_rates or {})
         self.objective = Objective(common, outputs, metrics, threads, unit)
-        self._harness = LossHarness(graph, common, self.objective, unit=unit, limits=list(map(limits_of, model.inputs)))
-        flow = Flow(graph, trainable, self._harness.seeds)
+        limits = list(map(limits_of, model.inputs))
+        self.harness = LossHarness(graph, common, self.objective, of_inputs, unit=unit, limits=limits)
+        if of_inputs:
+            flow = Flow(graph, (), self.harness.seeds, self.harness.differentiated)
         if trainable and not flow.carrying:
             raise UnsupportedModelError(
                 "no gradient reaches any weight that trains: between them and the loss lie only operators that have "
                 "none, such as ARG_MAX, FLOOR or a comparison. Cut the model before those, with load(..., outputs=)"
             )
 
-        def candidate(chosen: Strategy, pauses: bool = False) -> GraphPlan:
+        has_function = any(loss is None for loss in losses.values())
+        is_random = any(OPS[operator.kind].is_random for operator in graph.operators) and not of_inputs
+        self.trains_otherwise = is_random or bool(self._momenta)  # than it predicts
+
+        def candidate(chosen: Strategy, pauses: bool = has_function and self.trains_otherwise) -> GraphPlan:
             context = BackendContext(common.copy(), parameters, chosen, processor, planner)
-            return GraphPlan(context, self._harness, chosen.segments, pauses)
+            return GraphPlan(context, self.harness, chosen.segments, pauses)
 
         self.main = strategy.choose(
             flow,
@@ -126,8 +147,9 @@ class StepPlan:
             parallel=parallel,
             budget=memory_budget,
             target=processor,
+            group=ceil_div(max((each.options["group"] for each in _measuring(flow)), default=1), unit),
         )
-        if any(loss is None for loss in losses.values()):
+        if has_function:
             self.main = in_one_pass(self.main, partial(candidate, pauses=True), memory_budget) or self.main
         self.context = self.main.context
         self.context.registry.log()
@@ -155,16 +177,18 @@ class StepPlan:
     def reduction(self, is_summed: bool = False) -> list[Call]:
         """The calls that make one gradient of the teams', unless the caller has, and measure it."""
         with self.context.recording("reduction", self.threads) as program, self.context.in_phase(REDUCE):
-            self.updates.reduce(self.context, 1 if is_summed else self.context.strategy.teams)
+            teams = 1 if is_summed else self.context.strategy.teams
+            self.updates.reduce(self.context, teams)
         return program.calls
 
     def update(self, pulls: bool = False) -> list[Call]:
         """The calls that apply that gradient. With `pulls`, they heed an anchor."""
         with self.context.recording("update", self.threads) as program, self.context.in_phase(UPDATE):
             self.updates.apply(self.context, pulls)
+            self.updates.follow_statistics(self.context, self._momenta)
             if self.ranges:
                 ranges = [self.parameters.weights[name] for name in self.ranges]
-                follow_ranges(self.context, ranges, self._harness.extremes)
+                follow_ranges(self.context, ranges, self.harness.extremes)
         return program.calls
 
 
@@ -185,6 +209,20 @@ def _runnable(model: Model, outputs: Sequence[int], rounds: bool) -> tuple[Graph
     graph, batch = prepare(real, real.outputs), network.samples_per_invocation
     single = for_one_sample(graph, batch, real.outputs[len(outputs) :]) if batch > 1 else None
     return (single, 1, ranges) if single else (graph, batch, ranges)
+
+
+def _measuring(flow: Flow) -> list[Operator]:
+    """The batch norms that go by the batch's statistics."""
+    return [operator for operator, wanted in flow.wanted.items() if OPS[operator.kind].measures(wanted)]
+
+
+def _momenta(flow: Flow) -> dict[str, float]:
+    """Of the statistics that move, by weight name."""
+    return {
+        flow.graph.tensors[operator.inputs[slot]].weight or "": operator.options["momentum"]
+        for operator in _measuring(flow)
+        for slot in OPS[operator.kind].statistics
+    }
 
 
 def _on_codes(graph: Graph, network: Network, changing: Collection[str], target: Target) -> Graph:

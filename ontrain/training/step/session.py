@@ -13,7 +13,7 @@ from ontrain.errors import DivergenceError
 from ontrain.graph import Shape
 from ontrain.kernels.jit.compiler import Variant
 from ontrain.kernels.machine import loading
-from ontrain.kernels.step.control import APPROVED, BAD_DATA, LEARNING_RATE, LOSS, PULL
+from ontrain.kernels.step.control import APPROVED, BAD_DATA, FIRST_INVOCATION, LEARNING_RATE, LOSS, PULL, STEP
 from ontrain.model.model import Model
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.step.batch_runner import BatchRunner
@@ -122,7 +122,7 @@ class Session(TrainingState):
 
     def _updates(self, run: Callable[..., Any], *arguments: Any) -> bool:
         """Give the kernels the rate, and `run` them. False if they refused it."""
-        control, rate = self._control, self.optimizer.learning_rate_at(self._step[0])
+        control, rate = self._control, self.optimizer.learning_rate_at(self._clock[STEP])
         control[LEARNING_RATE], control[BAD_DATA] = rate, 0.0
         undo_overflow = self.watch_for_overflow() if rate > self._safe_rate else None
         try:
@@ -170,6 +170,22 @@ class Session(TrainingState):
             yield
         finally:
             self._begins_step = False
+
+    @contextmanager
+    def starting_at(self, row: int) -> Iterator[None]:
+        """In this block, samples are those of a larger batch from this row on, and get its random draws."""
+        self._clock[FIRST_INVOCATION] = row // self.unit
+        try:
+            yield
+        finally:
+            self._clock[FIRST_INVOCATION] = 0
+
+    @contextmanager
+    def receiving_input_gradients(self, count: int) -> Iterator[list[np.ndarray]]:
+        """For a plan `of_inputs`: `accumulate` fills these arrays, if it is given so many samples."""
+        gradients = [np.zeros((count, *port.shape), np.float32) for port in self._model.inputs]
+        Lender(self.executor, self.plan.harness.input_gradients).receive_into(gradients)
+        yield gradients
 
     def end_pause(self) -> None:
         """The step that was begun is given up, or its weights have changed, so the next runs forward itself."""

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from ontrain.backend.executor import Executor
+from ontrain.kernels.step.control import SEED, STEP
 from ontrain.model.model import Model
 from ontrain.model.network import Network
 from ontrain.training.optimizers import AVERAGE
 from ontrain.training.step.planning import StepPlan
+
+_SEEDS = 2**63
 
 
 class _Weights(Mapping[str, np.ndarray]):
@@ -42,6 +45,8 @@ class TrainingState:
     gradient_views: dict[str, np.ndarray]  # of the weights that train
     state_views: dict[str, dict[str, np.ndarray]]  # the optimizer's, by slot and by weight
     extra_state: dict[str, np.ndarray]  # the quantized ranges that follow the values
+    learning: tuple[str, ...]  # the names of the weights that steps change: those that train, and moving statistics
+    flat_tallies: np.ndarray | None  # what the last samples have to add to those statistics
     flat_weights: np.ndarray  # those that train, side by side
     flat_gradient: np.ndarray
 
@@ -63,7 +68,9 @@ class TrainingState:
         self._slots = dict(zip(parameters.slots, executor.array(parameters.state), strict=True))
         self.gradient_views = self._by_name(self.flat_gradient)
         self.state_views = {slot: self._by_name(flat) for slot, flat in self._slots.items()}
-        self._step = executor.array(plan.updates.step).data
+        self._clock, self._statistics = executor.array(parameters.clock).data, list(parameters.tallies)
+        self.learning = tuple(name for name in self.live_weights if name in self._places or name in parameters.tallies)
+        self.flat_tallies = executor.array(parameters.flat_tallies) if parameters.flat_tallies else None
         self.restart_average()
 
     def _by_name(self, flat: np.ndarray) -> dict[str, np.ndarray]:
@@ -72,11 +79,15 @@ class TrainingState:
     @property
     def step(self) -> int:
         """The number of updates so far. The kernels count them."""
-        return self._step[0]
+        return self._clock[STEP]
 
     @step.setter
     def step(self, step: int) -> None:
-        self._step[0] = step
+        self._clock[STEP] = step
+
+    def set_seed(self, seed: int) -> None:
+        """Of dropout's draws."""
+        self._clock[SEED] = seed % _SEEDS
 
     def restart_average(self) -> None:
         if AVERAGE in self._slots:
@@ -90,6 +101,7 @@ class TrainingState:
     def watch_for_overflow(self) -> Callable[[], str | None]:
         """Call the result after an update. If that overflowed, it undoes it and gives the name of a weight that did."""
         live = [self.flat_weights, *self._slots.values(), *self.extra_state.values()]
+        live += [self.live_weights[name] for name in self._statistics]
         step, copies = self.step, [array.copy() for array in live]
 
         def undo() -> str | None:

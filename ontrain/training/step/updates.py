@@ -31,7 +31,6 @@ class Updates:
         layer_rates: Mapping[str, float],
     ) -> None:
         self._parameters, self._optimizer = parameters, optimizer
-        self.step = registry.register_words("step", np.zeros(1, INT64))
         self.anchor = Handles(registry, "anchor", [parameters.flat_weights.size])
         self._squares = registry.register_words("squares", np.zeros(threads))
         self._stretches: dict[str, Any] = {}
@@ -48,7 +47,12 @@ class Updates:
 
     def reduce(self, context: BackendContext, teams: int) -> None:
         """Sum the gradients of so many teams, and measure the sum."""
-        gradients = self._parameters.flat_gradient
+        gradients, tallies = self._parameters.flat_gradient, self._parameters.flat_tallies
+        if tallies and teams > 1:  # first, so that the gradient's squares replace theirs
+            sums = kernels.Reduction(
+                gradients=tallies, size=tallies.size, copy_stride=tallies.size, squares=self._squares
+            )
+            context.call(kernels.reduce_gradients, sums)
         arguments = kernels.Reduction(
             gradients=gradients, size=gradients.size, copy_stride=gradients.size * (teams > 1), squares=self._squares
         )
@@ -99,6 +103,20 @@ class Updates:
         if optimizer.use_ema:
             context.call(kernels.follow_weights, kernels.Averaging(average=parameters.state[-1], **common), parts)
 
+    def follow_statistics(self, context: BackendContext, momenta: Mapping[str, float]) -> None:
+        """After `apply`, with the tallies that `reduce` summed."""
+        parameters = self._parameters
+        for name, momentum in momenta.items():
+            arguments = kernels.Moving(
+                values=parameters.weights[name],
+                tally=parameters.tallies[name],
+                size=parameters.weights[name].size,
+                momentum=momentum,
+                clock=parameters.clock,
+                control=context.control,
+            )
+            context.call(kernels.follow_statistic, arguments)
+
     def _judge_and_count(self, context: BackendContext, parts: int) -> None:
         optimizer, largest_norm = self._optimizer, self._optimizer.global_clipnorm or math.inf
         verdict = kernels.Verdict(
@@ -106,7 +124,7 @@ class Updates:
         )
         context.call(kernels.judge, verdict)
         advance = kernels.Advance(
-            step=self.step,
+            clock=self._parameters.clock,
             beta_1=optimizer.rule.betas[0],
             beta_2=optimizer.rule.betas[1],
             weight_decay=optimizer.weight_decay or 0.0,

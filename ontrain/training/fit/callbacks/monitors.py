@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ontrain._files import PathLike, check_writable
+from ontrain._options import flag, integer, number
 from ontrain.errors import DataError, ModelError, OptionError
 from ontrain.training.fit.callbacks.base import Callback, Logs
-from ontrain.training.options import flag, integer, number
 
 _log = logging.getLogger("ontrain")
 
@@ -34,9 +34,13 @@ class Monitor(Callback):
         self._name = self._monitor or ("val_loss" if "val_loss" in figures else "loss")
         if self._name not in figures and not self.may_get_more_figures:
             raise self._unknown(figures)
-        metrics = self.trainer.parts.engine.settings.metrics
-        accuracies = [metric.name for metric in metrics if metric.measure.rises]
+        settings = self.trainer.parts.engine.settings
+        accuracies = [metric.name for metric in settings.metrics if metric.measure.rises]
+        accuracies += [metric.name for metric in settings.python_metrics if metric.rises]
+        unknown = tuple(metric.name for metric in settings.python_metrics if metric.rises is None)
         rises = self._name.endswith(("acc", "accuracy", *accuracies))
+        if self._mode == "auto" and not rises and self._name.endswith(unknown):
+            raise OptionError(f'{self._name} comes from a function, so say which way is better: mode="max" or "min"')
         self._sign = -1.0 if self._mode == "max" or (self._mode == "auto" and rises) else 1.0
         self._best, self._wait = math.inf, 0
 

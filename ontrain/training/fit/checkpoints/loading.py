@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ontrain._files import PathLike
+from ontrain._options import number
 from ontrain.data.described import any_has_moved
 from ontrain.errors import CheckpointError, OptionError
 from ontrain.formats import conventions
@@ -20,7 +21,6 @@ from ontrain.training.fit.checkpoints import file_format
 from ontrain.training.fit.checkpoints.resuming import changed_error, check_conventions
 from ontrain.training.fit.history import History
 from ontrain.training.fit.run_state import Baseline, Runs, RunState
-from ontrain.training.options import number
 from ontrain.training.parts.engine import Engine
 from ontrain.training.parts.intake import Intake
 from ontrain.training.parts.rate_source import RateSource

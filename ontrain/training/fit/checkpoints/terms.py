@@ -10,6 +10,7 @@ import numpy as np
 from ontrain.data.arrays import read
 from ontrain.data.batching.samples import Samples
 from ontrain.data.batching.streams import Stream
+from ontrain.passes.dependence import random_results
 from ontrain.training.default_losses import usual_loss
 from ontrain.training.fit.arguments import FitArguments
 from ontrain.training.fit.checkpoints.digests import checksum, digest
@@ -76,6 +77,7 @@ def _stated(settings: Settings, arguments: FitArguments, **others: Any) -> list[
     names = [name for name, value in others.items() if value is not None]
     names += ["shuffle=False"] * (not arguments.shuffle) + ["steps_per_epoch"] * bool(arguments.steps_per_epoch)
     names += ["keep_zeros=False"] * (not settings.keep_zeros) + ["layer_rates"] * bool(settings.layer_rates)
+    names += ["mixup"] * bool(arguments.mixup) + ["dropout"] * bool(random_results(settings.model.network.graph))
     names += ["loss_weights"] * any(weight != 1 for weight in settings.loss_weights.values())
     for position, loss in settings.losses.items():
         if "loss" not in settings.left_out and loss != (usual := usual_loss(settings.model, position)):

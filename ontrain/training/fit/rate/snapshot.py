@@ -16,7 +16,7 @@ _MOST_IN_MEMORY = 4 << 20
 class Snapshot:
     def __init__(self, session: Session) -> None:
         self._session, self._step = session, session.step
-        trained = [session.weight_views[name] for name in session.gradient_views]
+        trained = [session.weight_views[name] for name in session.learning]
         self._views = [*trained, *flatten(session.state_views).values(), *session.extra_state.values()]
         self._file: IO[bytes] = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY)  # noqa: SIM115
 
