@@ -11,7 +11,7 @@ import numpy as np
 from ontrain._startup import frozen
 from ontrain.backend.parameters import Parameters
 from ontrain.backend.program import Call, Program
-from ontrain.backend.tensor_registry import ARENA, CONSTANTS, Entry, TensorRegistry
+from ontrain.backend.tensor_registry import ARENA, CONSTANTS, Block, Entry, TensorRegistry
 from ontrain.graph import Operator, Tensor
 from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.emitter import Emitter
@@ -58,7 +58,7 @@ class BackendContext(Emitter):
         self.target, self.planner = target, planner
         self.samples, self.batch, self.threads = strategy.micro_batch, strategy.batch, strategy.members
         self.operator: Operator | None = None  # whose calls come next
-        self._phase, self._is_shared = "", False
+        self.phase, self._is_shared = "", False
         self._control = registry.register_words("control", np.zeros(CONTROL_SIZE))
         self._constants: dict[object, Buffer] = {}
         self._constant_numbers = itertools.count()
@@ -94,10 +94,10 @@ class BackendContext(Emitter):
     @contextmanager
     def in_phase(self, phase: str, operator: Operator | None = None, is_shared: bool = False) -> Iterator[None]:
         """Says whose calls these are. They are shared by all samples if no input of the model affects them."""
-        outer = self._phase, self.operator, self._is_shared
-        self._phase, self.operator, self._is_shared = phase, operator, is_shared
+        outer = self.phase, self.operator, self._is_shared
+        self.phase, self.operator, self._is_shared = phase, operator, is_shared
         yield
-        self._phase, self.operator, self._is_shared = outer
+        self.phase, self.operator, self._is_shared = outer
 
     def call(
         self,
@@ -110,7 +110,7 @@ class BackendContext(Emitter):
         overwrites: Sequence[Buffer] = (),
     ) -> None:
         cadence = SHARED if self._is_shared and cadence == EVERY_MICRO_BATCH else cadence
-        call = Call(kernel, arguments, parts, cadence, self._phase, self.operator, flops, overwrites)
+        call = Call(kernel, arguments, parts, cadence, self.phase, self.operator, flops, overwrites)
         self._program.calls.append(call)
 
     def graph_tensor(self, number: int, kind: Kind, shape: Sequence[int], per_sample: bool, dtype: np.dtype) -> View:
@@ -122,9 +122,9 @@ class BackendContext(Emitter):
 
     def scratch(self, shape: Sequence[int], per_sample: bool = False, dtype: np.dtype = FLOAT32) -> View:
         operator = self.operator
-        name = f"@{operator.index if operator else self._phase}"
+        name = f"@{operator.index if operator else self.phase}"
         name += f"-{self._count_name(Kind.LAYER_SCOPE, name)}"
-        owner = type(OPS[operator.kind]).__name__ if operator else self._phase.capitalize()
+        owner = type(OPS[operator.kind]).__name__ if operator else self.phase.capitalize()
         return self._in_arena(name, Kind.LAYER_SCOPE, shape, per_sample, dtype, owner)
 
     def lasting(self, shape: Sequence[int]) -> View:
@@ -143,6 +143,13 @@ class BackendContext(Emitter):
 
     def made_once(self, key: Hashable, shape: Sequence[int], make: Callable[[], np.ndarray]) -> View:
         return self._constant(key, shape, FLOAT32, make)
+
+    def as_stored(self, codes: np.ndarray) -> View:
+        key = "stored", codes.ctypes.data, codes.nbytes
+        if (buffer := self._constants.get(key)) is None or buffer not in self.registry:
+            buffer = self._constants[key] = Buffer(f"c{next(self._constant_numbers)}", Kind.CONSTANT, codes.nbytes // 4)
+            self._register(Entry(buffer, Block(buffer.name), lent=codes))
+        return View.of(buffer, (buffer.size,))
 
     def _constant(self, key: Hashable, shape: Sequence[int], dtype: np.dtype, make: Callable[[], np.ndarray]) -> View:
         buffer = self._constants.get(key)

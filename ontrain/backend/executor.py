@@ -101,6 +101,10 @@ class Executor:
 
     def allocate(self) -> None:
         """Make the planned blocks that do not exist yet, and give their tensors their initial values."""
+        for entry in self._registry:
+            if entry.lent is not None:
+                self._blocks[entry.block] = entry.lent.reshape(1, -1).view(np.uint8)
+                self._starts[entry.block] = entry.lent.ctypes.data, 0
         shapes = {
             block: (self._teams if block.per_team else 1, size)
             for block, size in self._registry.block_bytes().items()

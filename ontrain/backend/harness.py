@@ -52,9 +52,11 @@ class Handles:
             feed, Feed(source=source, y=y, size=y.size, whole=whole, low=low, high=high, control=control), parts
         )
 
-    def fetch(self, emitter: Emitter, position: int, x: View) -> None:
-        """Copy a micro-batch out of `x`."""
-        arguments = Fetch(x=x, result=self[position], size=x.size, stride=x.sample_stride)
+    def fetch(self, emitter: Emitter, position: int, x: View, first: int = 0, whole: int = 0) -> None:
+        """Copy a micro-batch out of `x`, which may be only the cells from `first` on of results of `whole` cells."""
+        arguments = Fetch(
+            x=x, result=self[position], size=x.size, stride=x.sample_stride, first=first, whole=whole or x.size
+        )
         emitter.call(fetch, arguments, emitter.parts(x.size * emitter.samples / 2))
 
 

@@ -8,6 +8,7 @@ from ontrain.graph import Operator
 from ontrain.kernels.arguments import Arguments
 from ontrain.kernels.calls.views import Buffer, Kind
 from ontrain.kernels.jit.compiler import Kernel
+from ontrain.kernels.step.runner import CLOSES_LOOP, OPENS_LOOP
 
 IN_ARENA = (Kind.ACTIVATION, Kind.BACK_PROP, Kind.LAYER_SCOPE)
 
@@ -53,9 +54,19 @@ class Program:
     def without(self, phase: str) -> list[Call]:
         return [call for call in self.calls if call.phase != phase]
 
+    def loops(self) -> list[tuple[int, int]]:
+        """The positions of each loop's two marks. Loops do not nest."""
+        marks = [n for n, call in enumerate(self.calls) if call.cadence in (OPENS_LOOP, CLOSES_LOOP)]
+        return list(zip(marks[::2], marks[1::2], strict=True))
+
     def drop_dead_calls(self) -> None:
         """Those whose results nothing reads."""
         wanted: set[Buffer] = set()
+        for opening, closing in self.loops():  # an iteration may read what the one before has written
+            written: set[Buffer] = set()
+            for call in self.calls[opening:closing]:
+                wanted.update(set(call.reads) - written)
+                written.update(call.writes)
         kept = []
         for call in reversed(self.calls):
             if not call.writes or any(buffer in wanted or buffer.kind not in IN_ARENA for buffer in call.writes):
@@ -70,6 +81,10 @@ class Program:
             for buffer in call.writes + call.reads:
                 if buffer.kind in IN_ARENA:
                     spans.setdefault(buffer, [n, n])[1] = n
+        for opening, closing in self.loops():  # what crosses a mark must outlast every iteration
+            for span in spans.values():
+                if span[0] < opening < span[1] or span[0] < closing < span[1]:
+                    span[:] = min(span[0], opening), max(span[1], closing)
         spans.update({buffer: [0, len(calls) - 1] for buffer in lasting if buffer in spans})
         return {
             buffer: Lifetime(first, last, (calls[first].phase, calls[last].phase))

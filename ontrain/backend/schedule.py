@@ -5,7 +5,7 @@ tensor's fused clamp, so that a ReLU's gradient costs no pass of its own.
 """
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,14 +15,14 @@ from ontrain.backend.context import BackendContext
 from ontrain.backend.flow import Flow
 from ontrain.backend.program import BACKWARD, INPUT, RECOMPUTE
 from ontrain.errors import UnsupportedModelError
-from ontrain.graph import Operator
+from ontrain.graph import Graph, Operator, computed_from
 from ontrain.kernels.calls.elementwise import copy, fill
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import FLOAT32, INT32, Buffer, Destination, Kind, Range, View
 from ontrain.kernels.step.runner import EVERY_MICRO_BATCH, FIRST_ONLY, SHARED
 from ontrain.kernels.step.transfer import Conversion, Integers, check_exact, to_indices
 from ontrain.ops import OPS, Node
-from ontrain.ops.layer import Layer
+from ontrain.ops.layer import Body, Layer
 
 Feeder = Callable[[Emitter, int, View], None]  # emits the call that fills the graph's n-th input
 
@@ -61,9 +61,12 @@ class Schedule:
         """As int32. Inputs and constants never pass through float32 on the way."""
         root = self.flow.root(tensor)
         if root not in self._indices:
-            is_computed = root in self.graph.producers and root not in self.graph.inputs
+            is_computed = self._is_computed(root)
             self._indices[root] = self._converted(root) if is_computed else self._source(root, INT32)
         return self._view(self._indices[root], tensor)
+
+    def _is_computed(self, root: int) -> bool:
+        return root in self.graph.producers and root not in self.graph.inputs
 
     def _source(self, root: int, dtype: np.dtype) -> Buffer:
         """A tensor that no operator computes."""
@@ -182,6 +185,32 @@ class Schedule:
             self._gradients[root] = gradient.buffer
 
 
+class _Body(Schedule):
+    """A loop's body. Its calls are all of the phase that the loop is in."""
+
+    def __init__(self, outer: Schedule, graph: Graph, inputs: Sequence[View], wanted: Collection[int]) -> None:
+        self._wanted = {n: graph.inputs[n] for n in wanted if graph.tensors[graph.inputs[n]].dtype.startswith("float")}
+        flow = Flow(graph, (), graph.outputs, list(self._wanted.values()))
+        flow.varying = computed_from(graph, [n for n, x in zip(graph.inputs, inputs, strict=True) if x.sample_stride])
+        super().__init__(flow, outer.context, lambda *_: None, outer.is_training)
+        self._values = {number: view.buffer for number, view in zip(graph.inputs, inputs, strict=True)}
+        self.forward(graph.operators, outer.context.phase)
+        self.results = list(map(self.value, graph.outputs))
+
+    def _is_computed(self, root: int) -> bool:
+        return root in self.graph.producers or root in self.graph.inputs
+
+    def gradients(self, seeds: Mapping[int, View], sums: Mapping[int, View]) -> dict[int, View | None]:
+        self._gradients = {self.graph.inputs[position]: view.buffer for position, view in sums.items()}
+        for position, seed in seeds.items():
+            if (output := self.graph.outputs[position]) in self.flow.carrying:
+                copy(self.context, seed, self.contribution(output, may_gate=False))
+        for operator in reversed(self.graph.operators):
+            if operator in self.flow.wanted:
+                self._emit(operator, BACKWARD, self._backward)
+        return {n: self.gradient_so_far(x) if self.has_gradient(x) else None for n, x in self._wanted.items()}
+
+
 class _Layer(Layer):
     """One operator's window on the schedule, and on the context, which has its tensors."""
 
@@ -208,6 +237,9 @@ class _Layer(Layer):
 
     def made_once(self, key: Hashable, shape: Sequence[int], make: Callable[[], np.ndarray]) -> View:
         return self._context.made_once(key, shape, make)
+
+    def as_stored(self, codes: np.ndarray) -> View:
+        return self._context.as_stored(codes)
 
     @property
     def control(self) -> View:
@@ -243,6 +275,9 @@ class _Layer(Layer):
     def tally(self, slot: int) -> Destination:
         view = self._context.parameters.tallies[self.node.input(slot).weight or ""]
         return Destination(view, addend=view.buffer, fresh=True)
+
+    def run_body(self, graph: Graph, inputs: Sequence[View], wanted: Collection[int]) -> Body:
+        return _Body(self._schedule, graph, inputs, wanted)
 
     def is_only_use(self, slot: int) -> bool:
         graph, tensor = self._schedule.graph, self._operator.inputs[slot]

@@ -64,6 +64,7 @@ class Entry:
     block: Block
     program: str | None = None
     initial: Callable[[], np.ndarray] | None = None  # gives what it holds at first, if not zeros
+    lent: np.ndarray | None = None  # the memory that it lies in already, such as a file's: its block is its own
     is_overlay: bool = False  # it has no memory of its own, but covers the first tensors of its block
     lifetime: Lifetime | None = None
     replaces: Buffer | None = None  # the operand whose place it takes

@@ -10,6 +10,7 @@ from ontrain.backend.executor import Chain, Executor
 from ontrain.backend.program import INPUT, Call
 from ontrain.backend.stages import once, over_samples
 from ontrain.kernels.calls.views import Buffer, Kind
+from ontrain.kernels.step.runner import CLOSES_LOOP, OPENS_LOOP
 
 _WATCHED = (Kind.ACTIVATION, Kind.BACK_PROP, Kind.GRADIENT)
 
@@ -31,11 +32,12 @@ class Trace:
     ) -> None:
         self._executor = executor
         groups: list[list[Call]] = []
-        owner = None
+        owner, is_in_loop = None, False
         for call in calls:
             # An input is fed where it is first needed, which may be amid an operator's calls.
-            if not groups or (call.phase != INPUT and (call.phase, call.operator) != owner):
+            if not groups or (call.phase != INPUT and (call.phase, call.operator) != owner and not is_in_loop):
                 groups.append([])
+            is_in_loop ^= call.cadence in (OPENS_LOOP, CLOSES_LOOP)
             owner = owner if call.phase == INPUT else (call.phase, call.operator)
             groups[-1].append(call)
         self._groups = [(each, Chain([executor.bind(over_samples(context, each, teams=1))])) for each in groups]

@@ -40,7 +40,10 @@ def several(metavar: str) -> dict[str, Any]:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
-    group.add_argument("model", metavar="MODEL", help="a .tflite or .circle file, or an nnpackage folder")
+    group.add_argument(
+        "model", metavar="MODEL", help="a .tflite or .circle file, a .litertlm or .task bundle, or an nnpackage"
+    )
+    group.add_argument("--signature", metavar="NAME", help="which of the file's entry points (default: the first)")
     group.add_argument("--outputs", **several("TENSOR"), help="end the model at these inner tensors")
     group.add_argument(
         "--input-shape",
@@ -61,11 +64,11 @@ def add_target(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 def load_model(args: argparse.Namespace) -> ontrain.Model:
     shapes = dict(args.input_shape or ())
     if "" in shapes:
-        names = [port.name for port in ontrain.load(args.model).inputs]
+        names = [port.name for port in ontrain.load(args.model, signature=args.signature).inputs]
         if len(names) != 1:
             raise ontrain.OptionError(f"--input-shape needs a name, as in INPUT=1,8,8,3: the inputs are {names}")
         shapes[names[0]] = shapes.pop("")
-    return ontrain.load(args.model, outputs=args.outputs, input_shapes=shapes or None)
+    return ontrain.load(args.model, outputs=args.outputs, input_shapes=shapes or None, signature=args.signature)
 
 
 def check_destinations(paths: Iterable[str | None], keep: Iterable[str | None] = ()) -> None:

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     check_destinations([args.confusion_matrix], keep=[args.model, *args.inputs, *(args.targets or ())])
     if args.confusion_matrix:
         confusion.check_picture(args.confusion_matrix)
-    model = load_model(args)
+    model = load_model(args).before_decisions()
     model.network.check_runnable()
     if args.no_rounding and not model.network.is_quantized:
         raise ontrain.OptionError("--no-rounding needs a quantized model, and this one computes in float")

@@ -115,7 +115,7 @@ def check_call(args: argparse.Namespace) -> None:
 def read_job(args: argparse.Namespace) -> Job:
     from ontrain.data.readers.joining import read_data_files
 
-    model = load_model(args)
+    model = load_model(args).before_decisions()
     model.network.check_runnable()
     how = data_options.reading(args, model, ("train",))
     jitter = {name: vars(args)[name] for name in ("flip", "crop", "rotate", "colour")}

@@ -134,7 +134,7 @@ def load_without_data(args: argparse.Namespace) -> ontrain.Model:
         raise ontrain.OptionError("there is no data to count classes in: give their number, as in --new-head 10")
     if args.keep is not None and args.new_head is None:
         raise ontrain.OptionError("--keep needs --new-head")
-    model = load_model(args)
+    model = load_model(args).before_decisions()
     model = model if args.new_head is None else model.with_new_head(args.new_head, kept_classes(args))
     return from_scratch.rewritten(args, model)
 

@@ -15,18 +15,22 @@ _BUFFERS_OUTSIDE = "buffer_location"  # says that buffers follow the flatbuffer;
 
 
 class Editor(SubgraphEditor):
-    """Edits to a file that the reader has accepted: to its main subgraph, and to its metadata.
+    """Edits to a file that the reader has accepted: to the subgraph that was loaded, its main one, and to its metadata.
 
     `to_bytes` ends the editor's use.
     """
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, main: int = 0) -> None:
         model = schema.unpack(data)
-        super().__init__(model, 0, Buffers(model, data))
+        super().__init__(model, main, Buffers(model, data))
         self.source = data
         self._others: dict[int, SubgraphEditor] = {}
         self._old_codes = self._used_codes()
         self._metadata: metadata.Metadata | None = None
+
+    @property
+    def other_indices(self) -> list[int]:
+        return [index for index in range(len(self.model.subgraphs)) if index != self.index]
 
     def other(self, index: int) -> SubgraphEditor:
         """Whoever opens another subgraph sees to its weights. The rest follow the main one's by themselves."""
@@ -69,8 +73,8 @@ class Editor(SubgraphEditor):
         if self._metadata is not None:
             self.set_entry(metadata.METADATA_NAME, self._metadata.to_bytes())
             self.needs_packing = True  # its files may have changed
-        if self.rewritten and (unopened := set(range(1, len(self.model.subgraphs))) - self._others.keys()):
-            for other in sharing.find(self.source, sorted(unopened)):
+        if self.rewritten and (unopened := set(self.other_indices) - self._others.keys()):
+            for other in sharing.find(self.source, self.index, sorted(unopened)):
                 other.follow(self, self.other(other.index))
         editors = [self, *self._others.values()]
         gained = [code for editor in editors for code in editor.finish()]
@@ -126,7 +130,7 @@ class Editor(SubgraphEditor):
         }
         if positions and (stored := self.entry(control_dependencies.ENTRY_NAME)) is not None:
             self.set_entry(control_dependencies.ENTRY_NAME, control_dependencies.renumbered(stored, positions))
-        if 0 in positions and (stored := self.entry(traininfo.METADATA_NAME)) is not None:
+        if self.index == 0 and 0 in positions and (stored := self.entry(traininfo.METADATA_NAME)) is not None:
             info = traininfo.read_training_info(stored, len(self.operators))
             trainable = set(info.trainable_ops)
             # A new operator follows the last old one.

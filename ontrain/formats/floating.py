@@ -20,18 +20,20 @@ from ontrain.passes.real import to_real
 from ontrain.passes.weights import weight_values
 
 _FLOAT32 = schema.TYPE_CODES["float32"]
-_NARROW_TYPES = ("int2", "uint4", "bfloat16", "float8", "ggml", "mx")  # by the start of their names
+_NARROW_TYPES = ("uint4", "bfloat16", "float8", "ggml", "mx")  # by the start of their names
 _REDUCED_PRECISION = "reduced_precision_support"  # lets a runtime compute in float16
 
 
 def is_float32(graph: Graph) -> bool:
-    return not any(t.dtype == "float16" or t.quantization is not None or _obstacle(t) for t in graph.tensors)
+    bodies = (body for operator in graph.operators for body in operator.bodies)
+    others = (t.dtype == "float16" or t.quantization is not None or t.is_sparse or _obstacle(t) for t in graph.tensors)
+    return not any(others) and all(map(is_float32, bodies))
 
 
 def make_float32(editor: Editor, graph: Graph, weights: Sequence[Weight], values: Mapping[str, np.ndarray]) -> None:
     """`values` holds the weights that changed."""
-    indices = range(1, len(editor.model.subgraphs))
-    others = list(sharing.find(editor.source, indices, sharing_only=False)) if indices else []
+    indices = editor.other_indices
+    others = list(sharing.find(editor.source, editor.index, indices, sharing_only=False)) if indices else []
     if called := [other.graph for other in others if other.is_called]:
         computed = (each.tensors[n] for each in (graph, *called) for n in (*each.inputs, *each.producers))
         if any(map(is_quantized, computed)):
@@ -62,7 +64,8 @@ def _convert(editor: SubgraphEditor, graph: Graph, weights: Sequence[Weight], va
         is_new = number >= len(graph.tensors)
         if is_new:
             editor.add_tensor(f"{tensor.name}_{number}", tensor.shape, tensor.dtype)
-        elif converted := tensor.dtype != graph.tensors[number].dtype:
+        elif converted := tensor.dtype != graph.tensors[number].dtype or (tensor.is_sparse and not tensor.encoding):
+            editor.make_dense(number)
             editor.set_type(number, tensor.dtype)
             editor.set_quantization(number, None)
         if tensor.weight is not None and tensor.weight in values:

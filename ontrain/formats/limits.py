@@ -2,7 +2,8 @@
 
 from ontrain.errors import ModelError
 
-FILE_BYTES = 2**31 - 1  # all that a flatbuffer can address
+FLATBUFFER_BYTES = 2**31 - 1  # all that a flatbuffer can address
+FILE_BYTES = 2**36  # with the buffers that follow it
 OPERATORS = 50_000
 TABLES = 300_000  # tensors, operators, buffers and the like, in all subgraphs
 OPERANDS = 1_000_000  # of all operators together

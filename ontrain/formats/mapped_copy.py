@@ -5,22 +5,22 @@ They go into a nameless temporary file. Mapping the source itself would crash th
 
 import contextlib
 import mmap
-import shutil
 import tempfile
 from typing import BinaryIO, cast
 
-_WORTH_MAPPING = 2**22
+_WORTH_MAPPING, _AT_ONCE = 2**22, 2**18
 
 
 def mapped(source: BinaryIO, size: int) -> bytes:
-    """A plain file's bytes, for reading and slicing. They are in memory only if no temporary file can be had."""
+    """A file's next bytes, for reading and slicing. Many are in memory only if no temporary file can be had."""
+    start = source.tell()
     if size >= _WORTH_MAPPING and hasattr(mmap, "MADV_DONTNEED"):
         with contextlib.suppress(OSError, ValueError), tempfile.TemporaryFile() as file:
-            shutil.copyfileobj(source, file)
+            file.writelines(source.read(min(_AT_ONCE, size - done)) for done in range(0, size, _AT_ONCE))
             file.flush()
             return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        source.seek(0)
-    return source.read()
+        source.seek(start)
+    return source.read(size)
 
 
 def release(data: bytes) -> None:

@@ -1,43 +1,69 @@
-"""Getting a model's bytes: from a file, an nnpackage folder, or memory."""
+"""Getting a model's bytes: from a file, a bundle, an nnpackage folder, or memory."""
 
+import contextlib
 import io
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ontrain.errors import ModelError, OptionError, UnsupportedModelError
-from ontrain.formats import limits
+from ontrain.formats import limits, schema
 from ontrain.formats.mapped_copy import mapped
+
+if TYPE_CHECKING:
+    from ontrain.formats.bundles import Bundle
 
 _MANIFEST = Path("metadata", "MANIFEST")
 _MANIFEST_BYTES = 2**20
 
 
-def read_model(source: Any) -> tuple[bytes, Path | None]:
-    """The model's bytes, and the file that they came from."""
+def read_model(source: Any) -> tuple[bytes, Path | None, "Bundle | None"]:
+    """The model's bytes, the file that they came from, and any bundle that they were part of."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source), None
+        data = bytes(source)
+        bundle = _bundle_in(io.BytesIO(data), len(data))
+        return bundle.parts[bundle.model].data if bundle else data, None, bundle
     if not isinstance(source, str | os.PathLike):
         raise OptionError(f"a model is a path, an nnpackage folder, bytes or a Model, not {type(source).__name__}")
     path = Path(os.fsdecode(source))
     if os.path.isdir(path):
         path = _packaged_model(path)
-    return _read(path, limits.FILE_BYTES), path
+    with _opened(path, limits.FILE_BYTES) as (file, size):
+        bundle = _bundle_in(file, size)
+        return bundle.parts[bundle.model].data if bundle else mapped(file, size), path, bundle
 
 
-def _read(path: Path, limit: int) -> bytes:
+def _bundle_in(file: BinaryIO, size: int) -> "Bundle | None":
+    identifier = file.read(8)[4:]
+    file.seek(0)
+    if identifier in schema.IDENTIFIERS.values():
+        return None
+    from ontrain.formats.bundles import read_bundle
+
+    if (bundle := read_bundle(file, size)) is None:
+        schema.format_of(file.read(64))  # which says what it is instead, before all of it is copied
+    return bundle
+
+
+@contextlib.contextmanager
+def _opened(path: Path, limit: int) -> Iterator[tuple[BinaryIO, int]]:
+    """A file that can be sought in, and its size."""
     what = f"the size in bytes of {str(path)!r}"
     try:
         with open(path, "rb") as file:
             limits.check(size := os.fstat(file.fileno()).st_size, limit, what)
             if path.is_file():
-                return mapped(file, size)
-            streamed = bytearray()  # a pipe tells no size
-            while chunk := file.read(2**20):
-                streamed += chunk
-                limits.check(len(streamed), limit, what)
-            return mapped(io.BytesIO(streamed), len(streamed))
+                yield file, size
+                return
+            streamed = io.BytesIO()  # a pipe tells no size, and is held in memory
+            while streamed.write(file.read(2**20)):
+                limits.check(size := streamed.tell(), min(limit, limits.FLATBUFFER_BYTES), what)
+            streamed.seek(0)
+            yield streamed, size
+    except ModelError:
+        raise
     except (OSError, ValueError) as problem:
         raise ModelError(f"cannot read {str(path)!r}: {getattr(problem, 'strerror', None) or problem}") from problem
 
@@ -46,8 +72,10 @@ def _packaged_model(folder: Path) -> Path:
     where = repr(str(folder / _MANIFEST))
     if not os.path.isfile(folder / _MANIFEST):
         raise ModelError(f"{str(folder)!r} is a folder but not an nnpackage: it has no {_MANIFEST.as_posix()}")
+    with _opened(folder / _MANIFEST, _MANIFEST_BYTES) as (file, _):
+        text = file.read()
     try:
-        manifest = json.loads(_read(folder / _MANIFEST, _MANIFEST_BYTES))
+        manifest = json.loads(text)
     except (ValueError, RecursionError) as problem:
         raise ModelError(f"{where} is not valid JSON: {problem}") from problem
     models = manifest.get("models") if isinstance(manifest, dict) else None

@@ -1,16 +1,21 @@
 """From a file's bytes to a graph whose every index and size has been checked."""
 
+import contextlib
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ontrain._arithmetic import ceil_div
 from ontrain.errors import ModelError
 from ontrain.formats import limits, schema, tflite
 from ontrain.formats.options import table_name
+from ontrain.formats.sparsity import stored_cells
 from ontrain.graph import ABSENT, Graph, Operator, Quantization, Shape, Tensor, topological_order
-from ontrain.graph.quantization import BIAS_TYPES, CODE_RANGES
+from ontrain.graph.quantization import BIAS_TYPES, CODE_RANGES, PACKED_BITS
 from ontrain.ops import op_of
 from ontrain.passes.runtime_rules import as_litert_runs
 from ontrain.passes.types import with_runtime_types
@@ -19,6 +24,9 @@ _NUMPY_TYPES = frozenset(
     {"bool", "float16", "float32", "float64", "complex64", "complex128"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
+_BODY_OPTIONS = ("decomposition_subgraph_index", "cond_subgraph_index", "body_subgraph_index")
+_DEEPEST = 2  # bodies within bodies
+_SPARSEST, _SMALL = 1000, 2**16  # a sparse tensor of more cells than the second stores one of the first at least
 _DETAILS = {
     "CustomQuantization": "",  # runtimes go by the scales beside it
     "BlockwiseQuantization": "quantized in blocks",
@@ -27,15 +35,38 @@ _DETAILS = {
 }
 
 
-def graph_of(model: Any, format: str, index: int = 0) -> Graph:
+def graph_of(model: Any, format: str, index: int = 0, is_main: bool = True) -> Graph:
     """One subgraph of an unpacked .tflite or .circle file. Constants are read-only views of the file's bytes.
 
-    A constant that NumPy cannot show (strings, or values with an `encoding`) has no `data`; int4 is widened to int8.
+    A constant that NumPy cannot show (strings, or values with an `encoding`) has no `data`. Codes of 4 or 2 bits are
+    widened to int8, and a sparse tensor is made dense.
     """
     if not model.subgraphs:
         raise ModelError("the file holds no graph")
-    if index == 0:
+    if is_main:
         _check_references(model, format)
+    graph = _flat_graph(model, format, index, is_main)
+    return _with_bodies(graph, functools.cache(lambda number: _flat_graph(model, format, number)), len(model.subgraphs))
+
+
+def _with_bodies(graph: Graph, subgraph: Callable[[int], Graph], count: int, depth: int = 0) -> Graph:
+    """An operator whose subgraphs cannot be read gets none, and so cannot run."""
+
+    @functools.cache
+    def body(number: int) -> Graph:
+        _check_index(number, count if depth < _DEEPEST else 0, "an operator", "subgraph")
+        return _with_bodies(subgraph(number), subgraph, count, depth + 1)
+
+    def whole(operator: Operator) -> Operator:
+        with contextlib.suppress(ModelError):
+            if numbers := [operator.options[name] for name in _BODY_OPTIONS if name in operator.options]:
+                return replace(operator, bodies=tuple(map(body, numbers)))
+        return operator
+
+    return replace(graph, operators=tuple(map(whole, graph.operators)))
+
+
+def _flat_graph(model: Any, format: str, index: int, is_main: bool = False) -> Graph:
     main = model.subgraphs[index]
     operands = sum(len(v) for op in main.operators for v in (op.inputs, op.outputs) if v is not None)
     limits.check(operands, limits.OPERANDS, "the number of operands")
@@ -43,7 +74,7 @@ def graph_of(model: Any, format: str, index: int = 0) -> Graph:
     kinds = [schema.operator_kind(code) for code in model.operatorCodes]
     operators = [_operator(position, operator, kinds, count) for position, operator in enumerate(main.operators)]
     inputs, outputs = _ends(main.inputs, "input", count), _ends(main.outputs, "output", count)
-    if index == 0 and not outputs:
+    if is_main and not outputs:
         cause = (
             ": it holds tensors and no operator, as a file of adapter weights does" if count and not operators else ""
         )
@@ -52,7 +83,7 @@ def graph_of(model: Any, format: str, index: int = 0) -> Graph:
         raise ModelError("the model lists one tensor as an input twice")
     computed = {*inputs, *(number for operator in operators for number in operator.outputs)}
     tensors = tuple(_tensor(n, tensor, model.buffers, n in computed) for n, tensor in enumerate(main.tensors))
-    tensors = _with_quant_specs(tensors, main.operators)
+    tensors = _with_quant_specs(_with_blocks(tensors, main.tensors, model.buffers), main.operators)
     graph = Graph(_with_signed_hybrids(tensors, operators), topological_order(operators), inputs, outputs)
     stored = {number for number, tensor in enumerate(main.tensors) if _is_stored(tensor, model.buffers)}
     _check_flow(graph, stored)
@@ -107,8 +138,6 @@ def _is_stored(tensor: Any, buffers: list[Any]) -> bool:
 
 
 def _encoding(tensor: Any) -> str:
-    if tensor.sparsity is not None:
-        return "sparse"
     if tensor.compressionType:
         return "compressed"
     if getattr(tensor, "externalBuffer", 0):
@@ -125,12 +154,51 @@ def _tensor(number: int, tensor: Any, buffers: list[Any], computed: bool) -> Ten
     dtype, raw, encoding = schema.type_name(tensor.type), _stored_bytes(tensor, buffers), _encoding(tensor)
     data = None
     if not (encoding or tensor.isVariable):
-        if raw is not None:
+        if raw is not None and tensor.sparsity is not None:
+            data = _dense_values(raw, tensor.sparsity, shape, dtype, label)
+        elif raw is not None:
             data = _values(raw, shape, dtype, label)
         elif 0 in shape and not computed and dtype in _NUMPY_TYPES:
             data = np.zeros(shape, dtype)  # such as the shape of a scalar
     quantization = _quantization(tensor.quantization, shape, dtype, data, label)
-    return Tensor(name, shape, dtype, data, quantization, dynamic_axes, bool(tensor.isVariable), encoding)
+    is_sparse = tensor.sparsity is not None
+    encoding = encoding or ("sparse" if is_sparse and data is None else "")
+    return Tensor(
+        name, shape, dtype, data, quantization, dynamic_axes, bool(tensor.isVariable), encoding, None, is_sparse
+    )
+
+
+def _dense_values(raw: np.ndarray, sparsity: Any, shape: Shape, dtype: str, label: str) -> np.ndarray | None:
+    if dtype not in _NUMPY_TYPES or math.prod(shape) > max(_SPARSEST * len(raw) // np.dtype(dtype).itemsize, _SMALL):
+        return None
+    try:
+        cells = stored_cells(sparsity, shape, label)
+    except ModelError:  # what comes before its reader may still be trained
+        return None
+    dense = np.zeros(shape, dtype)
+    dense.reshape(-1)[cells] = _values(raw, cells.shape, dtype, label)
+    return dense
+
+
+def _with_blocks(tensors: tuple[Tensor, ...], stored: list[Any], buffers: list[Any]) -> tuple[Tensor, ...]:
+    """The scales of a matrix whose rows are quantized in symmetric blocks are another tensor."""
+
+    def readable(tensor: Tensor, table: Any) -> Tensor:
+        details = table.quantization and table.quantization.details
+        if tflite.name_of(details) != "BlockwiseQuantization" or not 0 <= details.scales < len(tensors):
+            return tensor
+        scales, block, raw = tensors[details.scales].data, details.blockSize, _stored_bytes(table, buffers)
+        fits = len(tensor.shape) == 2 and block > 0 and not tensor.shape[1] % block and details.zeroPoints < 0
+        if not fits or scales is None or scales.dtype != np.float16 or scales.size * block != tensor.size:
+            return tensor
+        is_codes = tensor.dtype in ("int8", *PACKED_BITS) and not schema.numbers(getattr(details, "blockShape", None))
+        if raw is None or not is_codes or table.sparsity or table.compressionType or not np.isfinite(scales).all():
+            return tensor
+        grid = Quantization(scales.astype(np.float32).ravel(), np.broadcast_to(np.int64(0), scales.size), block=block)
+        codes = _values(raw, tensor.shape, tensor.dtype, f"tensor {tensor.name!r}")
+        return replace(tensor, data=codes, quantization=grid, encoding="")
+
+    return tuple(map(readable, tensors, stored))
 
 
 def _with_quant_specs(tensors: tuple[Tensor, ...], operators: list[Any]) -> tuple[Tensor, ...]:
@@ -158,15 +226,16 @@ def _shape(tensor: Any, label: str) -> tuple[Shape, tuple[int, ...]]:
 
 
 def _values(raw: np.ndarray, shape: Shape, dtype: str, label: str) -> np.ndarray | None:
-    if dtype not in _NUMPY_TYPES and dtype != "int4":
+    if dtype not in _NUMPY_TYPES and dtype not in PACKED_BITS:
         return None
     count = math.prod(shape)
-    needed = (count + 1) // 2 if dtype == "int4" else count * np.dtype(dtype).itemsize
+    needed = ceil_div(count * PACKED_BITS[dtype], 8) if dtype in PACKED_BITS else count * np.dtype(dtype).itemsize
     if len(raw) < needed:  # some writers pad a buffer
         raise ModelError(f"{label} is {dtype} of shape {shape}, which takes {needed} bytes; its buffer has {len(raw)}")
-    if dtype == "int4":
-        halves = np.stack([raw << 4, raw], axis=1).view(np.int8) >> 4  # the low half comes first
-        return halves.reshape(-1)[:count].reshape(shape)
+    if bits := PACKED_BITS.get(dtype):
+        codes = np.stack([raw << shift for shift in range(8 - bits, -1, -bits)], axis=1).view(np.int8)  # lowest first
+        codes >>= 8 - bits
+        return codes.reshape(-1)[:count].reshape(shape)
     return raw[:needed].view(dtype).reshape(shape)
 
 
@@ -221,6 +290,8 @@ def _operator(index: int, stored: Any, kinds: list[str], tensor_count: int) -> O
             limits.check(len(value), limits.OPTION_VALUES, f"the length of an option of operator {index}")
             value = tuple(value.tolist())
         options[schema.snake_case(field)] = () if value is None else value
+    if tflite.name_of(composite := stored.builtinOptions2) == "StableHLOCompositeOptions":
+        options = {"name": schema.text(composite.name), _BODY_OPTIONS[0]: composite.decompositionSubgraphIndex}
     if kind not in schema.OPERATOR_CODES:
         options["custom"] = b"" if stored.customOptions is None else stored.customOptions.tobytes()
     inputs, outputs = tuple(schema.numbers(stored.inputs)), tuple(schema.numbers(stored.outputs))

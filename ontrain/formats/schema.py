@@ -10,6 +10,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
+from ontrain._arithmetic import round_up
 from ontrain.errors import ModelError
 from ontrain.formats import limits, tflite
 from ontrain.formats.circle_modules import circle
@@ -18,6 +19,7 @@ from ontrain.formats.flatbuffer_slots import table_of
 IDENTIFIERS = {"tflite": b"TFL3", "circle": b"CIR0"}
 TFLITE_VERSION = 3
 BUFFER_ALIGNMENT = 16
+_WORTH_MOVING = 1024  # bytes
 GREATER_CODES = 127  # what the old one-byte operator code holds when the real one does not fit
 
 
@@ -105,9 +107,6 @@ def format_of(data: bytes) -> str:
         raise ModelError("the file is empty")
     hints = {
         b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
-        b"PK\x03\x04": "a zip archive; unpack it and load the model inside",
-        b"\0\0PK\x03\x04": "a MediaPipe task bundle; unzip it and load a model inside",
-        b"LITERTLM": "a LiteRT-LM bundle; unpack it and load a .tflite model inside",
         b"\x89HDF": "a Keras HDF5 file; convert it to .tflite first",
         b"<": "a web page; download the raw file",
     }
@@ -171,11 +170,11 @@ def unpack(data: bytes) -> Any:
     return model
 
 
-def signature_names(model: Any) -> dict[int, tuple[str, ...]]:
-    """The names that the file's signatures give to tensors of the main subgraph."""
+def signature_names(model: Any, subgraph: int = 0) -> dict[int, tuple[str, ...]]:
+    """The names that the file's signatures give to tensors of a subgraph."""
     names: dict[int, dict[str, None]] = {}
     for signature in model.signatureDefs:
-        if signature.subgraphIndex == 0:
+        if signature.subgraphIndex == subgraph:
             for entry in (signature.inputs or []) + (signature.outputs or []):
                 names.setdefault(entry.tensorIndex, {})[text(entry.name)] = None
     return {number: tuple(found) for number, found in names.items()}
@@ -231,9 +230,28 @@ class _AligningBuilder(flatbuffers.Builder):
 
 
 def pack(model: Any, format: str) -> bytes:
-    payload = sum(len(buffer.data) + 64 for buffer in model.buffers if buffer.data is not None)
-    room = payload + 512 * sum(len(subgraph.tensors) for subgraph in model.subgraphs) + 4096
-    limits.check(room, limits.FILE_BYTES, "the size in bytes of the file to write")
+    """Where the buffers would take the file past what a flatbuffer can address, the large ones follow it."""
+    filled = [buffer for buffer in model.buffers if buffer.data is not None]
+    tables = 512 * sum(len(subgraph.tensors) for subgraph in model.subgraphs) + 64 * len(filled) + 4096
+    payload = sum(len(buffer.data) for buffer in filled)
+    limits.check(tables + payload, limits.FILE_BYTES, "the size in bytes of the file to write")
+    if tables + payload <= limits.FLATBUFFER_BYTES:
+        return _flatbuffer(model, format, tables + payload)
+    described = {id(model.buffers[entry.buffer]) for entry in model.metadata}
+    outside = [(each, each.data) for each in filled if len(each.data) >= _WORTH_MOVING and id(each) not in described]
+    room = tables + payload - sum(len(data) for _, data in outside)
+    for buffer, data in outside:
+        buffer.data, buffer.offset, buffer.size = None, 1, len(data)  # any offset takes the same room
+    end = len(_flatbuffer(model, format, room))
+    pieces: list[Any] = []
+    for buffer, data in outside:
+        buffer.offset = round_up(end, BUFFER_ALIGNMENT)
+        pieces += [bytes(buffer.offset - end), np.ascontiguousarray(data).data]
+        end = buffer.offset + len(data)
+    return b"".join([_flatbuffer(model, format, room), *pieces])
+
+
+def _flatbuffer(model: Any, format: str, room: int) -> bytes:
     builder = _AligningBuilder(room)
     root = tflite.write(builder, "Model", model) if format == "tflite" else model.Pack(builder)
     builder.Finish(root, file_identifier=IDENTIFIERS[format])

@@ -32,7 +32,7 @@ from ontrain.passes.weights import route_to, weight_values
 _AS_FLOAT32 = 'export with dtype="float32", or leave the shared layers frozen'
 
 
-def find(source: bytes, indices: Iterable[int], *, sharing_only: bool = True) -> Iterator["Other"]:
+def find(source: bytes, main: int, indices: Iterable[int], *, sharing_only: bool = True) -> Iterator["Other"]:
     """Those of these subgraphs that read bytes which the main one reads."""
     model, format = schema.unpack(source), schema.format_of(source)
     buffers = Buffers(model, source)
@@ -41,12 +41,12 @@ def find(source: bytes, indices: Iterable[int], *, sharing_only: bool = True) ->
         found = (buffers.place(tensor.buffer) for tensor in model.subgraphs[index].tensors)
         return {number: place for number, place in enumerate(found) if place}
 
-    twins = Twins(Outline(graph_of(model, format), places(0)))
+    twins = Twins(Outline(graph_of(model, format, main, is_main=False), places(main)))
     shared, called = set(twins.main.places.values()), _called(model)
     names = {each.subgraphIndex: f"signature {schema.text(each.signatureKey)!r}" for each in model.signatureDefs}
     for index in indices:
         if not (sharing_only and shared.isdisjoint(places(index).values())):
-            outline = Outline(graph_of(model, format, index), places(index))
+            outline = Outline(graph_of(model, format, index, is_main=False), places(index))
             yield Other(index, names.get(index, f"subgraph {index}"), index in called, outline, twins)
 
 
@@ -139,6 +139,8 @@ class Other:
     def _copy(self, main: SubgraphEditor, editor: SubgraphEditor, uses: list[Use], twin: Use) -> None:
         route, claimed = main.route(*twin), editor.claim(uses)
         editor.set_bytes(claimed[0], main.bytes_of(route[0]))
+        if (scales := main.block_scales(route[0])) is not None and (own := editor.block_scales(claimed[0])) is not None:
+            editor.set_bytes(own, main.bytes_of(scales))
         new = next(filter(None, (_quantization(main, number) for number in route)), None)
         for number in claimed:
             if new and (old := _quantization(editor, number)) and len(old.scale) == len(new.scale):

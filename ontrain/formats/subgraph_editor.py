@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ontrain.errors import ModelError
 from ontrain.formats import schema, versions
 from ontrain.formats.buffers import Buffers
 from ontrain.formats.builder import quantization_table
 from ontrain.formats.options import set_options
+from ontrain.formats.sparsity import stored_cells
 from ontrain.graph import ABSENT, Operator, Quantization, topological_order
+from ontrain.graph.quantization import PACKED_BITS
 
 _TENSOR_LISTS = ("inputs", "outputs", "intermediates")
 _TENSORS_IN_DETAILS = ("scales", "zeroPoints")  # of blockwise and multi-axis quantization
@@ -40,10 +43,16 @@ class SubgraphEditor:
 
     def set_values(self, number: int, values: np.ndarray) -> None:
         """Store a constant's values, which are of the tensor's type."""
-        tensor, raw = self.tensors[number], schema.as_bytes(values)
-        if tensor.type == schema.TYPE_CODES["int4"]:
-            halves = np.append(raw, np.zeros(len(raw) % 2, np.uint8)) & 0xF
-            raw = halves[0::2] | halves[1::2] << 4
+        tensor = self.tensors[number]
+        if tensor.sparsity is not None:
+            label = f"tensor {schema.text(tensor.name)!r}"
+            dense, values = values, values.ravel()[stored_cells(tensor.sparsity, values.shape, label)]
+            if np.count_nonzero(values) < np.count_nonzero(dense):
+                raise ModelError(f'{label} is sparse, and its zeros have been filled in: export with dtype="float32"')
+        raw = schema.as_bytes(values)
+        if bits := PACKED_BITS.get(schema.type_name(tensor.type)):
+            codes = np.append(raw, np.zeros(-len(raw) % (8 // bits), np.uint8)).reshape(-1, 8 // bits) & (2**bits - 1)
+            raw = np.bitwise_or.reduce(codes << np.arange(0, 8, bits, dtype=np.uint8), axis=1)
         self.set_bytes(number, raw)
 
     def set_bytes(self, number: int, raw: np.ndarray) -> None:
@@ -54,6 +63,10 @@ class SubgraphEditor:
     def bytes_of(self, number: int) -> np.ndarray:
         return self.model.buffers[self.tensors[number].buffer].data
 
+    def producer(self, number: int) -> Any:
+        """The operator of the file that computes a tensor, or None."""
+        return self._producers.get(number)
+
     def route(self, index: int, slot: int) -> list[int]:
         """The constant that an operand is now made from, and then each tensor on its way there."""
         route = [self.operators[index].inputs[slot]]
@@ -62,8 +75,18 @@ class SubgraphEditor:
         return route
 
     def set_quantization(self, number: int, quantization: Quantization | None) -> None:
+        if quantization and quantization.block and (scales := self.block_scales(number)) is not None:
+            return self.set_values(scales, quantization.scale.astype(np.float16))
         self.tensors[number].quantization = quantization_table(quantization)
         self.needs_packing = True
+
+    def block_scales(self, number: int) -> int | None:
+        """The tensor that holds them, if this one is quantized in blocks."""
+        return self._named_by(number).get("scales")
+
+    def make_dense(self, number: int) -> None:
+        """It must then be given its values."""
+        self.tensors[number].sparsity, self.needs_packing = None, True
 
     def set_type(self, number: int, dtype: str) -> None:
         self.tensors[number].type = schema.TYPE_CODES[dtype]
@@ -142,15 +165,15 @@ class SubgraphEditor:
         self._drop_unused_tensors()
         return gained
 
-    def _kind(self, operator: Any) -> str:
+    def kind_of(self, operator: Any) -> str:
         return self._new_kinds.get(operator) or schema.operator_kind(self.model.operatorCodes[operator.opcodeIndex])
 
     def _version_needed(self, operator: Any) -> int:
-        return versions.needed(self._kind(operator), operator, self.tensors)
+        return versions.needed(self.kind_of(operator), operator, self.tensors)
 
     def _give_code(self, operator: Any) -> tuple[str, int] | None:
         """To an operator that is new, or that now uses more than it did. The file's own codes serve if they can."""
-        kind, version, codes = self._kind(operator), self._version_needed(operator), self.model.operatorCodes
+        kind, version, codes = self.kind_of(operator), self._version_needed(operator), self.model.operatorCodes
         if operator not in self._new_kinds and (
             version <= codes[operator.opcodeIndex].version or version <= self._old_needs[self.origins[operator]]
         ):

@@ -58,12 +58,17 @@ class Outline:
         anchor = telling or frozenset().union(*(self._anchors.get(number, ()) for number in inputs))
         if op_of(operator.kind).weights.roles:  # such integers are sizes, which hold the batch
             inputs = [number for number in inputs if tensors[number].data is None or _is_real(tensors[number])]
-        exact = hash((operator.kind, *sorted(operator.options.items()), *map(self.value, inputs)))
+        exact = hash((operator.kind, *sorted(_settings(operator)), *map(self.value, inputs)))
         for slot, number in enumerate(operator.outputs):
             passes = has(operator, Trait.RELABELS) and inputs
             self._values[number] = self.value(inputs[0]) if passes else hash((exact, slot))
             self._anchors[number] = anchor if len(anchor) < 8 else frozenset({hash(anchor)})
         return exact, hash((operator.kind, anchor, *map(self.value, stored)))
+
+
+def _settings(operator: Operator) -> list[tuple[str, object]]:
+    """Each call of a composite has a body of its own."""
+    return [option for option in operator.options.items() if option[0] != "decomposition_subgraph_index"]
 
 
 def _is_real(tensor: Tensor) -> bool:

@@ -16,11 +16,15 @@ ABSENT = -1  # the tensor number of an optional input that is left out
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """real = (code - zero_point) * scale, with one pair in all or one for each cell along `axis`."""
+    """real = (code - zero_point) * scale, with one pair in all or one for each cell along `axis`.
+
+    With a `block`, there is instead one for each run of so many cells, in the order in which they lie.
+    """
 
     scale: np.ndarray
     zero_point: np.ndarray
     axis: int = 0
+    block: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +36,9 @@ class Tensor:
     quantization: Quantization | None = None
     dynamic_axes: tuple[int, ...] = ()
     variable: bool = False  # state that the runtime keeps between invocations
-    encoding: str = ""  # such as "sparse", where the stored values cannot be read; it then has no `data`
+    encoding: str = ""  # such as "compressed", where the stored values cannot be read; it then has no `data`
     weight: str | None = None  # the name of the weight that this tensor stands for; it then has no `data`
+    is_sparse: bool = False  # the file has no room for most of its zeros
 
     @property
     def size(self) -> int:
@@ -49,6 +54,7 @@ class Operator:
     # The options table by the circle schema's field names (stride_h, fused_activation_function), with enums as
     # numbers and vectors as tuples. Empty if the file has none. A custom operator's bytes are under "custom".
     options: Mapping[str, Any] = field(default_factory=dict)
+    bodies: tuple["Graph", ...] = ()  # that it runs: a composite's, or the condition and the body of a WHILE
 
     def __str__(self) -> str:
         return f"operator {self.index} ({self.kind})"

@@ -1,5 +1,8 @@
 """What integer codes mean: real = (code - zero point) * scale."""
 
+import functools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -9,6 +12,7 @@ from ontrain.graph.nodes import Quantization, Tensor
 _Real = TypeVar("_Real", float, np.ndarray)
 
 CODE_RANGES = {
+    "int2": (-2, 1),
     "int4": (-8, 7),
     "int8": (-128, 127),
     "uint8": (0, 255),
@@ -16,9 +20,11 @@ CODE_RANGES = {
     "int32": (-(2**31), 2**31 - 1),
     "int64": (-(2**63), 2**63 - 1),
 }
+PACKED_BITS = {"int2": 2, "int4": 4}  # such codes are int8 in memory
 BIAS_TYPES = ("int32", "int64")
 SMALLEST_SCALE = 1e-12  # the product of two must stay a normal float32
 _LARGEST_CODE = 2**62  # as a float, the largest int64 would round up and overflow
+_LARGEST_HALF = 65280.0  # of 8 leading bits
 FLOOR_SLACK = 1.5  # published biases go a little past the aim, so a scale may lie this far under its floor
 LEAST_CHANNEL_USE = 0.5  # a weight's channel keeps its scale while it fills this much of the range, or all that it did
 
@@ -39,6 +45,21 @@ def along_axis(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
     return values.reshape([-1 if position == axis else 1 for position in range(rank)])
 
 
+def _by_block(
+    function: Callable[[np.ndarray, Quantization], np.ndarray],
+) -> Callable[[np.ndarray, Quantization], np.ndarray]:
+    """Blocks are the channels of the same cells in another shape."""
+
+    @functools.wraps(function)
+    def apply(cells: np.ndarray, grid: Quantization) -> np.ndarray:
+        if not grid.block:
+            return function(cells, grid)
+        return function(cells.reshape(-1, grid.block), replace(grid, block=0)).reshape(cells.shape)
+
+    return apply
+
+
+@_by_block
 def dequantize(codes: np.ndarray, quantization: Quantization) -> np.ndarray:
     zero_point = along_axis(quantization.zero_point, quantization.axis, codes.ndim)
     scale = along_axis(quantization.scale, quantization.axis, codes.ndim)
@@ -47,12 +68,14 @@ def dequantize(codes: np.ndarray, quantization: Quantization) -> np.ndarray:
         return np.asarray((codes.astype(exact) - zero_point.astype(exact)) * scale, np.float32)
 
 
+@_by_block
 def steps_from_zero(values: np.ndarray, quantization: Quantization) -> np.ndarray:
     """Real values as whole numbers of their scale, in the values' own precision."""
     scale = along_axis(quantization.scale, quantization.axis, values.ndim)
     return np.rint(values / np.where(scale == 0, np.inf, scale))  # a channel of zeros may have no scale
 
 
+@_by_block
 def unclipped_codes(values: np.ndarray, quantization: Quantization) -> np.ndarray:
     """The nearest codes as floats, also where no integer type would hold them."""
     return steps_from_zero(values, quantization) + along_axis(quantization.zero_point, quantization.axis, values.ndim)
@@ -61,7 +84,7 @@ def unclipped_codes(values: np.ndarray, quantization: Quantization) -> np.ndarra
 def quantize(values: np.ndarray, quantization: Quantization, dtype: str) -> np.ndarray:
     lowest, highest = CODE_RANGES[dtype]
     codes = np.clip(unclipped_codes(values.astype(np.float64), quantization), lowest, min(highest, _LARGEST_CODE))
-    return np.asarray(codes).astype("int8" if dtype == "int4" else dtype)
+    return np.asarray(codes).astype("int8" if dtype in PACKED_BITS else dtype)
 
 
 def real_values(tensor: Tensor) -> np.ndarray:
@@ -149,4 +172,7 @@ def refit(
     if keep.all():
         return old
     scale = np.where(keep, old.scale, np.maximum(fitted.scale, floor)).astype(np.float32)
-    return Quantization(scale, np.where(keep, old.zero_point, fitted.zero_point), old.axis)
+    if old.block:  # these are stored as float16, and XNNPACK keeps only the 8 leading bits
+        widened = ((scale.view(np.uint32) + 0xFFFF) & 0xFFFF0000).view(np.float32)
+        scale = np.where(keep, scale, np.clip(widened, 2**-24, _LARGEST_HALF).astype(np.float16))
+    return replace(old, scale=scale, zero_point=np.where(keep, old.zero_point, fitted.zero_point))

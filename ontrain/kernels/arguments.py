@@ -152,3 +152,4 @@ class Work(Arguments):
     parts: int
     done: int  # invocations that this team has already taken in this step; at 0, sums start afresh
     teams: int  # how many teams took samples in this step
+    iteration: int = 0  # of the loop that the call is in

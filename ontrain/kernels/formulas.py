@@ -14,6 +14,7 @@ from ontrain.kernels.jit.lanes import (
     at_least,
     at_most,
     clip,
+    cos,
     exp,
     expm1,
     floor,
@@ -22,6 +23,7 @@ from ontrain.kernels.jit.lanes import (
     normal_cdf,
     power,
     sign,
+    sin,
     sqrt,
     tanh,
     truncate,
@@ -34,6 +36,11 @@ _TANH_GELU = 2 * math.sqrt(2 / math.pi)
 
 def _same(dy: Any) -> Any:
     return dy
+
+
+def _swish_slope(a: Any) -> Any:
+    gate = logistic(a)
+    return gate * (1 + a * (1 - gate))
 
 
 def _tanh_gelu_gate(a: Any) -> Any:
@@ -92,6 +99,11 @@ RULES: dict[str, tuple[Any, ...]] = {
         lambda dy, a, b: where(a <= b, dy, 0),
         lambda dy, a, b: where(a > b, dy, 0),
     ),
+    "GATED_SWISH": (
+        lambda a, b: a * logistic(a) * b,
+        lambda dy, a, b: dy * b * _swish_slope(a),
+        lambda dy, a: dy * a * logistic(a),
+    ),
     "PRELU": (
         lambda a, b: where(a > 0, a, a * b),
         lambda dy, a, b: where(a > 0, dy, dy * b),
@@ -108,7 +120,10 @@ RULES: dict[str, tuple[Any, ...]] = {
     "RSQRT": (lambda a: 1 / sqrt(a), lambda dy, y: -0.5 * dy * y * y * y),
     "EXP": (lambda a: exp(a), lambda dy, y: dy * y),
     "LOG": (lambda a: log(a), lambda dy, a: dy / a),
+    "SIN": (lambda a: sin(a), lambda dy, a: dy * cos(a)),
+    "COS": (lambda a: cos(a), lambda dy, a: -dy * sin(a)),
     "LOGISTIC": (lambda a: logistic(a), lambda dy, y: dy * y * (1 - y)),
+    "SWISH": (lambda a: a * logistic(a), lambda dy, a: dy * _swish_slope(a)),
     "TANH": (lambda a: tanh(a), lambda dy, y: dy * (1 - y * y)),
     "HARD_SWISH": (
         lambda a: a * clip(a * (1 / 6) + 0.5, 0, 1),

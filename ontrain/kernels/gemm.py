@@ -85,7 +85,7 @@ def _add_products(p: Any, sums: Any, a_column: Any, a_at: Any, b: Any) -> None:
 
 
 @subroutine
-def _multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, stream: Any) -> None:
+def multiply_block(p: Any, a: Any, b: Any, c: Any, block: Any, offsets: Any, stream: Any) -> None:
     """Register tiles over one block: a band of rows at a time, so that A is read once and C is written in order."""
     rows, depth, columns, b_stride, b_panel, c_start, opens, closes, adds = block
     a_rows, c_rows, a_depth_end = offsets, at(offsets, ROW_BLOCK), at(offsets, 2 * ROW_BLOCK + depth)
@@ -203,4 +203,4 @@ def product(p: Product, work: Work) -> None:
                         list_offsets(offsets, p.rows.sizes, p.rows.a, i, high)
                         list_offsets(at(offsets, ROW_BLOCK), p.rows.sizes, p.rows.c, i, high)
                     block = (high, deep, wide, b_stride, b_panel, c_start + j, k == 0, k + deep == depth, adds)
-                    _multiply_block(p, at(p.a, a_start), b, p.c, block, offsets, stream)
+                    multiply_block(p, at(p.a, a_start), b, p.c, block, offsets, stream)

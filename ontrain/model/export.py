@@ -11,13 +11,15 @@ import numpy as np
 from ontrain._files import PathLike, atomic_write, check_writable
 from ontrain.errors import DataError, OptionError
 from ontrain.formats import c_array, conventions, floating, schema
+from ontrain.formats.bundles import SUFFIXES as BUNDLE_SUFFIXES
+from ontrain.formats.bundles import Bundle
 from ontrain.formats.conventions import Conventions
-from ontrain.formats.editor import Editor
 from ontrain.formats.packed import traininfo
 from ontrain.formats.packed.traininfo import TrainingInfo
 from ontrain.model.model import Model
 from ontrain.model.rewrite import Values
 from ontrain.model.storing.feedback import Moments
+from ontrain.model.storing.loop_weights import with_loop_weights
 from ontrain.model.storing.ranges import Ranges
 from ontrain.model.storing.weights import WeightStore
 
@@ -28,6 +30,7 @@ NARROW_TYPES = ("int8", "int16x8", "dynamic", "float16")  # that `quantizing/fro
 
 def format_for(model: Model, path: PathLike) -> str:
     """The format that a path's suffix asks for; with any other suffix, the source's."""
+    _bundle_for(model, path)
     return _SUFFIXES.get(Path(os.fspath(path)).suffix.lower(), model.source.format)
 
 
@@ -50,6 +53,8 @@ class Export:
     ) -> None:
         if format not in (None, *schema.IDENTIFIERS):
             raise OptionError(f'the format is "tflite" or "circle", not {format!r}')
+        if training is not None and model.source.subgraph:
+            raise OptionError("circle+ metadata can speak only of a file's first signature")
         self._format, self._training, self._used = format or model.source.format, training, used
         self.is_float32 = _asks_for_float32(dtype)
         self.model, self.changed = model, changed_weights(model, weights)
@@ -68,18 +73,19 @@ class Export:
         once. `moments` has the inputs of kernels, by name.
         """
         source, changed = self.model.source, self.changed if changed is None else changed
-        editor = Editor(source.data)
+        inner = {name: changed[name] for name in self.model.network.inner if name in changed}
+        changed, editor = {name: changed[name] for name in changed if name not in inner}, source.editor()
         if self._training is not None:
             stored = traininfo.write_training_info(self._training)
             traininfo.read_training_info(stored, len(source.graph.operators))  # what is written must load again
             editor.set_entry(traininfo.METADATA_NAME, stored)
-        if self._used is not None:
+        if self._used is not None and not source.subgraph:
             conventions.write(editor, source.graph, self.model.conventions, self._used)
         if self.is_float32 and not floating.is_float32(source.graph):
             floating.make_float32(editor, source.graph, source.weights, changed)
         else:
             WeightStore(editor, source.graph, source.weights, changed).write(ranges, moments)
-        return editor.to_bytes(self._format)
+        return with_loop_weights(editor, self._format, self.model.network.inner, inner)
 
 
 def export(
@@ -91,11 +97,19 @@ def export(
 
 
 def write_file(model: Model, path: PathLike, data: bytes) -> None:
-    """Write the bytes of an export of `model`: as they are, or as the C array that the path's suffix asks for."""
+    """Write the bytes of an export of `model`: as they are, or in the C array or bundle that the suffix asks for."""
     if Path(path).suffix.lower() in c_array.SUFFIXES:
         data = c_array.as_c_source(data, Path(path), model.reloaded(data).labels)
+    bundle = _bundle_for(model, path)
     with atomic_write(path) as file:
-        file.write(data)
+        bundle.write(file, data) if bundle else file.write(data)
+
+
+def _bundle_for(model: Model, path: PathLike) -> Bundle | None:
+    bundle, suffix = model.source.bundle, Path(os.fspath(path)).suffix.lower()
+    if suffix in BUNDLE_SUFFIXES and suffix != (bundle and bundle.suffix):
+        raise OptionError(f"only a model that came in a {suffix} bundle can be written as one")
+    return None if suffix in _SUFFIXES else bundle
 
 
 def export_bytes(model: Model, weights: Values, *, ranges: Ranges | None = None, **options: Any) -> bytes:

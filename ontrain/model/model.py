@@ -1,6 +1,6 @@
 """`load`, and the `Model` that it returns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,16 +15,21 @@ from ontrain.model.layers import WeightedLayer, html_table, weighted_layers
 from ontrain.model.network import Network
 from ontrain.model.rewrite import Draft, Lineage, Rewrite, Values
 from ontrain.model.source import Source
+from ontrain.passes.outputs import scores_before_decisions
 
+_HIGHEST_RANK = 1024
 _PROMISED = (
     "inputs",
     "outputs",
     "labels",
+    "signatures",
     "layers",
     "with_new_head",
     "reinitialized",
     "with_batch_norm",
     "with_dropout",
+    "with_lora",
+    "for_sequences",
 )
 
 
@@ -65,6 +70,11 @@ class Model:
     @property
     def labels(self) -> tuple[str, ...] | None:
         return self.network.labels
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        """The names of the file's entry points, any of which `load` takes as its `signature`."""
+        return tuple(self.source.signatures)
 
     @cached_property
     def conventions(self) -> Conventions:
@@ -108,6 +118,33 @@ class Model:
         rate = number("rate", rate, at_least=0, below=1)
         return self._gaining("DROPOUT", WithDropout(rate), "head or dense layer that follows another") if rate else self
 
+    def with_lora(self, rank: int = 8, alpha: float = 16, targets: str | Sequence[str] | None = None) -> "Model":
+        """A model with low-rank adapters, which a `Trainer` then trains alone, with any new head.
+
+        `targets` are roles ("q", "k", "v", "o", "attention", "mlp", "all") or patterns of layers' names. By default
+        they are the queries and values of a model with attention, and otherwise "all".
+        """
+        from ontrain.model.adapting.lora import WithLora
+
+        named = [targets] if isinstance(targets, str) else targets
+        if named is not None and not (
+            isinstance(named, list | tuple) and named and all(isinstance(n, str) for n in named)
+        ):
+            raise OptionError(f"targets is a role or a pattern of names, or a list of them, not {targets!r}")
+        rank, alpha = integer("rank", rank), number("alpha", alpha, above=0)
+        if rank > _HIGHEST_RANK:
+            raise OptionError(f"rank must be at most {_HIGHEST_RANK}, not {rank}")
+        return self.rewritten(WithLora(rank, alpha, None if named is None else tuple(named)))
+
+    def for_sequences(self, length: int) -> "Model":
+        """A language model as it is trained: so many token ids in, and for each the logits of the next one out."""
+        from ontrain.model.adapting.sequences import DECODE, ForSequences
+
+        if DECODE not in self.signatures:
+            raise OptionError(f'for_sequences needs a language model with a "{DECODE}" signature')
+        decoder = self if self.source.signature == DECODE else self.with_signature(DECODE)
+        return decoder.rewritten(ForSequences(integer("length", length)))
+
     def _gaining(self, kind: str, rewrite: Rewrite, place: str) -> "Model":
         model = self.rewritten(rewrite)
         if all(operator.kind != kind for operator in model.network.graph.operators):
@@ -121,6 +158,17 @@ class Model:
         """The same file and rewrites, cut and sized anew. None stands for the file's own."""
         return Model(self.lineage.on(Network.of(self.lineage.base.source, outputs, input_shapes)))
 
+    def with_signature(self, signature: Any, outputs: Any = None, input_shapes: Any = None) -> "Model":
+        """The same rewrites, of another signature."""
+        old = self.lineage.base.source
+        source = old if signature == old.signature else Source.parse(old.data, old.path, old.bundle, signature)
+        return Model(self.lineage.on(Network.of(source, outputs, input_shapes)))
+
+    def before_decisions(self) -> "Model":
+        """If its outputs only pick among scores, as ARG_MAX and TOPK_V2 do, the model that ends at those scores."""
+        scores = scores_before_decisions(self.network.stored)
+        return self if scores is None else self.with_ports(scores, self.network.input_shapes)
+
     def uncut(self) -> "Model":
         return self if self.network.cut_at is None else self.with_ports(None, self.network.input_shapes)
 
@@ -133,7 +181,7 @@ class Model:
 
     def reloaded(self, data: bytes) -> "Model":
         """The uncut model in a file that was written for this one."""
-        return Model.of(Source.parse(data), None, self.network.input_shapes)
+        return Model.of(self.source.edited(data), None, self.network.input_shapes)
 
     def summary(self) -> str:
         parameters, operators = sum(layer.parameters for layer in self.layers), len(self.network.stored.operators)
@@ -153,15 +201,17 @@ class Model:
 
 
 @without_collections()
-def load(source: Any, outputs: Any = None, input_shapes: Any = None) -> Model:
-    """Read a .tflite or .circle file, an nnpackage folder, or a model's bytes.
+def load(source: Any, outputs: Any = None, input_shapes: Any = None, signature: str | None = None) -> Model:
+    """Read a .tflite or .circle file, a .litertlm or .task bundle, an nnpackage folder, or the bytes of a file.
 
     `outputs` names inner tensors to end at, instead of the file's outputs. `input_shapes` gives sizes to dynamic
     dimensions, or another resolution to a convolutional network that ends in a global pool, as `{input name: shape}`.
-    Only a malformed file is refused, with a ModelError.
+    `signature` chooses among `model.signatures`. Only a malformed file is refused, with a ModelError.
     """
     if not isinstance(source, Model):
-        return Model.of(Source.parse(*read_model(source)), outputs, input_shapes)
+        return Model.of(Source.parse(*read_model(source), signature), outputs, input_shapes)
+    if signature is not None:
+        return source.with_signature(signature, outputs, input_shapes)
     if outputs is None and input_shapes is None:
         return source
     return source.with_ports(

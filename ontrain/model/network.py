@@ -15,7 +15,9 @@ from ontrain.graph.quantization import is_quantized
 from ontrain.model import cutting
 from ontrain.model.source import Source
 from ontrain.ops import op_of
+from ontrain.passes.composites import inline_composites
 from ontrain.passes.dependence import reached_from_inputs
+from ontrain.passes.loops import InnerWeight, with_loops
 from ontrain.passes.prepare import check_supported, cut, refusals
 from ontrain.passes.real import to_real
 from ontrain.passes.runtime_rules import check_rules
@@ -34,11 +36,12 @@ class Network:
     source: Source
     input_shapes: Any  # as `load` takes them
     cut_at: tuple[int, ...] | None  # the tensors that it ends at, unless those are the file's outputs
-    stored: Graph  # in the file's own types; no rewrite changes it
+    stored: Graph  # in the file's own types; a rewrite changes at most its ports
     graph: Graph  # in real values: what runs and trains
     weights: tuple[Weight, ...]
     default_trainable: tuple[str, ...]  # the only weights to train, unless the user chooses; empty for no preference
     fresh_values: Mapping[str, np.ndarray] = field(default_factory=dict)  # of the weights that the file does not start
+    inner: Mapping[str, InnerWeight] = field(default_factory=dict)  # those of them that lie in a loop's body
 
     @staticmethod
     def of(source: Source, outputs: Any = None, input_shapes: Any = None) -> "Network":
@@ -57,9 +60,13 @@ class Network:
         if source.format == "tflite":
             check_rules(stored)
         weights = _weights_within(stored, source.weights)
-        graph = infer_shapes(to_real(stored, weights, source.graph))
+        graph, inner = with_loops(infer_shapes(inline_composites(to_real(stored, weights, source.graph))))
         cut_at, head = None if outputs is None else stored.outputs, _names_among(weights, source.new_head)
-        return Network(source, copy.deepcopy(input_shapes), cut_at, stored, graph, weights, default_trainable=head)
+        network = Network(source, copy.deepcopy(input_shapes), cut_at, stored, graph, weights, head, inner=inner)
+        biases = [name for name, weight in inner.items() if weight.is_bias]
+        return (
+            network.with_graph(graph, {name: each.values for name, each in inner.items()}, biases) if inner else network
+        )
 
     def with_graph(
         self, graph: Graph, values: Mapping[str, np.ndarray] | None = None, biases: Collection[str] = ()
@@ -137,6 +144,16 @@ class Network:
     def is_quantized(self) -> bool:
         """Whether the file computes in codes, and does not merely store its weights so."""
         return any(is_quantized(self.stored.tensors[number]) for number in reached_from_inputs(self.stored))
+
+    @property
+    def has_coarse_weights(self) -> bool:
+        """Whether it computes in float with weights of under 8 bits, whose steps are wider than most updates."""
+        return not self.is_quantized and any(self.stored_form(each).dtype in ("int4", "int2") for each in self.weights)
+
+    @property
+    def has_other_inputs(self) -> bool:
+        """Whether a rewrite has it take what the file does not, so that its samples cannot be run through the file."""
+        return self.stored.inputs != self.source.graph.inputs
 
     @property
     def rounds_on_export(self) -> bool:

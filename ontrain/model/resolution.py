@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ontrain.errors import ModelError, OptionError
-from ontrain.formats.editor import Editor
 from ontrain.graph import Graph, Operator, Shape, computed_from
 from ontrain.model.source import Source
 from ontrain.passes.prepare import check_supported
@@ -20,6 +19,8 @@ def at_resolution(source: Source, shapes: Mapping[int, Shape]) -> Source:
     sizes = " and ".join(f"{source.graph.tensors[n].name!r} {shape[1]} x {shape[2]}" for n, shape in shapes.items())
     try:
         check_supported(old)
+        if any(operator.bodies for operator in source.graph.operators):
+            raise ModelError("some operators have subgraphs, whose sizes are fixed")
         new, windows = _resized(old, shapes)
         if any(new.tensors[number].shape != old.tensors[number].shape for number in old.outputs):
             raise ModelError("its outputs would have other shapes")
@@ -28,15 +29,15 @@ def at_resolution(source: Source, shapes: Mapping[int, Shape]) -> Source:
             f"input_shapes= cannot make {sizes}: only a convolutional network that ends in a global pool can take "
             f"another resolution, and here {problem}"
         ) from None
-    editor = Editor(source.data)
+    editor = source.editor()
     for number in computed_from(source.graph, shapes):
         if new.tensors[number].shape != old.tensors[number].shape:
             editor.set_shape(number, new.tensors[number].shape, source.graph.tensors[number].dynamic_axes)
     for index, (height, width) in windows.items():
         options = editor.operators[index].builtinOptions
         options.filterHeight, options.strideH, options.filterWidth, options.strideW = height, height, width, width
-    resized = Source.parse(editor.to_bytes(source.format), source.path)
-    return replace(resized, new_head=source.new_head, head_keeps_rows=source.head_keeps_rows)
+    resized = source.edited(editor.to_bytes(source.format))
+    return replace(resized, path=source.path, new_head=source.new_head, head_keeps_rows=source.head_keeps_rows)
 
 
 def _resized(old: Graph, shapes: Mapping[int, Shape]) -> tuple[Graph, Windows]:

@@ -46,11 +46,9 @@ class Draft:
 
     def with_operators(self, add: Callable[[Editor], None]) -> Draft:
         """For what no weight of the file can take up. `add` may rewire tensors, and must leave each of them in use."""
-        from ontrain.formats.editor import Editor
-
-        old, editor = self.source, Editor(self.source.data)
+        old, editor = self.source, self.source.editor()
         add(editor)
-        new = Source.parse(editor.to_bytes(old.format))
+        new = old.edited(editor.to_bytes(old.format))
         if len(new.graph.tensors) != len(editor.tensors):
             raise ValueError("a fold has left a tensor unused, which gives the others new numbers")
         indices = [editor.origins.get(operator) for operator in editor.subgraph.operators]  # None for a new one
@@ -74,10 +72,10 @@ class Rewrite(ABC):
     def apply(self, network: Network) -> Network:
         """Usually `network.with_graph(...)`. Weights keep their names, and tensors their numbers."""
 
-    def fold(self, draft: Draft, added: Values) -> Draft:
+    def fold(self, draft: Draft, added: Values, plain: Network) -> Draft:
         """Take up the values of the weights that `apply` added, in those that it found or in new operators.
 
-        Later rewrites have been folded back already, and earlier ones will be next.
+        `plain` is what `apply` was given. Later rewrites have been folded back already, and earlier ones will be next.
         """
         if added:
             raise NotImplementedError(f"{type(self).__name__} adds weights, and does not say how they fold back")
@@ -90,7 +88,7 @@ class Lineage:
 
     base: Network
     network: Network
-    applied: tuple[tuple[Rewrite, tuple[Weight, ...]], ...] = ()  # in order, each with the weights that it added
+    applied: tuple[tuple[Rewrite, Network, tuple[Weight, ...]], ...] = ()  # each with what it was given, and added
 
     @staticmethod
     def of(base: Network) -> Lineage:
@@ -99,22 +97,22 @@ class Lineage:
     def then(self, rewrite: Rewrite) -> Lineage:
         network, known = rewrite.apply(self.network), {weight.name for weight in self.network.weights}
         added = tuple(weight for weight in network.weights if weight.name not in known)
-        return Lineage(self.base, network, (*self.applied, (rewrite, added)))
+        return Lineage(self.base, network, (*self.applied, (rewrite, self.network, added)))
 
     def on(self, base: Network) -> Lineage:
         """The same rewrites, of another network."""
         lineage = Lineage.of(base)
-        for rewrite, _ in self.applied:
+        for rewrite, *_ in self.applied:
             lineage = lineage.then(rewrite)
         return lineage
 
     def fold(self, trained: Values) -> Draft:
         """Undo the rewrites, the last one first. A weight that `trained` leaves out has its initial values."""
         draft = Draft(self.network.source, {**self.network.fresh_values, **trained})
-        for rewrite, weights in reversed(self.applied):
+        for rewrite, plain, weights in reversed(self.applied):
             added = {w.name: draft.values.get(w.name, self.network.initial_values(w)) for w in weights}
             others = {name: values for name, values in draft.values.items() if name not in added}
-            draft = rewrite.fold(replace(draft, values=others), added)
+            draft = rewrite.fold(replace(draft, values=others), added, plain)
         return draft
 
 

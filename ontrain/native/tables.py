@@ -94,8 +94,9 @@ class Tables:
 
     def _memory(self) -> dict[str, Any]:
         teams, blocks = self._plan.context.strategy.teams, []
+        constant = {CONSTANTS, *(entry.block for entry in self._registry if entry.lent is not None)}
         for block, size in self._registry.block_bytes().items():
-            if block == CONSTANTS:
+            if block in constant:
                 blocks.append((self._embed(self._executor.block(block).tobytes()), 0, True))
             else:
                 blocks.append((self._reserve(size * (teams if block.per_team else 1)), size * block.per_team, False))

@@ -23,7 +23,7 @@ class Untying(Rewrite):
         weights = tuple(sorted(_copies(network.source), key=lambda weight: weight.uses[0]))
         return Network.of(replace(network.source, weights=weights), network.cut_at, network.input_shapes)
 
-    def fold(self, draft: Draft, added: Values) -> Draft:
+    def fold(self, draft: Draft, added: Values, plain: Network) -> Draft:
         """Storing gives a tensor of its own to each copy that has changed."""
         return draft.with_values(added)
 

@@ -54,6 +54,13 @@ class Dequantize(Unsupported):
     traits = Trait.CONVERTS | Trait.CARRIES_VARIANCE
 
 
+@register("DENSIFY")
+class Densify(Unsupported):
+    """Nor does this: the reader has made its operand dense."""
+
+    traits = Trait.CONVERTS
+
+
 @register("ROUND_TO_GRID")
 class RoundToGrid(Elementwise):
     internal = True

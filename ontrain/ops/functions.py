@@ -33,6 +33,19 @@ class Square(Elementwise):
     may_outgrow = True
 
 
+@register("SIN", "COS")
+class Wave(Elementwise):
+    types = Types(FLOATS)
+    limits = "To float32's precision for angles of up to about 100,000"
+
+
+@register("SWISH", "GATED_SWISH")
+class Swish(Elementwise):
+    """x * logistic(x), and that times another tensor, as `passes/fuse.py` joins them."""
+
+    internal = True
+
+
 @register("EXP")
 class Exponential(Elementwise):
     types = Types(FLOATS | {"int8", "int16"}, Result.INHERITED, only_as_codes=CODES)

@@ -1,11 +1,22 @@
 """What the backend offers an operator while it lays out its calls."""
 
 import abc
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
 
+from ontrain.graph import Graph
 from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import Destination, View
 from ontrain.ops.node import Node
+
+
+class Body(Protocol):
+    """A graph within an operator, whose forward calls have been laid out."""
+
+    results: list[View]
+
+    def gradients(self, seeds: Mapping[int, View], sums: Mapping[int, View]) -> dict[int, View | None]:
+        """From the gradients of outputs to those of the wanted inputs, by position. Those with `sums` add to them."""
 
 
 class Layer(Emitter):
@@ -58,6 +69,10 @@ class Layer(Emitter):
     @abc.abstractmethod
     def tally(self, slot: int) -> Destination:
         """Where backward adds the sums and the counts, [2, cells], of the statistic in this slot."""
+
+    @abc.abstractmethod
+    def run_body(self, graph: Graph, inputs: Sequence[View], wanted: Collection[int]) -> Body:
+        """`graph` is prepared, and the `inputs` are whole tensors. Those at the `wanted` positions get a gradient."""
 
     @abc.abstractmethod
     def is_only_use(self, slot: int) -> bool:

@@ -1,11 +1,11 @@
 """What an operator is. Every fact has a default, so a class states only what sets it apart."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from ontrain.graph import Shape
+from ontrain.graph import Operator, Shape
 from ontrain.ops.facts import Fused, Scales, Trait, Types, Versions, Weights
 from ontrain.ops.layer import Layer
 from ontrain.ops.node import Node
@@ -52,6 +52,10 @@ class Op:
     def adds_bias(self) -> bool:
         """Whether it is a sum of products and a bias. On codes, the bias then has the products' scale."""
         return False
+
+    def roles(self, operator: Operator) -> Mapping[int, str]:
+        """The slots whose constants are weights, with what each is called."""
+        return self.weights.roles
 
     def shapes(self, node: Node) -> list[Shape]:
         """Check everything that the kernels will trust, and return the shape of each output."""

@@ -20,6 +20,8 @@ _NUMPY: dict[str, Any] = {
     "REDUCE_MAX": np.max,
     "REDUCE_MIN": np.min,
     "REDUCE_PROD": np.prod,
+    "REDUCE_ALL": np.all,
+    "REDUCE_ANY": np.any,
 }
 
 
@@ -118,6 +120,15 @@ class Extreme(_Reduction):
         copy(layer, winners, shares)
         compute(layer, "DIV", [dy, shares], shares)
         compute(layer, "MUL", [winners, shares], layer.gradient(0))
+
+
+@register("REDUCE_ALL", "REDUCE_ANY")
+class Logical(_Reduction):
+    types = Types({"bool"}, indices={"int32"})
+
+    def expand(self, node: Node, add: Add) -> list[int] | None:
+        (x, axes), kind = node.operator.inputs, "REDUCE_MIN" if node.kind == "REDUCE_ALL" else "REDUCE_MAX"
+        return [add("CAST", add(kind, add("CAST", x), axes, **node.operator.options), dtype="bool")]
 
 
 @register("REDUCE_PROD")

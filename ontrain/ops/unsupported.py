@@ -1,5 +1,8 @@
 """What is known of operators that cannot run. A class that runs one takes the place of its entry here."""
 
+from collections.abc import Mapping
+
+from ontrain.graph import Operator
 from ontrain.ops.facts import Fused, RangeRule, Scales
 from ontrain.ops.registry import Unsupported, register
 
@@ -28,7 +31,7 @@ class Opaque(Unsupported):
     scales = Scales(RangeRule.ALL_FIXED)
 
 
-@register("DYNAMIC_UPDATE_SLICE", "SCATTER_ND", "TOPK_V2")
+@register("SCATTER_ND", "TOPK_V2")
 class Copying(Unsupported):
     scales = Scales(RangeRule.SHARED)
 
@@ -38,9 +41,14 @@ class L2Pool2D(Unsupported):
     options_table = "Pool2DOptions"
 
 
-@register("REDUCE_ANY", "REDUCE_ALL")
-class LogicalReduction(Unsupported):
-    options_table = "ReducerOptions"
+@register("STABLEHLO_COMPOSITE")
+class Composite(Unsupported):
+    """Its body runs in its place."""
+
+    cause = "its body cannot be read"
+
+    def roles(self, operator: Operator) -> Mapping[int, str]:
+        return {1: "gamma", 2: "beta"} if operator.options.get("name", "").endswith("_norm") else {}
 
 
 @register("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")

@@ -1,4 +1,4 @@
-"""Folds clamps and zero padding into their neighbours, where that is exact."""
+"""Folds clamps, zero padding and swishes into their neighbours, where that is exact."""
 
 from dataclasses import replace
 
@@ -38,6 +38,27 @@ def fuse_padding(graph: Graph) -> Graph:
                 replace(layer, inputs=(pad.inputs[0], *layer.inputs[1:]), options=options),
                 None,
             )
+    return _with(graph, changed)
+
+
+def fuse_swishes(graph: Graph) -> Graph:
+    """x * logistic(x), and its product with a tensor of its shape. Backward then needs only x and that tensor."""
+    changed: dict[Operator, Operator | None] = {}
+
+    def private_maker(tensor: int, kind: str) -> Operator | None:
+        maker = graph.producers.get(tensor) if _is_private(graph, tensor) else None
+        now = maker and changed.get(maker, maker)
+        return maker if now and now.kind == kind and "clamp" not in now.options else None
+
+    for product in (operator for operator in graph.operators if operator.kind == "MUL"):
+        for one, other in (product.inputs, product.inputs[::-1]):
+            if (gate := private_maker(one, "LOGISTIC")) and gate.inputs == (other,):
+                changed[product], changed[gate] = replace(product, kind="SWISH", inputs=(other,)), None
+                break
+            if (swish := private_maker(one, "SWISH")) and graph.tensors[one].shape == graph.tensors[other].shape:
+                inputs = (changed.get(swish) or swish).inputs[0], other
+                changed[product], changed[swish] = replace(product, kind="GATED_SWISH", inputs=inputs), None
+                break
     return _with(graph, changed)
 
 

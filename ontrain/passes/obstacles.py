@@ -11,7 +11,8 @@ _MOST_LISTED = 12
 
 def describe_unknown(operator: Operator) -> str:
     op = op_of(operator.kind)
-    return f"{operator}: {op.cause}" if isinstance(op, Unsupported) and op.cause else str(operator)
+    cause = operator.options.get("cause", op.cause) if isinstance(op, Unsupported) else ""
+    return f"{operator}: {cause}" if cause else str(operator)
 
 
 def grouped(causes: Mapping[Operator, str]) -> list[str]:

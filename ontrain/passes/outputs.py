@@ -9,6 +9,17 @@ def last_computation(graph: Graph, tensor: int) -> Operator | None:
     return graph.producers.get(chain_to(graph, tensor, lambda operator: op_of(operator.kind).is_view)[0])
 
 
+def scores_before_decisions(graph: Graph) -> list[int] | None:
+    """What the outputs pick from, if every one of them is a last ARG_MAX's or TOPK_V2's."""
+
+    def passes(operator: Operator) -> bool:
+        return operator.kind == "CAST" or has(operator, Trait.RELABELS)
+
+    makers = [graph.producers.get(chain_to(graph, number, passes)[0]) for number in graph.outputs]
+    scores = [each.inputs[0] for each in makers if each and each.kind in ("ARG_MAX", "TOPK_V2") and each.inputs]
+    return list(dict.fromkeys(scores)) if len(scores) == len(makers) and set(scores) <= graph.producers.keys() else None
+
+
 def squashed_by(graph: Graph, tensor: int) -> str | None:
     """SOFTMAX or LOGISTIC, if all of a tensor is probabilities; LOGISTIC if they are of both."""
     waiting, seen, kinds = [tensor], {tensor}, set()

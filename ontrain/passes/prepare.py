@@ -8,7 +8,7 @@ from ontrain.kernels.step.transfer import LARGEST_WHOLE
 from ontrain.ops import OPS, Node, Op
 from ontrain.passes import obstacles
 from ontrain.passes.expand import expand
-from ontrain.passes.fuse import fuse_clamps, fuse_padding
+from ontrain.passes.fuse import fuse_clamps, fuse_padding, fuse_swishes
 from ontrain.passes.shapes import TYPES, examine
 from ontrain.passes.types import value_operands
 
@@ -73,4 +73,4 @@ def prepare(graph: Graph, outputs: Sequence[int]) -> Graph:
             raise UnsupportedModelError(f"tensor {excess}")
         if tensor.size == 0:
             raise ModelError(f"tensor {tensor.name!r} is empty: its shape is {list(tensor.shape)}")
-    return cut(fuse_padding(fuse_clamps(expand(graph))), outputs)
+    return cut(fuse_swishes(fuse_padding(fuse_clamps(expand(graph)))), outputs)

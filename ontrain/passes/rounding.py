@@ -95,6 +95,12 @@ def _round_weight(rewriter: Rewriter, number: int, stored: Tensor) -> int:
     """By the rule of `refit`: on the file's grid while that serves, and else on one that follows the values."""
     grid, source = stored.quantization, real_values(stored)
     assert grid is not None
+    if grid.block:
+        assert stored.data is not None
+        codes = stored.data.reshape(-1, grid.block)
+        by_block = replace(stored, shape=codes.shape, data=codes, quantization=replace(grid, axis=0, block=0))
+        rows = _round_weight(rewriter, rewriter.add("RESHAPE", number, np.array(codes.shape, np.int32)), by_block)
+        return rewriter.add("RESHAPE", rows, np.array(stored.shape, np.int32))
     axes = _all_axes(stored, grid.axis if len(grid.scale) > 1 else None)
     add, (lowest, highest) = rewriter.add, kernel_codes(stored.dtype)
     shape = [1 if axis in axes else size for axis, size in enumerate(stored.shape)]
@@ -108,16 +114,21 @@ def _round_weight(rewriter: Rewriter, number: int, stored: Tensor) -> int:
 
     if lowest < 0 and not zero_point.any():
         width = add("REDUCE_MAX", add("ABS", number), axes, keep_dims=True)
-        ends, old_ends, source_width, lowest = [width], [highest * scale], largest(np.abs(source)), -highest
+        ends, old_ends, source_width = [width], [highest * scale], largest(np.abs(source))
+        reaches, enough = ends, LEAST_CHANNEL_USE * old_ends[0]
+        if lowest < -highest:  # int4 and int2 have one more code below 0
+            reaches = [add("REDUCE_MAX", each, axes, keep_dims=True) for each in (number, add("NEG", number))]
+            ends = [width, add("MUL", width, np.array(-lowest / highest, np.float32))]
+            old_ends.append(-lowest * scale)
     else:
         ends = [add("REDUCE_MAX", each, axes, keep_dims=True) for each in (number, add("NEG", number))]
         low, high = real_ends((lowest, highest), scale, zero_point)
         old_ends = [high, -low]
         width, source_width = add("ADD", *ends), largest(source) + largest(-source)
-    enough = LEAST_CHANNEL_USE * sum(old_ends)
+        reaches, enough = ends, LEAST_CHANNEL_USE * sum(old_ends)
     keep = holds("GREATER_EQUAL", width, np.where(source_width > 0, np.minimum(enough, source_width), enough))
-    for end, old in zip(ends, old_ends, strict=True):
-        keep = add("LOGICAL_AND", keep, holds("LESS_EQUAL", end, old + scale / 2), dtype="bool")
+    for reach, old in zip(reaches, old_ends, strict=True):
+        keep = add("LOGICAL_AND", keep, holds("LESS_EQUAL", reach, old + scale / 2), dtype="bool")
     ends = [add("SELECT_V2", keep, np.array(old, np.float32), end) for end, old in zip(ends, old_ends, strict=True)]
     return add("ROUND_TO_GRID", number, ends[0], ends[-1], alpha=highest - lowest)
 

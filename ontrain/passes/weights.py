@@ -79,9 +79,9 @@ def is_uniform(graph: Graph, number: int) -> bool:
 
 def _layer_uses(graph: Graph) -> Iterator[_Use]:
     for operator in graph.operators:
-        weights, taken = op_of(operator.kind).weights, set()
-        for slot, role in weights.roles.items():
-            is_bias = weights.is_bias(slot)
+        taken = set()
+        for slot, role in op_of(operator.kind).roles(operator).items():
+            is_bias = role.endswith(("bias", "beta"))  # also an inner one, such as a gate's
             if slot < len(operator.inputs) and (tensor := _stored(graph, operator.inputs[slot], is_bias)) is not None:
                 name = f"{operator.index}/{role}" + (f"_{slot}" if role in taken else "")
                 taken.add(role)

@@ -1,5 +1,6 @@
 """Writing what a trainer has learned into its model's file."""
 
+import logging
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from ontrain._files import PathLike
 from ontrain._startup import frozen
 from ontrain.data.batching.samples import Samples
-from ontrain.errors import OptionError
+from ontrain.errors import ModelError, OptionError
 from ontrain.model import rounded_export
 from ontrain.model.coarse_ranges import extremes_probe
 from ontrain.model.export import NARROW_TYPES, Export, export, export_bytes, format_for
@@ -19,6 +20,8 @@ from ontrain.model.quantizing.verification import Outputs
 from ontrain.model.rewrite import Values
 from ontrain.training.calibration import CalibrationSet
 from ontrain.training.losses import Loss
+
+_log = logging.getLogger("ontrain")
 
 
 @frozen
@@ -54,7 +57,18 @@ def write_trained(
         if calibration is None or file.is_float32:
             return file.pack()
         evidence = calibration.evidence(learned.weights, samples)
-        return rounded_export.pack_rounded(file, evidence, _squashes(model, learned), learned.is_quantization_aware)
+        try:
+            return rounded_export.pack_rounded(file, evidence, _squashes(model, learned), learned.is_quantization_aware)
+        except ModelError:
+            if not model.network.has_coarse_weights:
+                raise
+        exact = export_bytes(model, learned.weights, **{"format": format_for(model, path), **options}, dtype="float32")
+        data = quantized(model.reloaded(exact), Scheme("dynamic"), evidence.samples)
+        _log.warning(
+            f"weights of under 8 bits cannot hold what was trained, so they are written as int8, in {len(data):,} "
+            f"bytes instead of {len(model.source.data):,}. To keep the size, train with_lora or quantization_aware"
+        )
+        return data
 
     export(model, path, learned.weights, pack, dtype="float32" if scheme else dtype, **options)
 

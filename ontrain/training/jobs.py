@@ -3,6 +3,7 @@
 They load together, so that a long `fit` has the code to save its work even if the package is replaced meanwhile.
 """
 
+from ontrain.model.adapting.adapter_files import read_adapter, save_adapter
 from ontrain.training.exporting import warm_up_export, write_trained
 from ontrain.training.fit.arguments import FitArguments
 from ontrain.training.fit.checkpoints.loading import load as load_checkpoint
@@ -15,6 +16,8 @@ __all__ = [
     "check_conventions",
     "fit",
     "load_checkpoint",
+    "read_adapter",
+    "save_adapter",
     "save_checkpoint",
     "warm_up_export",
     "write_trained",

@@ -14,6 +14,7 @@ from ontrain.data.ports import position_of
 from ontrain.data.targets import FreeTargets
 from ontrain.errors import OptionError
 from ontrain.formats.packed.traininfo import TrainingInfo
+from ontrain.graph.quantization import is_quantized
 from ontrain.model.model import Model, load
 from ontrain.training.default_losses import CLASSES, squash_of, usual_loss
 from ontrain.training.function_loss import LossFunction
@@ -48,7 +49,9 @@ class Settings:
     quantization_aware: bool
     keep_zeros: bool
     left_out: frozenset[str]  # those of "loss", "metrics", "batch_size" and "learning_rate" that are defaults
-    edited: frozenset[str] = frozenset()  # of a quantized model, the frozen weights whose values are not its own
+    edited: frozenset[str] = (
+        frozenset()
+    )  # where layers may run on codes, the frozen weights whose values are not its own
 
     @property
     def functions(self) -> dict[int, LossFunction]:
@@ -68,9 +71,10 @@ class Settings:
     def with_weights(self, values: Mapping[str, np.ndarray]) -> "Settings":
         """For a trainer that is given these values. What follows an edited weight cannot run on the file's codes."""
         network = self.model.network
-        if not network.is_quantized or self.quantization_aware:
+        if not network.rounds_on_export or self.quantization_aware:
             return self
         given = [each for each in network.weights if each.name in values and each.name not in self.trainable]
+        given = [each for each in given if network.is_quantized or is_quantized(network.stored_form(each))]
         other = {each.name for each in given if not np.array_equal(values[each.name], network.initial_values(each))}
         return dataclasses.replace(self, edited=self.edited.difference(values) | other)
 
@@ -153,6 +157,8 @@ def resolve(
     keep_zeros: Any = True,
 ) -> Settings:
     model = load(model)
+    if not (isinstance(trainable, str) and trainable == "none") and not isinstance(loss, Mapping):
+        model = model.before_decisions()
     model.network.check_static()
     recorded = model.source.training_defaults
     chosen = _losses(model, loss)

@@ -383,6 +383,19 @@ class Trainer:
             weights_only = flag("weights_only", weights_only)
             jobs.load_checkpoint(path, self._engine, self._intake, self._rate, self._runs, weights_only)
 
+    def save_adapter(self, path: PathLike) -> None:
+        """Write only the adapters of a model `with_lora`: as a .npz, or to a .bin as LiteRT-LM's side file."""
+        from ontrain.training import jobs
+
+        with self._engine.guard.soon():
+            jobs.save_adapter(self.model.lineage, path, self._engine.session.live_weights)
+
+    def load_adapter(self, path: PathLike) -> None:
+        """Take up the .npz that `save_adapter` wrote for the same targets, rank and alpha."""
+        from ontrain.training import jobs
+
+        self.set_weights(jobs.read_adapter(self.model.lineage, path))
+
     def warmup(self) -> None:
         """Compile, or load from the cache, every kernel that this trainer needs."""
         from ontrain.training import jobs

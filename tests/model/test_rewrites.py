@@ -66,7 +66,7 @@ class LowRank(Rewrite):
         graph, values = dense_layers_rewritten(network, spelled)
         return replace(network.with_graph(graph, values), default_trainable=(*network.default_trainable, *values))
 
-    def fold(self, draft, added):
+    def fold(self, draft, added, plain):
         terms = {f"{layer}/kernel": added[f"{layer}/up"] @ added[f"{layer}/down"] for layer in layers_of(added)}
         return draft.with_values({name: draft.values_of(name) + term for name, term in terms.items()})
 
@@ -74,7 +74,7 @@ class LowRank(Rewrite):
 class LowRankApart(LowRank):
     """Leaves the kernel alone, and writes the two products into the file."""
 
-    def fold(self, draft, added):
+    def fold(self, draft, added, plain):
         for layer in layers_of(added):
             index = draft.weight(f"{layer}/kernel").layer
             draft = draft.with_operators(partial(self.write, index, added[f"{layer}/down"], added[f"{layer}/up"]))
@@ -103,7 +103,7 @@ class Affine(Rewrite):
         graph, values = dense_layers_rewritten(network, spelled)
         return network.with_graph(graph, values, biases=[name for name in values if name.endswith("shift")])
 
-    def fold(self, draft, added):
+    def fold(self, draft, added, plain):
         for layer in layers_of(added):
             kernel, bias = f"{layer}/kernel", f"{layer}/bias"
             scaled = draft.values_of(kernel) * added[f"{layer}/gain"]

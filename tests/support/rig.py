@@ -39,7 +39,7 @@ class Rig(Emitter):
             self.overwritten.append(overwrites[0])
         row = np.array(arguments.encode(lambda view: self.cells(view).ctypes.data + view.byte_offset), np.int64)
         for part in reversed(range(parts)):
-            work = np.array([self.count, 0, part, parts, self.done, self.teams], np.int64)
+            work = np.array([self.count, 0, part, parts, self.done, self.teams, 0], np.int64)
             CALL(*addresses([kernel.variant(arguments.statics(), self.target)]))(row.ctypes.data, work.ctypes.data)
         for block in self.memory.values():
             assert np.isnan(block[:MARGIN]).all() and np.isnan(block[-MARGIN:]).all(), "a kernel wrote out of bounds"

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from ontrain.errors import ModelError
 from ontrain.formats import limits
 
-_DAMAGE = (
+_END_OF_ARCHIVE, _LONGEST_END = b"PK\x05\x06", 2**17
+DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     struct.error,
@@ -23,9 +24,11 @@ _DAMAGE = (
 
 def packed_files(data: bytes, skip_damaged: bool = False) -> dict[str, bytes]:
     """The archive's files by name; none if the model has no archive."""
+    if _END_OF_ARCHIVE not in data[-_LONGEST_END:]:  # a mapped file would be copied for nothing
+        return {}
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
-    except _DAMAGE:
+    except DAMAGE:
         return {}
     entries = [entry for entry in archive.infolist() if entry.filename and not entry.is_dir()]
     total = sum(max(entry.file_size, entry.compress_size) for entry in entries)
@@ -34,7 +37,7 @@ def packed_files(data: bytes, skip_damaged: bool = False) -> dict[str, bytes]:
     for entry in entries:
         try:
             files[entry.filename] = _read(archive, entry)
-        except _DAMAGE as problem:
+        except DAMAGE as problem:
             if not skip_damaged:
                 raise ModelError(f"the zip archive at the end of the model is damaged: {problem}") from problem
     return files

@@ -51,6 +51,10 @@ class Emitter(abc.ABC):
         """A large float32 constant, which `key` names. A planner calls `make` only for the plan that it uses."""
         return self.constant(make())
 
+    def as_stored(self, codes: np.ndarray) -> View:
+        """Dense bytes as words, which a planner leaves where they are. Kernels must not read past them."""
+        return self.constant(codes.reshape(-1).view(FLOAT32))
+
     @property
     @abc.abstractmethod
     def control(self) -> View:

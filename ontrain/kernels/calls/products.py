@@ -132,7 +132,7 @@ def _read_ahead(p: Product, large: View, f: Factors, whole: bool) -> None:
 
 def fetch_weights_early(calls: Iterable[Arguments]) -> None:
     """Weights come from memory anew for each micro-batch, so each product fetches those of the next."""
-    products = [each for each in calls if isinstance(each, Product | SparseProduct)]
+    products: list[Any] = [each for each in calls if type(each) in (Product, SparseProduct)]
     for current, following in itertools.pairwise(products):
         weights = following.b.buffer
         if (

@@ -67,3 +67,20 @@ def add_code_products(builder: "Builder", sums: Vector, x: Vector, w: Vector, pe
 @instruction
 def sums_as_floats(builder: "Builder", sums: Vector, per_word: Constant) -> Vector:
     return sums if per_word == 1 else builder.sitofp(builder.bitcast(sums, builder.integers), builder.floats)
+
+
+@instruction
+def load_signed_bytes(builder: "Builder", words: Any) -> Vector:
+    """A vector's worth, as floats."""
+    narrow = builder.vector_of(builder.integer_of(8), builder.lanes)
+    codes = builder.load(builder.bitcast(words, narrow.as_pointer()), align=1)
+    return builder.sitofp(builder.sext(codes, builder.integers), builder.floats)
+
+
+@instruction
+def signed_byte(builder: "Builder", words: Vector, position: Constant) -> Vector:
+    """That byte of each word, as a float."""
+    on_top = builder.shl(
+        builder.bitcast(words, builder.integers), builder.integers([24 - 8 * position] * builder.lanes)
+    )
+    return builder.sitofp(builder.ashr(on_top, builder.integers([24] * builder.lanes)), builder.floats)

@@ -149,6 +149,23 @@ def log(x: Lanes) -> Lanes:
     return where(x > 0, where(x < math.inf, result, x), where(x == 0, -math.inf, math.nan))
 
 
+_PI_PARTS = (3.140625, 1015 / 2**20, math.pi - 3.140625 - 1015 / 2**20)  # the first two have few bits, as _LN2_HIGH
+
+
+def _wave(x: Any, phase: float) -> Any:
+    """sin(x + phase * pi), as that of what is left after whole half turns, which decide the sign."""
+    turns = floor(multiply_add(x, 1 / math.pi, phase + 0.5))
+    for part in _PI_PARTS:
+        x = multiply_add(turns - phase, -part, x)
+    x = clip(x, -2.0, 2.0)  # so that a huge angle gives nothing huge
+    sine = x * _polynomial(x * x, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
+    return where(floor(turns * 0.5) * 2 == turns, sine, -sine)
+
+
+sin = _or_numpy(np.sin)(lambda x: _wave(x, 0.0))
+cos = _or_numpy(np.cos)(lambda x: _wave(x, 0.5))
+
+
 def expm1(x: Any) -> Any:
     return where(abs(x) < 0.25, x * _polynomial(x, [1 / math.factorial(k) for k in range(1, 8)]), exp(x) - 1)
 

@@ -151,7 +151,20 @@ def cell_loss(c: CellCriterion, work: Work) -> None:
     c.total[work.part * c.total_stride] += value * c.scale
 
 
+class Block(Arguments):
+    """Where a prediction's rows lie among an invocation's, which the targets and the weights have all of."""
+
+    first: int
+    among: int
+
+
+@inline
+def _place(block: Any, rows: int, row: int) -> int:
+    return row if block.among == rows else row // rows * block.among + block.first + row % rows
+
+
 class ClassCriterion(Criterion):
+    block: Block
     given: WordsIn  # the targets' handle. Distributions are read there; class numbers are in `classes`
     classes: IntsIn  # [rows]
     smoothing: In = None  # [2, columns]: a `keep` and a `spread` for each class, in place of those two
@@ -184,9 +197,9 @@ def class_loss(c: ClassCriterion, work: Work) -> None:
     start, stop = share(c.rows * work.count, work.part, work.parts, 1)
     for row in range(start, stop):
         x, dx = at(c.prediction, row * columns), at(c.gradient, row * columns)
-        weight = 1.0
+        weight, first, place = 1.0, work.first * c.block.among, _place(c.block, c.rows, row)
         if weighted:
-            weight = floats_of(c.weights)[(work.first * c.rows + row) * columns // c.weights[SPAN]]
+            weight = floats_of(c.weights)[(first + place) * columns // c.weights[SPAN]]
         top = splat(largest_logit(x, columns, c.beta)) if c.from_logits else splat(0)
         norm, total, slopes = splat(0), splat(0), splat(0)
         for j in range(0, columns, LANES):
@@ -195,7 +208,7 @@ def class_loss(c: ClassCriterion, work: Work) -> None:
         log_norm = log(norm)
         for j in range(0, columns, LANES):
             log_p = load(x, j) * c.beta - top - log_norm if c.from_logits else log(_clipped(load(x, j) / norm))
-            loss, slope = _class_loss(c, log_p, _smoothed_targets(c, work.first * c.rows, row, j), c.alpha, c.gamma)
+            loss, slope = _class_loss(c, log_p, _smoothed_targets(c, first, place, j), c.alpha, c.gamma)
             if not c.from_logits:
                 slope = inside(load(x, j) / norm, EPSILON, 1 - EPSILON, slope)
             total, slopes = total + first_lanes(loss, columns - j, 0), slopes + first_lanes(slope, columns - j, 0)
@@ -219,6 +232,7 @@ class Ranking(Arguments):
     prediction: In
     classes: IntsIn  # [rows]
     weights: WordsIn = None  # a handle; rows that weigh 0 do not count
+    block: Block
     rows: int
     columns: int
     k: int
@@ -233,10 +247,11 @@ def ranking(r: Ranking, work: Work) -> None:
     hits, weighted = 0, present(r.weights) and r.weights[ADDRESS] != 0
     start, stop = share(r.rows * work.count, work.part, work.parts, 1)
     for row in range(start, stop):
-        cell = (work.first * r.rows + row) * r.columns
+        place = _place(r.block, r.rows, row)
+        cell = (work.first * r.block.among + place) * r.columns
         if weighted and floats_of(r.weights)[cell // r.weights[SPAN]] == 0:
             continue
-        x, truth, ahead = at(r.prediction, row * r.columns), max(r.classes[row], 0), 0
+        x, truth, ahead = at(r.prediction, row * r.columns), max(r.classes[place], 0), 0
         for j in range(r.columns):
             ahead += (x[j] > x[truth]) | ((x[j] == x[truth]) & (j < truth) & (r.k == 0))
         hits += (ahead < max(r.k, 1)) & (x[truth] == x[truth])

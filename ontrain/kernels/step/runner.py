@@ -34,9 +34,10 @@ JOB_WORDS = 4
 KERNEL, ARGUMENTS, PARTS, CADENCE = range(4)
 CALL_WORDS = 4
 EVERY_MICRO_BATCH, SHARED, FIRST_ONLY = 0, -1, -2  # SHARED is the same for every sample, so it gets a count of 1
+OPENS_LOOP, CLOSES_LOOP = -3, -4  # the calls between two such marks repeat, as often as the first argument says
 
-COUNT, FIRST, PART, PART_COUNT, DONE, BUSY_TEAMS = range(6)  # the fields of Work
-WORK_WORDS = 6
+COUNT, FIRST, PART, PART_COUNT, DONE, BUSY_TEAMS, ITERATION = range(7)  # the fields of Work
+WORK_WORDS = 7
 _PATIENCE = 50  # waits before taking over a part whose owner is late
 _LONG_WAIT = 2000  # waits before giving the core away
 
@@ -74,9 +75,19 @@ def run_thread(job: Any, thread: int) -> None:
     mode = flush_denormals()
     for first in range(start, stop, max(micro_batch, 1)):
         count, done = min(max(micro_batch, 1), stop - first), first - start
-        for n in range(calls):
+        n, opening = -1, 0
+        while n + 1 < calls:
+            n += 1
             row = at(table, n * CALL_WORDS)
             cadence = row[CADENCE]
+            if cadence == OPENS_LOOP:
+                opening, work[ITERATION] = n, 0
+                continue
+            if cadence == CLOSES_LOOP:
+                work[ITERATION] += 1
+                if work[ITERATION] < words_at(row[ARGUMENTS])[0]:
+                    n = opening
+                continue
             work[COUNT], work[FIRST], work[DONE], work[BUSY_TEAMS] = count, first, done, busy_teams
             if cadence == SHARED:
                 work[COUNT] = 1

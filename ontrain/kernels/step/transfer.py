@@ -182,6 +182,8 @@ class Fetch(Arguments):
     result: WordsIn  # a handle, of float32
     size: int
     stride: int  # from one invocation to the next in x: 0 for a result that no input affects
+    first: int  # x is the cells from here on, of an invocation's result of `whole` cells
+    whole: int
 
 
 @kernel
@@ -189,7 +191,7 @@ def fetch(f: Fetch, work: Work) -> None:
     """Assumes that each invocation of `x` is dense, and a result with room for the whole batch."""
     start, stop = share(f.size, work.part, work.parts, LINE)
     for n in range(work.count):
-        out = at(floats_of(f.result), (work.first + n) * f.size)
+        out = at(floats_of(f.result), (work.first + n) * f.whole + f.first)
         for j in range(start, stop, LANES):
             store_first(out, j, load(f.x, n * f.stride + j), stop - j)
 

@@ -12,6 +12,7 @@ from ontrain.formats.subgraph_editor import SubgraphEditor
 from ontrain.graph import Graph, Operator, Quantization, Shape, Tensor
 from ontrain.graph.quantization import (
     BIAS_TYPES,
+    PACKED_BITS,
     bias_scale,
     covering,
     is_quantized,
@@ -248,5 +249,5 @@ class HeadBuilder:
     def _zeros(self, name: str, shape: Shape, dtype: str, quantization: Quantization | None) -> int:
         number = self.editor.add_tensor(name, shape, dtype, quantization)
         zero = quantization.zero_point[0] if quantization else 0
-        self.editor.set_values(number, np.full(shape, zero, "int8" if dtype == "int4" else dtype))
+        self.editor.set_values(number, np.full(shape, zero, "int8" if dtype in PACKED_BITS else dtype))
         return number

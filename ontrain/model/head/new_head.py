@@ -31,6 +31,8 @@ _INITIAL_SPREAD = 0.01  # small, so that every class starts about as likely, wha
 def with_new_head(network: Network, classes: Any, keep: Any) -> Network:
     """The network of that file, which ends in the new head."""
     network.check_static()
+    if network.source.subgraph:
+        raise OptionError("a file's labels are those of its first signature, so only that can be given a new head")
     count, names = parse_classes(classes)
     source, site = network.source, _site_in(network)
     if count == 1 and any(operator.kind.endswith("SOFTMAX") for operator in site.tail):
@@ -42,7 +44,7 @@ def with_new_head(network: Network, classes: Any, keep: Any) -> Network:
     builder.build(rows)
     _replace_in_other_signatures(editor, site, count, rows)
     _write_metadata(editor, network, site, names)
-    made = _with_values(Source.parse(editor.to_bytes(source.format)), kernel, bias)
+    made = _with_values(source.edited(editor.to_bytes(source.format)), kernel, bias)
     made = replace(made, head_keeps_rows=bool(rows), metadata_damage=source.metadata_damage)
     return Network.of(made, None, network.input_shapes)
 
@@ -64,7 +66,7 @@ def _with_values(blank: Source, kernel: np.ndarray, bias: np.ndarray) -> Source:
     head = tuple(weight.name for weight in in_layers if weight.layer == layer)
     editor = Editor(blank.data)
     WeightStore(editor, blank.graph, blank.weights, dict(zip(head, (kernel, bias), strict=True))).write(lambda _: {})
-    return replace(Source.parse(editor.to_bytes(blank.format)), new_head=head)
+    return replace(blank.edited(editor.to_bytes(blank.format)), new_head=head)
 
 
 def _rows_to_keep(network: Network, site: Site, count: int, names: Names, keep: Any) -> dict[int, int]:
@@ -91,7 +93,7 @@ def _replace_in_other_signatures(editor: Editor, site: Site, count: int, rows: d
     """One that ends in the same head, as for another batch size, gets the new one too."""
     if site.layer is None or len(editor.model.subgraphs) == 1:
         return
-    for other in sharing.find(editor.source, range(1, len(editor.model.subgraphs))):
+    for other in sharing.find(editor.source, editor.index, editor.other_indices):
         if not (repeats := other.repeats(site.layer.index)):
             continue
         graph, weights, own = other.graph, other.outline.weights, None

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ontrain.formats.editor import Editor
 from ontrain.graph import ABSENT, Operator, Quantization
 from ontrain.graph.quantization import bias_scale, quantize, symmetric
 from ontrain.model.model import Model
@@ -47,7 +46,7 @@ class IntegerFile:
     def __init__(
         self, model: Model, coded: Collection[Operator], forms: Mapping[int, Form], kernels: Mapping[int, CodedKernel]
     ) -> None:
-        self._model, self._file, self._editor = model, model.network.stored, Editor(model.source.data)
+        self._model, self._file, self._editor = model, model.network.stored, model.source.editor()
         self._coded, self._forms, self._kernels = coded, forms, kernels
         self._twins: dict[int, dict[Form, int]] = {}  # of each tensor, the one that is computed comes first
         self._stored_kernels: dict[int, int] = {}

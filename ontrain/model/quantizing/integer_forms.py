@@ -12,6 +12,8 @@ from ontrain.model.probe import computable
 from ontrain.ops import Trait, has, op_of
 from ontrain.ops.facts import RangeRule
 
+_AS_GOOD_AS_MINUS_INFINITY = -1e30
+
 
 def value_slots(operator: Operator) -> list[int]:
     """The operands that take the type of the activations."""
@@ -34,12 +36,24 @@ def float_operators(network: Network) -> Iterator[Operator]:
 
 
 def integer_operators(network: Network, dtype: str) -> set[Operator]:
-    at_hand = computable(network.graph)
+    at_hand, masked = computable(network.graph), _masked(network.stored)
     return {
         operator
         for operator in float_operators(network)
-        if at_hand.issuperset(operator.outputs) and _has_form(network.stored, operator, dtype)
+        if at_hand.issuperset(operator.outputs)
+        and masked.isdisjoint(operator.inputs)
+        and _has_form(network.stored, operator, dtype)
     }
+
+
+def _masked(file: Graph) -> set[int]:
+    """Attention's masks, and the scores that they are put on. No range holds both those scores and -inf."""
+    constants = ((n, each.data) for n, each in enumerate(file.tensors) if each.dtype == "float32")
+    masked = {n for n, data in constants if data is not None and data.min(initial=0) < _AS_GOOD_AS_MINUS_INFINITY}
+    for operator in file.operators:
+        if not (masked.isdisjoint(operator.inputs) or has(operator, Trait.SATURATES)):
+            masked.update(n for n in operator.outputs if file.tensors[n].dtype == "float32")
+    return masked
 
 
 def _has_form(file: Graph, operator: Operator, dtype: str) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from ontrain.errors import ModelError
-from ontrain.formats.editor import Editor
 from ontrain.graph import Graph, Operator, Weight
 from ontrain.model.model import Model
 from ontrain.model.quantizing.coded_kernels import coded_kernel
@@ -26,7 +25,7 @@ def narrowed_weights(model: Model, dtype: str) -> list[Weight]:
 
 def with_narrow_weights(model: Model, dtype: str, moments: Mapping[str, Moments]) -> bytes:
     """`dtype` is "float16" or "dynamic". Constants are added, since another signature may share the float ones."""
-    editor, file, done = Editor(model.source.data), model.network.stored, set[int]()
+    editor, file, done = model.source.editor(), model.network.stored, set[int]()
     for weight in narrowed_weights(model, dtype):
         tensor, readers = file.tensors[weight.tensor], file.consumers[weight.tensor]
         if weight.tensor in done or any(op_of(each.kind).scales.ranges is RangeRule.ALL_FIXED for each in readers):

@@ -55,7 +55,7 @@ class WithBatchNorm(Rewrite):
             rewriter.operators.append(Operator(layer.index, "BATCH_NORM", operands, layer.outputs, options))
         return network.with_graph(rewriter.finish(), values, [name for name in values if name.endswith("/beta")])
 
-    def fold(self, draft: Draft, added: Values) -> Draft:
+    def fold(self, draft: Draft, added: Values, plain: Network) -> Draft:
         for layer in dict.fromkeys(name.partition("/")[0] for name in added):
             gamma, mean, variance = (added[f"{layer}/{role}"] for role in ("gamma", "moving_mean", "moving_variance"))
             with np.errstate(invalid="ignore"):  # the export refuses what is not finite

@@ -14,7 +14,7 @@ from ontrain.ops import Trait, has, op_of
 from ontrain.passes.dependence import ahead_of_layers
 
 _RECTIFIERS = ("RELU", "RELU6", "LEAKY_RELU", "PRELU", "ELU", "GELU", "HARD_SWISH")
-_ONES = ("gamma", "_norm", "forget_bias", "moving_variance")
+_ONES = ("gamma", "_norm", "_scale", "forget_bias", "moving_variance")
 _LEAK, _EMBEDDING = 0.25, 0.05
 
 
@@ -49,7 +49,7 @@ class Reinitialized(Rewrite):
 def _fan_in(network: Network, weight: Weight, layer: Operator) -> float:
     """The terms of one result."""
     size, tensors = math.prod(weight.shape), network.graph.tensors
-    if not weight.name.endswith("/kernel"):
+    if not weight.name.endswith("/kernel"):  # one of a recurrent layer's
         return size / weight.shape[0]
     result = tensors[layer.outputs[0]].shape
     if "adj_x" in layer.options or "adjoint_lhs" in layer.options:  # a matrix product may have it on either side

@@ -100,7 +100,7 @@ class WeightStore:
         codes = quantize(values, new, coded.dtype) if self._fits(coded, stored) else None
         if changed and is_fixed and self._moments is None and codes is not None:  # no run will show the harm
             _check_held(weight, values, dequantize(codes, new), new)
-        if changed and coded is stored and (moments := (self._moments or {}).get(weight.name)):
+        if changed and coded is stored and not new.block and (moments := (self._moments or {}).get(weight.name)):
             bias = self._own_bias(weight, moments)
             codes, new = round_together(values, new, coded.dtype, moments, centred=bool(bias), may_rescale=not is_fixed)
             if bias and (shift := moments.shift(values - dequantize(codes, new))).any():
@@ -132,7 +132,10 @@ class WeightStore:
     def _rescale(self, number: int, old: Quantization, new: Quantization) -> None:
         """Give new parameters to a tensor on a weight's route, where a TRANSPOSE may have moved the channel axis."""
         table = self._editor.tensors[number].quantization
-        if new is not old and table is not None and table.scale is not None and len(table.scale) == len(new.scale):
+        if new is not old and new.block:
+            if self._editor.block_scales(number) is not None:
+                self._editor.set_quantization(number, new)
+        elif new is not old and table is not None and table.scale is not None and len(table.scale) == len(new.scale):
             self._editor.set_quantization(number, Quantization(new.scale, new.zero_point, table.quantizedDimension))
 
     def _coded_form(self, weight: Weight) -> Tensor | None:

@@ -21,7 +21,3 @@ class Weights:
     def bias(self) -> int | None:
         """The slot of the bias that is added to the result."""
         return next((slot for slot, role in self.roles.items() if role in ("bias", "beta")), None)
-
-    def is_bias(self, slot: int) -> bool:
-        """Also true of an inner one, such as a gate's."""
-        return self.roles[slot].endswith(("bias", "beta"))

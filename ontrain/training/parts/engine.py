@@ -39,7 +39,7 @@ class Engine:
         self._sharing: Sharing | None = None
         self._connect(settings, Session(settings.model, **self._session_options))
         self.calibration: CalibrationSet | None = None
-        if settings.model.network.rounds_on_export:
+        if settings.model.network.rounds_on_export and not settings.model.network.has_other_inputs:
             from ontrain.training import calibration
 
             self.calibration = calibration.CalibrationSet(settings.model, settings.batch_size)
@@ -139,7 +139,7 @@ class Engine:
 
         session = self.session
         logit_losses = {output.tensor: output.loss for output in session.trained_outputs if output.gives_logits}
-        return Learned(session.weight_views, logit_losses, bool(session.extra_state))
+        return Learned(session.held_weights, logit_losses, self.settings.quantization_aware)
 
     def session_for(self, settings: Settings) -> Session:
         """The present session if it serves these settings, and else a new one, in the state of the model's file."""
@@ -161,13 +161,12 @@ class Engine:
     def change_trainable(self, trainable: Any) -> bool:
         """Go on from the same weights, with an optimizer that has taken no step. False if nothing changes."""
         old = self.session
-        weights = dict(old.weight_views)
-        settings = self.settings.with_trainable(trainable, weights)
+        settings = self.settings.with_trainable(trainable, old.live_weights)
         if settings.trainable == self.settings.trainable:
             return False
         session = self.session_for(settings)
         for name, view in session.live_weights.items():
-            view[...] = weights[name]
+            view[...] = old.weight_views[name]
         for name, view in session.extra_state.items():
             view[...] = old.extra_state[name]
         self.switch_to(settings, session)

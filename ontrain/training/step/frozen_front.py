@@ -15,8 +15,9 @@ from ontrain.kernels.step.control import CONTROL_SIZE
 from ontrain.ops import OPS
 from ontrain.passes.dependence import random_results
 from ontrain.passes.prepare import cut
+from ontrain.training.step.harnesses import LossHarness
 from ontrain.training.step.objective import Objective
-from ontrain.training.step.planning import LossHarness, StepPlan
+from ontrain.training.step.planning import StepPlan
 
 
 class Halves(NamedTuple):
@@ -39,7 +40,7 @@ def plan_halves(plan: StepPlan) -> Halves | None:
     """Both run on the plan's weights and in its arena. None if there is no front, or if they would not fit there."""
     context, main = plan.context, plan.main
     graphs = _front_and_tail(plan.graph, plan.parameters.gradients, main.harness.seeds)
-    if graphs is None or plan.unit > 1 or plan.ranges:
+    if graphs is None or plan.unit > 1 or plan.ranges or not isinstance(plan.harness, LossHarness):
         return None
     front = Harness(graphs[0], context.registry, limits=main.harness.limits, prefix="front ")
     tail = _TailHarness(graphs[1], context.registry, plan.objective)

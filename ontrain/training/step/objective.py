@@ -16,6 +16,7 @@ from ontrain.kernels.calls.emitter import Emitter
 from ontrain.kernels.calls.views import FLOAT32, INT32, View
 from ontrain.kernels.step.losses import (
     FIRST_SCORE,
+    Block,
     CellCriterion,
     ClassCriterion,
     Ranking,
@@ -27,6 +28,7 @@ from ontrain.kernels.step.losses import (
 )
 from ontrain.kernels.step.transfer import FeedClasses, feed_classes
 from ontrain.training.metrics import BINARY_ACCURACY, Metric
+from ontrain.training.step.blocked_head import BlockedHead
 from ontrain.training.step.trained_outputs import TrainedOutput
 
 _TOTALS_APART = 16  # float64 cells: two cache lines, which processors fetch together
@@ -98,6 +100,24 @@ class Objective:
             if gradient and dx and not direct:
                 copy(emitter, dx, gradient)
 
+    def can_take_blocks(self) -> bool:
+        """Whether every score is a sum over the rows of one output's logits."""
+        (output, *others), metrics = self.outputs, self.metrics
+        return not others and output.gives_logits and all(_formula_of(metric, output) is None for metric in metrics)
+
+    def score_in_blocks(self, schedule: Schedule, head: BlockedHead, training: bool) -> None:
+        emitter, (output,) = schedule.context, self.outputs
+        target = self._fed(emitter, output, 0, INT32)
+        gradient = schedule.contribution(head.input) if training and head.input in schedule.flow.carrying else None
+        for first, x in head.logits(schedule):
+            block = Block(first=first, among=head.rows)
+            for number, metric in enumerate(self.metrics):
+                self._ranking(emitter, 0, metric, self.score_of(0, number), x, target, block)
+            dx = emitter.scratch(x.shape, per_sample=True) if gradient else None
+            self._loss(emitter, 0, x, target, dx, block)
+            if gradient and dx:
+                head.pass_back(schedule, first, dx, gradient)
+
     def _fed(self, emitter: Emitter, output: TrainedOutput, slot: int, dtype: np.dtype) -> View:
         """A micro-batch of targets in the arena: as int32, a class for each row; as float32, a value for each cell."""
         if dtype == FLOAT32:
@@ -116,7 +136,9 @@ class Objective:
         emitter.call(feed_classes, arguments, emitter.parts(y.size * output.classes * emitter.samples / 2))
         return y
 
-    def _tally(self, score: int, x: View, classes: int, is_mean: bool, per_cell: bool) -> dict[str, Any]:
+    def _tally(
+        self, score: int, x: View, classes: int, is_mean: bool, per_cell: bool, among: int = 0
+    ) -> dict[str, Any]:
         """The arguments that say what a score is summed over, and where to."""
         rows = x.size // classes
         return {
@@ -125,13 +147,18 @@ class Objective:
             "columns": classes,
             "total": self._totals[0, score],
             "total_stride": self._totals.strides[0],
-            "scale": (self._unit / rows if is_mean else 1.0) / (classes if per_cell else 1),
+            "scale": (self._unit / (among or rows) if is_mean else 1.0) / (classes if per_cell else 1),
         }
 
-    def _loss(self, emitter: Emitter, position: int, x: View, target: View, dx: View | None) -> None:
+    def _loss(
+        self, emitter: Emitter, position: int, x: View, target: View, dx: View | None, block: Block | None = None
+    ) -> None:
         output, formula, per_cell = self.outputs[position], self._formulas[position], target.dtype == FLOAT32
         assert output.loss and formula
-        common: dict[str, Any] = self._tally(position, x, output.classes, output.loss.is_mean, per_cell) | {
+        block = block or Block(first=0, among=x.size // output.classes)
+        common: dict[str, Any] = self._tally(
+            position, x, output.classes, output.loss.is_mean, per_cell, block.among
+        ) | {
             "gradient": dx,
             "weights": self.weights[position],
             "control": emitter.control,
@@ -148,6 +175,7 @@ class Objective:
             return emitter.call(cell_loss, CellCriterion(target=target, **common), parts)
         smoothing = np.outer((formula.keep, formula.spread), formula.class_weights)
         arguments = ClassCriterion(
+            block=block,
             given=self.targets[position],
             classes=target,
             smoothing=emitter.constant(smoothing) if smoothing.size else None,
@@ -167,9 +195,8 @@ class Objective:
         x = _for_each_sample(emitter, schedule.value(tensor))
         parts = emitter.parts(2 * x.size * emitter.samples)
         if formula is None:
-            k = min(metric.k, output.classes) if metric.measure.takes_k else 0
-            tally = self._tally(score, x, output.classes, is_mean=True, per_cell=False)
-            return emitter.call(ranking, Ranking(classes=truth_as(INT32), weights=counted, k=k, **tally), parts)
+            whole = Block(first=0, among=x.size // output.classes)
+            return self._ranking(emitter, position, metric, score, x, truth_as(INT32), whole)
         threshold = output.threshold
         if output.loss is None and self.thresholds and output.counts_each_cell(metric):
             values, x, threshold = x, emitter.scratch(x.shape, per_sample=True), 0.0
@@ -184,6 +211,15 @@ class Objective:
             **self._tally(score, x, output.classes, is_mean=True, per_cell=True),
         )
         emitter.call(cell_loss, arguments, parts)
+
+    def _ranking(
+        self, emitter: Emitter, position: int, metric: Metric, score: int, x: View, classes: View, block: Block
+    ) -> None:
+        output, counted = self.outputs[position], self.weights[len(self.outputs) + position]
+        k = min(metric.k, output.classes) if metric.measure.takes_k else 0
+        tally = self._tally(score, x, output.classes, is_mean=True, per_cell=False, among=block.among)
+        arguments = Ranking(classes=classes, weights=counted, block=block, k=k, **tally)
+        emitter.call(ranking, arguments, emitter.parts(2 * x.size * emitter.samples))
 
     def summarize(self, emitter: Emitter, teams: int) -> None:
         arguments = Summary(

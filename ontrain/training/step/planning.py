@@ -12,18 +12,15 @@ from ontrain.backend import strategy
 from ontrain.backend.context import BackendContext, Strategy
 from ontrain.backend.flow import Flow
 from ontrain.backend.graph_plan import GraphPlan
-from ontrain.backend.harness import Handles, Harness, limits_of
+from ontrain.backend.harness import limits_of
 from ontrain.backend.memory_planner import PLANNERS
 from ontrain.backend.parameters import Parameters
 from ontrain.backend.plan import MemoryPlan, describe
 from ontrain.backend.program import LOSS, OUTPUT, REDUCE, UPDATE, Call
-from ontrain.backend.schedule import Schedule
 from ontrain.backend.stages import Stage, once, over_samples
 from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.errors import OptionError, UnsupportedModelError
 from ontrain.graph import Graph, Operator
-from ontrain.kernels.calls.elementwise import compute
-from ontrain.kernels.calls.views import FLOAT32, Destination
 from ontrain.kernels.machine import cores
 from ontrain.kernels.target import Target, host
 from ontrain.model.model import Model
@@ -32,9 +29,12 @@ from ontrain.ops import OPS
 from ontrain.passes.batch import for_one_sample
 from ontrain.passes.integer_layers import weights_left_out, with_integer_layers
 from ontrain.passes.prepare import cut, prepare
+from ontrain.passes.stored_layers import with_stored_layers
 from ontrain.training.losses import Loss
 from ontrain.training.metrics import Metric
 from ontrain.training.optimizers import Optimizer
+from ontrain.training.step.blocked_head import BlockedHead
+from ontrain.training.step.harnesses import BlockedHarness, LossHarness
 from ontrain.training.step.objective import Objective
 from ontrain.training.step.one_pass import in_one_pass
 from ontrain.training.step.pruning import pruned_weights
@@ -42,33 +42,6 @@ from ontrain.training.step.trained_outputs import find_trained_outputs
 from ontrain.training.step.updates import Updates, follow_ranges
 
 _WAYS = ("auto", "samples", "operators")
-
-
-class LossHarness(Harness):
-    """The graph's outputs past those that are trained are the extremes that quantized ranges follow."""
-
-    def __init__(
-        self, graph: Graph, registry: TensorRegistry, objective: Objective, of_inputs: bool = False, **options: Any
-    ) -> None:
-        super().__init__(graph, registry, outputs=len(objective.outputs), **options)
-        if of_inputs:
-            self.differentiated = [n for n in graph.inputs if graph.tensors[n].dtype.startswith("float")]
-            self.input_gradients = Handles(registry, "input gradients", self.inputs.sizes)
-        self._objective, self.seeds = objective, [output.seed for output in objective.outputs]
-        self._watched = graph.outputs[len(objective.outputs) :]
-        if self._watched:
-            self.extremes = registry.register_words("extremes", np.zeros(len(self._watched), FLOAT32), per_team=True)
-
-    def score(self, schedule: Schedule, training: bool) -> None:
-        self._objective.score(schedule, training)
-        for position, tensor in enumerate(self._watched if training else ()):
-            target = Destination(self.extremes[position], addend=self.extremes.buffer, fresh=True)
-            compute(schedule.context, "COPY", [schedule.value(tensor)], target, maximum=True)
-
-    def after_backward(self, schedule: Schedule) -> None:
-        for tensor in filter(schedule.has_gradient, self.differentiated):
-            position = self.graph.inputs.index(tensor)
-            self.input_gradients.fetch(schedule.context, position, schedule.gradient_so_far(tensor))
 
 
 class StepPlan:
@@ -107,7 +80,8 @@ class StepPlan:
         self.threads = threads = cores.default_threads() if threads is None else min(integer("threads", threads), most)
         real, unit, ranges = _runnable(model, list(losses), quantization_aware)
         changing = {*trainable, *edited}
-        graph = real if quantization_aware or of_inputs else _on_codes(real, model.network, changing, processor)
+        is_real = quantization_aware or (of_inputs and model.network.is_quantized)  # integer layers have no gradient
+        graph = real if is_real else _on_codes(real, model.network, changing, processor)
         self.graph, self.unit, self.ranges, coded = graph, unit, ranges, weights_left_out(real, graph)
 
         common = TensorRegistry()  # all that does not depend on the strategy
@@ -121,9 +95,15 @@ class StepPlan:
         self.updates = Updates(common, parameters, optimizer, threads, layer_rates or {})
         self.objective = Objective(common, outputs, metrics, threads, unit)
         limits = list(map(limits_of, model.inputs))
-        self.harness = LossHarness(graph, common, self.objective, of_inputs, unit=unit, limits=limits)
-        if of_inputs:
-            flow = Flow(graph, (), self.harness.seeds, self.harness.differentiated)
+        may_block = self.objective.can_take_blocks() and not (ranges or of_inputs)
+        self.harness: LossHarness | BlockedHarness
+        if head := may_block and BlockedHead.of(graph, outputs[0], trainable):
+            graph = cut(graph, [head.input])
+            self.harness = BlockedHarness(graph, common, self.objective, head, unit=unit, limits=limits)
+        else:
+            self.harness = LossHarness(graph, common, self.objective, of_inputs, unit=unit, limits=limits)
+        if head or of_inputs:
+            flow = Flow(graph, trainable, self.harness.seeds, self.harness.differentiated)
         if trainable and not flow.carrying:
             raise UnsupportedModelError(
                 "no gradient reaches any weight that trains: between them and the loss lie only operators that have "
@@ -186,7 +166,7 @@ class StepPlan:
         with self.context.recording("update", self.threads) as program, self.context.in_phase(UPDATE):
             self.updates.apply(self.context, pulls)
             self.updates.follow_statistics(self.context, self._momenta)
-            if self.ranges:
+            if isinstance(self.harness, LossHarness) and self.ranges:
                 ranges = [self.parameters.weights[name] for name in self.ranges]
                 follow_ranges(self.context, ranges, self.harness.extremes)
         return program.calls
@@ -226,7 +206,10 @@ def _momenta(flow: Flow) -> dict[str, float]:
 
 
 def _on_codes(graph: Graph, network: Network, changing: Collection[str], target: Target) -> Graph:
-    if not network.is_quantized:
+    if not network.rounds_on_export:
         return graph
     kept = (each for each in network.weights if each.name not in changing and each.name not in network.fresh_values)
-    return with_integer_layers(graph, network.stored, {each.name: network.stored_form(each) for each in kept}, target)
+    unchanged = {each.name: network.stored_form(each) for each in kept}
+    if network.is_quantized:
+        return with_integer_layers(graph, network.stored, unchanged, target)
+    return with_stored_layers(graph, unchanged)

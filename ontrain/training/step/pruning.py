@@ -41,6 +41,8 @@ def _rows(values: np.ndarray, axis: int) -> np.ndarray:
 
 def _is_pruned(values: np.ndarray, weight: Weight, tensor: Tensor, cells_in_model: int) -> bool:
     zeros = values.size - np.count_nonzero(values)
+    if tensor.is_sparse:
+        return bool(zeros)
     if zeros < max(_FEWEST_ZEROS, _LEAST_SHARE * values.size) or zeros == values.size:
         return False
     magnitudes = np.abs(values[values != 0])

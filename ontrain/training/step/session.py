@@ -18,6 +18,7 @@ from ontrain.model.model import Model
 from ontrain.training.optimizers import Optimizer
 from ontrain.training.step.batch_runner import BatchRunner
 from ontrain.training.step.divergence import Diagnosis
+from ontrain.training.step.harnesses import LossHarness
 from ontrain.training.step.planning import StepPlan
 from ontrain.training.step.scores import Arrays, Scores, Weights
 from ontrain.training.step.state import TrainingState
@@ -183,6 +184,7 @@ class Session(TrainingState):
     @contextmanager
     def receiving_input_gradients(self, count: int) -> Iterator[list[np.ndarray]]:
         """For a plan `of_inputs`: `accumulate` fills these arrays, if it is given so many samples."""
+        assert isinstance(self.plan.harness, LossHarness)
         gradients = [np.zeros((count, *port.shape), np.float32) for port in self._model.inputs]
         Lender(self.executor, self.plan.harness.input_gradients).receive_into(gradients)
         yield gradients

@@ -42,6 +42,7 @@ class TrainingState:
 
     weight_views: Mapping[str, np.ndarray]
     live_weights: dict[str, np.ndarray]  # those of them that can be written
+    held_weights: Mapping[str, np.ndarray]  # all but the kernels that stay in a float model's file, which may be huge
     gradient_views: dict[str, np.ndarray]  # of the weights that train
     state_views: dict[str, dict[str, np.ndarray]]  # the optimizer's, by slot and by weight
     extra_state: dict[str, np.ndarray]  # the quantized ranges that follow the values
@@ -57,6 +58,7 @@ class TrainingState:
         for weight in planned:
             self.live_weights[weight.name][...] = model.network.initial_values(weight)
         self.weight_views = _Weights(model.network, self.live_weights)
+        self.held_weights = self.weight_views if model.network.is_quantized else self.live_weights
         self.extra_state = {name: executor.array(parameters.weights[name]) for name in plan.ranges}
         for name, ends in plan.ranges.items():
             self.extra_state[name][...] = ends

@@ -14,6 +14,7 @@ from ontrain.data.described import any_has_moved
 from ontrain.errors import CheckpointError, OptionError
 from ontrain.formats import conventions
 from ontrain.formats.conventions import Conventions
+from ontrain.graph import Weight
 from ontrain.model.model import Model
 from ontrain.training import optimizer_text
 from ontrain.training.default_losses import FAMILIES
@@ -40,13 +41,17 @@ def load(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs:
         if header["model"] != model.network.fingerprint:
             raise CheckpointError(f"the checkpoint {name} belongs to another model, or to one with another head")
         settings = engine.settings if weights_only else _settings(engine.settings, header)
-        weights = _weights(model, header, arrays, name)
-        settings = settings.with_weights(weights)
+        weights = _group(arrays, "weights")
+        left_out = _left_out(model, header, weights, name)
+        settings = dataclasses.replace(settings, edited=settings.edited.difference(left_out)).with_weights(weights)
         session = engine.session_for(settings)
         if not weights_only:
             _check_owner(session, header, arrays, name)
         used = _conventions(model, intake.conventions.current, header, weights_only)
-        copies = [pair for pair in paired(session.weight_views, weights) if pair[0].flags.writeable]
+        views = {key: session.weight_views[key] for key in session.weight_views if key not in left_out}
+        copies = [pair for pair in paired(views, weights) if pair[0].flags.writeable]
+        live, network = session.live_weights, model.network
+        copies += [(live[key], network.initial_values(weight)) for key, weight in left_out.items() if key in live]
         extra = _group(arrays, "extra")
         ranges = {key: view for key, view in session.extra_state.items() if key in extra}
         copies += paired(ranges, extra, finite=False)
@@ -75,17 +80,14 @@ def load(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs:
         intake.are_losses_settled |= "losses" in header
 
 
-def _weights(
-    model: Model, header: dict[str, Any], arrays: Mapping[str, np.ndarray], name: str
-) -> dict[str, np.ndarray]:
-    """A C library saves only those that train, with a checksum of the others."""
-    weights, network = _group(arrays, "weights"), model.network
+def _left_out(model: Model, header: dict[str, Any], saved: Mapping[str, np.ndarray], name: str) -> dict[str, Weight]:
+    """The frozen weights that have only a checksum: all in a C library's state, and else those read as stored."""
     if "frozen" not in header:
-        return weights
-    frozen = {each.name: network.initial_values(each) for each in network.weights if each.name not in weights}
-    if weights_checksum(frozen.values()) != header["frozen"]:
+        return {}
+    frozen = {each.name: each for each in model.network.weights if each.name not in saved}
+    if weights_checksum(map(model.network.initial_values, frozen.values())) != header["frozen"]:
         raise CheckpointError(f"the state {name} was saved for a model whose frozen weights have other values")
-    return weights | frozen
+    return frozen
 
 
 def _conventions(model: Model, own: Conventions, header: dict[str, Any], weights_only: bool) -> Conventions:

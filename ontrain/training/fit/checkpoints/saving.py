@@ -15,6 +15,7 @@ from ontrain.training.parts.engine import Engine
 from ontrain.training.parts.intake import Intake
 from ontrain.training.parts.rate_source import RateSource
 from ontrain.training.parts.state_arrays import flatten
+from ontrain.training.saved_values import weights_checksum
 
 
 def save(path: PathLike, engine: Engine, intake: Intake, rate: RateSource, runs: Runs) -> None:
@@ -28,7 +29,7 @@ def contents(
     """The header, and the arrays."""
     settings, session, run = engine.settings, engine.session, runs.latest
     groups: dict[str, Mapping[str, np.ndarray]] = {
-        "weights": session.weight_views,
+        "weights": session.held_weights,
         "optimizer": flatten(session.state_views),
         "extra": session.extra_state,
     }
@@ -61,10 +62,12 @@ def contents(
             "callbacks": callbacks,
         },
     }
+    if left_out := [name for name in session.weight_views if name not in session.held_weights]:
+        header["frozen"] = weights_checksum(session.weight_views[name] for name in left_out)
     if "loss" in settings.left_out and intake.are_losses_settled:
         header["losses"] = list(map(family_of, settings.losses.values()))
     if engine.calibration is not None:
-        saved = engine.calibration.saved(session.weight_views, measure=not run.saves_quickly)
+        saved = engine.calibration.saved(session.held_weights, measure=not run.saves_quickly)
         header["calibration"], groups["calibration"] = saved
     return header, flatten(groups)
 
