@@ -18,10 +18,12 @@ from .errors import UnsupportedModelError as UnsupportedModelError
 from .errors import WriteError as WriteError
 from .model.model import Model as Model
 from .model.model import load as load
-from .tasks.fine_tuning.recipe import fine_tune as fine_tune
+from .tasks.fine_tune import fine_tune as fine_tune
 from .tasks.fine_tuning.result import FineTuned as FineTuned
+from .tasks.language.result import Adapted as Adapted
 from .tasks.photos import read_images as read_images
 from .tasks.tables import read_table as read_table
+from .tasks.text import read_text as read_text
 from .training.fit.callbacks.base import Callback as Callback
 from .training.fit.callbacks.history_logger import HistoryLogger as HistoryLogger
 from .training.fit.callbacks.monitors import EarlyStopping as EarlyStopping

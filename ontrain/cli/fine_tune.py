@@ -6,22 +6,29 @@ import argparse
 from typing import Any
 
 import ontrain
+from ontrain.cli import rewrites
 from ontrain.cli.arguments import add_model, check_destinations, count, load_model, several
 from ontrain.cli.data_options import input_range
 from ontrain.cli.evaluate import show_classes
 from ontrain.cli.exporting import add_dtype, add_output
 from ontrain.cli.terminal import Terminal
 
-SUMMARY = "make the best file for a folder of photos or a table, with no options to choose"
+SUMMARY = "make the best file for your photos, table or text, with no options to choose"
+_SHOWN = 160  # characters, from the end of a sample
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL DATA --output FILE [options]"
     add_model(parser)
     add = parser.add_argument_group("data").add_argument
-    add("data", metavar="DATA", help="a folder of photos with a subfolder for each class, or a CSV or TSV table")
+    add("data", metavar="DATA", help="a folder of photos with a subfolder for each class, a CSV or TSV table, or text")
     add("--input-range", nargs="+", metavar=("LOW", "HIGH"), help="what pixel values 0 and 255 become, if not found")
     add("--target-column", **several("COLUMN"), help="a table's targets, by name or by number from 0")
+    add(
+        "--tokenizer", metavar="PATH", help="a tokenizer.json, a SentencePiece model or their folder, if none is packed"
+    )
+    add("--length", type=count, metavar="N", help="the tokens in a language model's sequence (default: by the data)")
+    rewrites.add_adapters(parser)
     add = parser.add_argument_group("results").add_argument
     add_output(add, required=True)
     add_dtype(add)
@@ -35,23 +42,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     check_destinations([args.output], keep=[args.data])
     check_destinations([args.report], keep=[args.data, args.model, args.output])
+    plain = ("dtype", "time", "report", "target_column", "tokenizer", "length", "seed", "threads")
     result = ontrain.fine_tune(
-        load_model(args),
+        _model(args),
         args.data,
         args.output,
-        **{name: vars(args)[name] for name in ("dtype", "time", "report", "target_column", "seed", "threads")},
+        **{name: vars(args)[name] for name in plain},
         input_range=input_range(args.input_range),
         verbose=terminal.note,
         callbacks=None if terminal.quiet else [ontrain.Progress(terminal.stream)],
     )
+    if isinstance(result, ontrain.Adapted):
+        _show_samples(result, terminal)
+    else:
+        _show_mistakes(result, terminal)
+    for line in ("", f"wrote {args.output}: {result.summary()}"):
+        terminal.say(line)
+    if args.report:
+        terminal.say(f"wrote {args.report}")
+    return result.as_dict()
+
+
+def _model(args: argparse.Namespace) -> ontrain.Model:
+    from ontrain.tasks.language.models import as_spoken
+
+    return rewrites.with_adapters(args, as_spoken(load_model(args)))
+
+
+def _show_samples(result: ontrain.Adapted, terminal: Terminal) -> None:
+    for sample in result.samples:
+        terminal.say("")
+        for name, text in sample.items():
+            terminal.say(f"{name:>7}: {'...' * (len(text) > _SHOWN)}{text[-_SHOWN:]!r}")
+
+
+def _show_mistakes(result: ontrain.FineTuned, terminal: Terminal) -> None:
     show_classes(terminal, result.classes)
     rows = [
         (row["name"], row["actual"], row["predicted"], "" if row["confidence"] is None else f"{row['confidence']:.0%}")
         for row in result.mistakes
     ]
     terminal.table(("Worst mistakes", "Is", "Taken for", "Confidence"), rows, "lllr")
-    for line in ("", *result.feeding, "", f"wrote {args.output}: {result.summary()}"):
+    for line in ("", *result.feeding):
         terminal.say(line)
-    if args.report:
-        terminal.say(f"wrote {args.report}")
-    return result.as_dict()

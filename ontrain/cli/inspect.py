@@ -52,6 +52,8 @@ def _facts(model: ontrain.Model) -> dict[str, Any]:
     operators = sorted(graph.operators, key=lambda operator: operator.index)
     return {
         "format": model.source.format,
+        "signatures": model.signatures,
+        "signature": model.source.signature,
         "quantized": model.network.is_quantized,
         "parameters": sum(layer.parameters for layer in model.layers),
         "inputs": list(map(_port, model.inputs)),
@@ -114,6 +116,8 @@ def _show(facts: dict[str, Any], all_operators: bool, terminal: Terminal) -> Non
     kinds = Counter(operator["kind"] for operator in facts["operators"])
     terminal.say("")
     terminal.say("operators: " + ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()))
+    if len(facts["signatures"]) > 1:
+        terminal.say(f"signatures: {', '.join(facts['signatures'])}; this is {facts['signature']}")
     if labels := facts["labels"]:
         more = ", ..." if len(labels) > _LABELS_SHOWN else ""
         terminal.say(f"labels ({len(labels)}): {', '.join(map(repr, labels[:_LABELS_SHOWN]))}{more}")

@@ -12,7 +12,7 @@ from typing import Any
 
 import ontrain
 from ontrain._startup import frozen
-from ontrain.cli import data_options, exporting, fit_options, from_scratch, new_head, trainer_options
+from ontrain.cli import data_options, exporting, fit_options, new_head, rewrites, trainer_options
 from ontrain.cli.arguments import add_model, check_destinations, load_model
 from ontrain.cli.rescue import keeping_the_work
 from ontrain.cli.signals import Interrupted, on_signals
@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rotate", type=float, default=0, metavar="DEGREES", help="turn them at random, by up to so much")
     add("--colour", type=float, default=0, metavar="SHARE", help="vary their brightness and contrast, such as by 0.2")
     exporting.add_export(parser)
+    parser.add_argument("--adapter", metavar="FILE", help="with --lora, write the adapters alone: a .npz, or a .bin")
     fit_options.add_fit(parser)
     trainer_options.add_training(parser)
     parser.add_argument("--mpi", action="store_true", help="share each batch among the processes that mpiexec starts")
@@ -65,9 +66,16 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     trainer = make_trainer(args, job)
     if args.output:
         exporting.rehearse(args, trainer)
+    if args.adapter:
+        from ontrain.model.adapting.adapter_files import adapter_bytes
+
+        adapter_bytes(job.model.lineage, args.adapter, trainer.parts.engine.session.live_weights)  # refuses early
     result = describe(trainer, job, terminal)
     with keeping_the_work(args, trainer):
         history = fit(args, trainer, job, terminal)
+        if args.adapter and not getattr(trainer, "rank", 0):
+            trainer.save_adapter(args.adapter)
+            terminal.say(f"wrote {args.adapter}")
         if args.output:
             is_made_small = args.dtype not in (None, "float32") and job.calibration is None
             options = {"calibration": job.data.x if is_made_small else job.calibration, **exporting.types(args)}
@@ -96,7 +104,7 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 
 def check_call(args: argparse.Namespace) -> None:
     """Everything that can be refused before a file is read."""
-    if not args.output and not args.checkpoint:
+    if not (args.output or args.checkpoint or args.adapter):
         raise ontrain.OptionError("name the trained file with --output FILE")
     if args.keep is not None and args.new_head is None:
         raise ontrain.OptionError("--keep needs --new-head")
@@ -109,7 +117,7 @@ def check_call(args: argparse.Namespace) -> None:
     sources = [args.inputs, args.targets, args.validation_inputs, args.validation_targets, args.calibration]
     data_files = [path for paths in sources for path in paths or ()] + [args.labels, args.sample_weight]
     check_destinations([args.output], keep=data_files)
-    check_destinations([args.checkpoint, *args.history], keep=[args.model, args.output, *data_files])
+    check_destinations([args.checkpoint, args.adapter, *args.history], keep=[args.model, args.output, *data_files])
 
 
 def read_job(args: argparse.Namespace) -> Job:
@@ -138,7 +146,7 @@ def read_job(args: argparse.Namespace) -> Job:
         validation = data_options.match(validation, data.classes, outputs, model)
     if args.calibration:
         calibration = read_data_files(args.calibration, (), model.inputs, outputs, how).x
-    return Job(from_scratch.rewritten(args, model), data, validation, calibration)
+    return Job(rewrites.rewritten(args, model), data, validation, calibration)
 
 
 def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:

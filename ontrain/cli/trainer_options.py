@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import ontrain
-from ontrain.cli import from_scratch
+from ontrain.cli import rewrites
 from ontrain.cli.arguments import count, load_model, named_number, several
 from ontrain.cli.data_options import has_class_numbers
 
@@ -104,7 +104,7 @@ def add_training(parser: argparse.ArgumentParser, finds_rate: bool = True) -> No
     )
     add("--quantization-aware", action="store_true", help="round in the forward pass, as the quantized file will")
     add("--no-keep-zeros", dest="keep_zeros", action="store_false", help="let training fill in pruned layers")
-    from_scratch.add_rewrites(parser)
+    rewrites.add_rewrites(parser)
     add_loss(parser)
     group = parser.add_argument_group("optimizer")
     add = group.add_argument
@@ -136,7 +136,7 @@ def load_without_data(args: argparse.Namespace) -> ontrain.Model:
         raise ontrain.OptionError("--keep needs --new-head")
     model = load_model(args).before_decisions()
     model = model if args.new_head is None else model.with_new_head(args.new_head, kept_classes(args))
-    return from_scratch.rewritten(args, model)
+    return rewrites.rewritten(args, model)
 
 
 def kept_classes(args: argparse.Namespace) -> Any:
@@ -231,7 +231,7 @@ def given_options(args: argparse.Namespace) -> list[str]:
         *_LOSS_FIELDS,
         *_OPTIMIZER_FIELDS,
     )
-    flags = [flag for flag in _given(args, names) if flag != "--seed" or args.seed] + from_scratch.given_options(args)
+    flags = [flag for flag in _given(args, names) if flag != "--seed" or args.seed] + rewrites.given_options(args)
     return flags + ["--quantization-aware"] * args.quantization_aware + ["--no-keep-zeros"] * (not args.keep_zeros)
 
 

@@ -78,7 +78,7 @@ def _adapter_inputs(plain: Network, rank: int) -> dict[str, Shape]:
     stored, choices = schema.unpack(plain.source.data), dict[int, dict[str, Shape]]()
     for signature in stored.signatureDefs:
         tensors = stored.subgraphs[signature.subgraphIndex].tensors
-        shapes = {
+        shapes: dict[str, Shape] = {
             schema.text(each.name): tuple(schema.numbers(tensors[each.tensorIndex].shape))
             for each in signature.inputs or ()
         }

@@ -20,7 +20,7 @@ from ontrain.passes.widening import widened
 
 DECODE = "decode"
 _HIDDEN = -0.7 * float(np.finfo(np.float32).max)  # what LiteRT-LM's masks add
-_CACHE = re.compile(r"kv_cache_[kv]_\d+|[kv]_cache_\d+")
+CACHE = re.compile(r"kv_cache_[kv]_\d+|[kv]_cache_\d+")
 _NAMES = {"tokens": ("tokens", "token_ids"), "positions": ("input_pos", "positions"), "mask": ("mask", "attn_mask")}
 
 
@@ -48,7 +48,7 @@ def decode_ports(network: Network) -> DecodePorts:
     graph, aliases = network.graph, network.source.aliases
     inputs, outputs = ({name: n for n in side for name in aliases.get(n, ())} for side in (graph.inputs, graph.outputs))
     tokens, positions, mask = (next(filter(inputs.__contains__, names), None) for names in _NAMES.values())
-    caches = {number: outputs[name] for name, number in inputs.items() if _CACHE.fullmatch(name) and name in outputs}
+    caches = {number: outputs[name] for name, number in inputs.items() if CACHE.fullmatch(name) and name in outputs}
     if unknown := [name for name, n in inputs.items() if name not in (tokens, positions, mask) and n not in caches]:
         raise UnsupportedModelError(
             f"decode takes {unknown[0]!r}, and only tokens, positions, a mask and caches are known"

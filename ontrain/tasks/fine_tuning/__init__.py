@@ -1,1 +1,1 @@
-"""`fine_tune`: from a model and a folder of photos or a table to the best file, with no options. See `recipe.py`."""
+"""From a model and labelled data to the best file, with no options. See `recipe.py`."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,39 +11,38 @@ import numpy as np
 from ontrain._files import PathLike, atomic_write, sweep
 from ontrain._hashing import sha256
 from ontrain._version import __version__
-from ontrain.data.dataset import as_list
+from ontrain.data.dataset import Dataset, as_list
 from ontrain.data.pictures import Pictures
-from ontrain.tasks.fine_tuning.parts import Parts
-from ontrain.tasks.fine_tuning.task import Task
+from ontrain.model.model import Model
 
 
 class Unfinished:
-    """Only the stage of all layers is saved. The head is quick, and comes out the same again."""
+    """Only the last stage is saved. A head is quick, and comes out the same again."""
 
-    def __init__(self, output: PathLike, task: Task, parts: Parts, *options: object) -> None:
+    def __init__(self, output: PathLike, model: Model, parts: Sequence[Dataset], *options: object) -> None:
         self._folder = Path(f"{os.fspath(output)}.unfinished")
         self.checkpoint, self._plan = self._folder / "checkpoint", self._folder / "plan.json"
-        digest = sha256(repr((__version__, task.model.network.fingerprint, options)).encode())
-        digest.update(task.model.source.data)  # the fingerprint leaves out the weights
-        for data in (parts.training, parts.validation):
+        digest = sha256(repr((__version__, model.network.fingerprint, options)).encode())
+        digest.update(model.source.data)  # the fingerprint leaves out the weights
+        for data in parts:
             for array in (*as_list(data.x), data.y):
                 is_unread = isinstance(array, Pictures)
                 digest.update(array.fingerprint().encode() if is_unread else np.asarray(array[:]).tobytes())
         self._job = digest.hexdigest()
 
-    def planned_epochs(self) -> int | None:
-        """Those of this same job, if it was begun."""
+    def planned(self) -> int | None:
+        """The epochs or the steps of this same job, if it was begun."""
         with contextlib.suppress(OSError, ValueError):
             match json.loads(self._plan.read_bytes()):
-                case {"job": self._job, "epochs": int(epochs)} if epochs > 0 and self.checkpoint.exists():
-                    return epochs
+                case {"job": self._job, "extent": int(extent)} if extent > 0 and self.checkpoint.exists():
+                    return extent
         return None
 
-    def begin(self, epochs: int) -> None:
+    def begin(self, extent: int) -> None:
         self._folder.mkdir(exist_ok=True)
         self.checkpoint.unlink(missing_ok=True)
         with atomic_write(self._plan) as file:
-            file.write(json.dumps({"job": self._job, "epochs": epochs}).encode())
+            file.write(json.dumps({"job": self._job, "extent": extent}).encode())
 
     def remove(self) -> None:
         """Anything else that lies in the folder stays."""

@@ -1,0 +1,1 @@
+"""Text: tokenizers, chat templates, and files of chats, pairs and documents."""

@@ -1,0 +1,1 @@
+"""Teaching a language model, with LoRA, from the file that is deployed. See `recipe.py`."""
