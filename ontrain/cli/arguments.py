@@ -51,6 +51,8 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         **several("[INPUT=]SHAPE"),
         help="the whole shape of an input with dynamic dimensions, or at another resolution, such as 1,224,224,3",
     )
+    text = "take whole sequences: so many of a language model's tokens, or of a streaming model's invocations"
+    group.add_argument("--length", type=count, metavar="N", help=text)
 
 
 def add_target(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -62,6 +64,11 @@ def add_target(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def load_model(args: argparse.Namespace) -> ontrain.Model:
+    model = load_file(args)
+    return model if args.length is None else model.for_sequences(args.length)
+
+
+def load_file(args: argparse.Namespace) -> ontrain.Model:
     shapes = dict(args.input_shape or ())
     if "" in shapes:
         names = [port.name for port in ontrain.load(args.model, signature=args.signature).inputs]

@@ -7,7 +7,7 @@ from typing import Any
 
 import ontrain
 from ontrain.cli import rewrites
-from ontrain.cli.arguments import add_model, check_destinations, count, load_model, several
+from ontrain.cli.arguments import add_model, check_destinations, count, load_file, several
 from ontrain.cli.data_options import input_range
 from ontrain.cli.evaluate import show_classes
 from ontrain.cli.exporting import add_dtype, add_output
@@ -27,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--tokenizer", metavar="PATH", help="a tokenizer.json, a SentencePiece model or their folder, if none is packed"
     )
-    add("--length", type=count, metavar="N", help="the tokens in a language model's sequence (default: by the data)")
     rewrites.add_adapters(parser)
     add = parser.add_argument_group("results").add_argument
     add_output(add, required=True)
@@ -66,7 +65,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 def _model(args: argparse.Namespace) -> ontrain.Model:
     from ontrain.tasks.language.models import as_spoken
 
-    return rewrites.with_adapters(args, as_spoken(load_model(args)))
+    return rewrites.with_adapters(args, as_spoken(load_file(args)))
 
 
 def _show_samples(result: ontrain.Adapted, terminal: Terminal) -> None:

@@ -24,7 +24,7 @@ _NUMPY_TYPES = frozenset(
     {"bool", "float16", "float32", "float64", "complex64", "complex128"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
-_BODY_OPTIONS = ("decomposition_subgraph_index", "cond_subgraph_index", "body_subgraph_index")
+_BODY_OPTIONS = ("decomposition_subgraph_index", "cond_subgraph_index", "body_subgraph_index", "init_subgraph_index")
 _DEEPEST = 2  # bodies within bodies
 _SPARSEST, _SMALL = 1000, 2**16  # a sparse tensor of more cells than the second stores one of the first at least
 _DETAILS = {

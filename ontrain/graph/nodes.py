@@ -67,6 +67,11 @@ class Graph:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
 
+    @property
+    def keeps_state(self) -> bool:
+        """Whether it reads resource variables, as a streaming model does."""
+        return any(operator.kind == "READ_VARIABLE" for operator in self.operators)
+
     @cached_property
     def producers(self) -> dict[int, Operator]:
         return {tensor: operator for operator in self.operators for tensor in operator.outputs}

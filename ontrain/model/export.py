@@ -64,6 +64,11 @@ class Export:
             if training is not None:
                 self._training = replace(training, trainable_ops=draft.operators_from(training.trainable_ops))
 
+    @property
+    def has_coarse_changes(self) -> bool:
+        network = self.model.network
+        return not network.is_quantized and any(network.is_coarse(w) for w in network.weights if w.name in self.changed)
+
     def pack(
         self, changed: Values | None = None, ranges: Ranges | None = None, moments: Mapping[str, Moments] | None = None
     ) -> bytes:

@@ -137,11 +137,16 @@ class Model:
         return self.rewritten(WithLora(rank, alpha, None if named is None else tuple(named)))
 
     def for_sequences(self, length: int) -> "Model":
-        """A language model as it is trained: so many token ids in, and for each the logits of the next one out."""
-        from ontrain.model.adapting.sequences import DECODE, ForSequences
+        """A language model as it is trained: so many token ids in, and for each the logits of the next one out.
 
+        For a streaming model, a sample becomes a clip of so many invocations, which starts from the file's first state.
+        """
+        from ontrain.model.adapting.sequences import DECODE, ForClips, ForSequences
+
+        if self.source.graph.keeps_state:
+            return self.rewritten(ForClips(integer("length", length)))
         if DECODE not in self.signatures:
-            raise OptionError(f'for_sequences needs a language model with a "{DECODE}" signature')
+            raise OptionError(f'for_sequences needs a streaming model, or a language model with a "{DECODE}" signature')
         decoder = self if self.source.signature == DECODE else self.with_signature(DECODE)
         return decoder.rewritten(ForSequences(integer("length", length)))
 

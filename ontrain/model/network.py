@@ -11,7 +11,7 @@ import numpy as np
 from ontrain._hashing import sha256
 from ontrain.errors import ModelError
 from ontrain.graph import Graph, Port, Tensor, Weight, computed_from
-from ontrain.graph.quantization import is_quantized
+from ontrain.graph.quantization import PACKED_BITS, is_quantized
 from ontrain.model import cutting
 from ontrain.model.source import Source
 from ontrain.ops import op_of
@@ -145,15 +145,15 @@ class Network:
         """Whether the file computes in codes, and does not merely store its weights so."""
         return any(is_quantized(self.stored.tensors[number]) for number in reached_from_inputs(self.stored))
 
-    @property
-    def has_coarse_weights(self) -> bool:
-        """Whether it computes in float with weights of under 8 bits, whose steps are wider than most updates."""
-        return not self.is_quantized and any(self.stored_form(each).dtype in ("int4", "int2") for each in self.weights)
+    def is_coarse(self, weight: Weight) -> bool:
+        """Whether it is stored in under 8 bits, whose steps are wider than most updates."""
+        return self.stored_form(weight).dtype in PACKED_BITS
 
     @property
     def has_other_inputs(self) -> bool:
         """Whether a rewrite has it take what the file does not, so that its samples cannot be run through the file."""
-        return self.stored.inputs != self.source.graph.inputs
+        inputs, sized = self.source.graph.inputs, (self.stored.tensors, self.graph.tensors)
+        return self.stored.inputs != inputs or any(sized[0][n].shape != sized[1][n].shape for n in inputs)
 
     @property
     def rounds_on_export(self) -> bool:

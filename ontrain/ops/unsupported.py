@@ -26,9 +26,14 @@ class Recurrent(Unsupported):
     activation = Fused.INNER
 
 
-@register("WHILE", "IF", "ASSIGN_VARIABLE", "READ_VARIABLE")
+@register("WHILE", "IF")
 class Opaque(Unsupported):
     scales = Scales(RangeRule.ALL_FIXED)
+
+
+@register("VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE")
+class Variable(Opaque):
+    cause = "it keeps state between invocations, so train it over clips, with for_sequences(N) or --length N"
 
 
 @register("SCATTER_ND", "TOPK_V2")

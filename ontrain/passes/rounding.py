@@ -40,7 +40,9 @@ def _steps(coded: Tensor) -> int:
 
 def _on_grid(rewriter: Rewriter, number: int, coded: Tensor, fine: bool = False) -> int:
     high, depth = map(np.array, range_ends(coded))
-    return rewriter.add("ROUND_TO_GRID", number, high, depth, alpha=_FINEST if fine else _steps(coded))
+    return rewriter.add(
+        "ROUND_TO_GRID", number, high, depth, alpha=_FINEST if fine else _steps(coded), steps=_steps(coded)
+    )
 
 
 def _needs_rounding(operator: Operator, output: int, file: Graph) -> bool:
@@ -175,7 +177,8 @@ def with_rounding(
         if op.adds_bias and output not in hidden and output not in fresh:
             name = graph.tensors[kernel := operator.inputs[op.weights.kernel]].weight
             shrinking[output] = _shrinking(rewriter, kernel, stored[name]) if name else None
-        operator = replace(operator, inputs=tuple(rounded.get(number, number) for number in operator.inputs))
+        inputs = tuple(rounded.get(number, number) for number in operator.inputs)
+        operator = replace(operator, inputs=inputs, bodies=tuple(map(_coarsened, operator.bodies)))
         if not _is_watched(operator, file, movable):
             rewriter.operators.append(operator)
             continue
@@ -191,6 +194,15 @@ def with_rounding(
         result = following(exact, output) if output in movable else _on_grid(rewriter, exact, file.tensors[output])
         rewriter.operators.append(Operator(operator.index, "IDENTITY", (result,), (output,)))
     return Rounded(replace(rewriter.finish(), outputs=(*graph.outputs, *watched)), ranges)
+
+
+def _coarsened(body: Graph) -> Graph:
+    """A stream's body, which only clipped, rounds."""
+    operators = (
+        replace(each, options={"alpha": each.options["steps"]}) if each.kind == "ROUND_TO_GRID" else each
+        for each in body.operators
+    )
+    return replace(body, operators=tuple(operators))
 
 
 def _is_watched(operator: Operator, file: Graph, movable: Collection[int]) -> bool:

@@ -18,6 +18,7 @@ from ontrain.model.probe import Invocations
 from ontrain.model.quantizing.from_float import Scheme, check_forms, quantized
 from ontrain.model.quantizing.verification import Outputs
 from ontrain.model.rewrite import Values
+from ontrain.model.rounded_export import Evidence
 from ontrain.training.calibration import CalibrationSet
 from ontrain.training.losses import Loss
 
@@ -51,16 +52,19 @@ def write_trained(
 
     def pack(file: Export) -> bytes:
         if scheme is not None:
+            _check_samples_serve(model, scheme)
             inputs = calibration.evidence(learned.weights, samples).samples if calibration else _inputs(model, samples)
             is_aware = learned.is_quantization_aware and scheme.dtype == "int8"
             return quantized(model.reloaded(file.pack()), scheme, inputs, is_aware)
-        if calibration is None or file.is_float32:
+        is_aware, is_coarse = learned.is_quantization_aware, file.has_coarse_changes
+        if file.is_float32 or (calibration is None and (is_aware or not is_coarse)):
             return file.pack()
-        evidence = calibration.evidence(learned.weights, samples)
+        evidence = calibration.evidence(learned.weights, samples) if calibration else Evidence(None, {})
         try:
-            return rounded_export.pack_rounded(file, evidence, _squashes(model, learned), learned.is_quantization_aware)
+            if calibration:
+                return rounded_export.pack_rounded(file, evidence, _squashes(model, learned), is_aware)
         except ModelError:
-            if not model.network.has_coarse_weights:
+            if not is_coarse:
                 raise
         exact = export_bytes(model, learned.weights, **{"format": format_for(model, path), **options}, dtype="float32")
         data = quantized(model.reloaded(exact), Scheme("dynamic"), evidence.samples)
@@ -78,6 +82,7 @@ def rehearse(model: Model, path: PathLike, dtype: Any, ends: str | None, integer
     scheme = scheme_for(dtype, ends, integer_only)
     data = export_bytes(model, {}, format=format_for(model, path), dtype="float32" if scheme else dtype, **options)
     if scheme is not None:
+        _check_samples_serve(model, scheme)
         check_forms(model.reloaded(data), scheme)
 
 
@@ -91,8 +96,13 @@ def scheme_for(dtype: Any, ends: str | None, integer_only: bool) -> Scheme | Non
     return None
 
 
+def _check_samples_serve(model: Model, scheme: Scheme) -> None:
+    if model.network.has_other_inputs and scheme.dtype in ("int8", "int16x8"):
+        raise OptionError(f"whole sequences cannot calibrate an {scheme.dtype} file, which takes a step at a time")
+
+
 def _inputs(model: Model, samples: Samples | None) -> Invocations | None:
-    if samples is None:
+    if samples is None or model.network.has_other_inputs:
         return None
     batch = model.network.samples_per_invocation
     return Invocations(lambda rows: samples.gather(samples.rows[rows]).inputs, len(samples), batch)

@@ -1,4 +1,4 @@
-"""A language model that takes a whole sequence, from the signature that decodes one token.
+"""Models that take a whole sequence, from those that take a token or a chunk at a time, and carry state.
 
 A converter's prefill has no logits and lacks most of its last layer, so only decode holds the whole network.
 """
@@ -15,7 +15,9 @@ from ontrain.graph import Graph, computed_from
 from ontrain.model.network import Network
 from ontrain.model.probe import Probe
 from ontrain.model.rewrite import Rewrite
+from ontrain.passes.loops import MOST_ITERATIONS
 from ontrain.passes.prepare import check_supported, cut
+from ontrain.passes.streams import streamed
 from ontrain.passes.widening import widened
 
 DECODE = "decode"
@@ -90,6 +92,22 @@ class ForSequences(Rewrite):
         rest = cut(graph, graph.outputs, [*graph.inputs, *known])
         stored = replace(network.stored, inputs=(ports.tokens,), outputs=(ports.logits,))
         return replace(network, graph=widened(rest, ports.tokens, ports.caches, known, self.length), stored=stored)
+
+
+@frozen
+class ForClips(Rewrite):
+    """A streaming model over so many invocations. Its weights are the file's own, too."""
+
+    length: int
+
+    def apply(self, network: Network) -> Network:
+        if network.cut_at is not None or network.has_other_inputs:
+            raise OptionError("a model for sequences cannot be cut, or be made from another such")
+        if network.is_quantized and network.new_head:
+            raise UnsupportedModelError("a quantized stream's ranges cannot move, so it must keep its own head")
+        if self.length > MOST_ITERATIONS:
+            raise OptionError(f"a clip has at most {MOST_ITERATIONS:,} invocations, not {self.length:,}")
+        return replace(network, graph=streamed(network.graph, network.stored, self.length))
 
 
 def _by_position(graph: Graph, ports: DecodePorts, length: int) -> dict[int, np.ndarray]:

@@ -17,7 +17,7 @@ from ontrain.passes.rounding import as_the_file_runs, with_rounding
 def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarray]]:
     """A float model rounds as its int8 export will, unless its own weights are coarser than that."""
     prepare(real, real.outputs)  # refuses what is unsupported, under the file's own operators
-    if not (model.network.is_quantized or model.network.has_coarse_weights):
+    if not (model.network.is_quantized or any(map(model.network.is_coarse, model.network.weights))):
         file, stored = as_if_int8(model.network)
         coded = {number for number, tensor in enumerate(file.tensors) if tensor.quantization is not None}
         rounded = with_rounding(real, file, stored, coded, coded)

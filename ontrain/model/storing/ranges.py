@@ -115,6 +115,8 @@ def divisors(graph: Graph) -> set[int]:
 
 
 def _pinned(graph: Graph) -> set[int]:
+    if graph.keeps_state:  # no single invocation shows its ranges, so training clips to them instead
+        return set(range(len(graph.tensors)))
     pinned, implied = set(graph.inputs), implied_activations(graph)
     for operator in graph.operators:
         rule = op_of(operator.kind).scales.ranges
