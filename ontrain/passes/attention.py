@@ -11,6 +11,7 @@ from ontrain.ops import Node, ProductLayer, op_of
 from ontrain.ops.common.movement import Movement
 
 ROLES = ("q", "k", "v", "o")
+MASKED = -1e30  # what is lower stands for -inf
 
 
 class Projection(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from ontrain.errors import ModelError, UnsupportedModelError
 from ontrain.graph import Graph, Operator, Tensor
 from ontrain.graph.quantization import real_values
-from ontrain.ops import Trait, has
+from ontrain.ops import Trait, has, op_of
 from ontrain.passes.prepare import check_supported, cut, prepare
 from ontrain.passes.rounding import as_the_file_runs
 from ontrain.passes.shapes import infer_shapes
@@ -61,9 +61,13 @@ def _before_tails(graph: Graph, outputs: tuple[int, ...]) -> tuple[list[int], li
     for number in outputs:
         while (maker := graph.producers.get(number)) and len(graph.consumers[maker.inputs[0]]) == 1:
             is_same_shape = graph.tensors[maker.inputs[0]].shape == graph.tensors[number].shape
-            is_computed = maker.inputs[0] in graph.producers and maker.inputs[0] not in outputs
-            is_by_row = len(maker.inputs) == 1 and has(maker, Trait.SQUASHES_SCORES | Trait.RELABELS)
-            if not (is_same_shape and is_computed and is_by_row) or maker.kind == "RESHAPE":
+            is_computed = maker.inputs[0] in graph.producers and maker.inputs[0] not in graph.outputs
+            is_by_row = op_of(maker.kind).is_view or has(maker, Trait.SQUASHES_SCORES)
+            if (
+                not (is_same_shape and is_computed and is_by_row)
+                or len(maker.inputs) > 1
+                or maker.options.get("new_shape")
+            ):
                 break
             tail.insert(0, maker)
             number = maker.inputs[0]

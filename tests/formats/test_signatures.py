@@ -7,32 +7,14 @@ import ontrain
 from ontrain import UnsupportedModelError
 from ontrain.formats import schema
 from ontrain.formats.builder import ModelBuilder
-from tests.support import litert, schemes
+from tests.support import litert, schemes, subgraphs
 from tests.support.schemes import relative_error
 
 X = schemes.images()
 
 
 def joined(*files):
-    """One file with a signature for each, which stores equal constants once, as converters do."""
-    model, buffers = schema.unpack(files[0]), {}
-    model.subgraphs, model.signatureDefs, model.operatorCodes, model.buffers = [], [], [], [schema.new("Buffer")]
-    for index, part in enumerate(map(schema.unpack, files)):
-        subgraph = part.subgraphs[0]
-        for tensor in (tensor for tensor in subgraph.tensors if tensor.buffer):
-            stored = part.buffers[tensor.buffer]
-            tensor.buffer = buffers.setdefault(stored.data.tobytes(), len(model.buffers))
-            model.buffers += [stored] * (tensor.buffer == len(model.buffers))
-        for operator in subgraph.operators:
-            operator.opcodeIndex += len(model.operatorCodes)
-        ends = {
-            side: [schema.new("TensorMap", name=name, tensorIndex=int(getattr(subgraph, side)[0]))]
-            for side, name in (("inputs", "x"), ("outputs", "y"))
-        }
-        model.signatureDefs.append(schema.new("SignatureDef", signatureKey=f"s{index}", subgraphIndex=index, **ends))
-        model.subgraphs.append(subgraph)
-        model.operatorCodes += part.operatorCodes
-    return schema.pack(model, "tflite")
+    return subgraphs.joined(files, {f"s{index}": index for index in range(len(files))}, names=("x", "y"))
 
 
 def answers(data, index, x=X):

@@ -47,9 +47,9 @@ def run_all(model, inputs, *, tensors=None, reference=False):
     for start in range(0, len(inputs[0]), step):
         runtime.reset_all_variables()
         for x, detail, has_batch in zip(inputs, details, batched, strict=True):
-            runtime.set_tensor(detail["index"], _stored(x[start : start + step] if has_batch else x[start], detail))
+            runtime.set_tensor(detail["index"], stored(x[start : start + step] if has_batch else x[start], detail))
         runtime.invoke()
-        rows.append([_real(runtime.get_tensor(detail["index"]), detail) for detail in wanted])
+        rows.append([real(runtime.get_tensor(detail["index"]), detail) for detail in wanted])
     columns = zip(*rows, strict=True)
     return [np.concatenate(column) if column[0].shape[:1] == (step,) else np.stack(column) for column in columns]
 
@@ -60,7 +60,7 @@ def run(model, inputs, **options):
     return outputs[0] if len(outputs) == 1 else outputs
 
 
-def _stored(values, detail):
+def stored(values, detail):
     scale, zero_point = detail["quantization"]
     if scale:
         limits = np.iinfo(detail["dtype"])
@@ -68,6 +68,6 @@ def _stored(values, detail):
     return np.asarray(values).astype(detail["dtype"])
 
 
-def _real(values, detail):
+def real(values, detail):
     scale, zero_point = detail["quantization"]
     return ((values.astype(np.float32) - zero_point) * np.float32(scale)) if scale else np.asarray(values)

@@ -15,6 +15,7 @@ from ontrain.graph import Graph, computed_from
 from ontrain.model.network import Network
 from ontrain.model.probe import Probe
 from ontrain.model.rewrite import Rewrite
+from ontrain.passes.attention import MASKED
 from ontrain.passes.loops import MOST_ITERATIONS
 from ontrain.passes.prepare import check_supported, cut
 from ontrain.passes.streams import streamed
@@ -87,6 +88,7 @@ class ForSequences(Rewrite):
             raise OptionError(
                 f"the file's cache holds {ports.capacity:,} tokens, so a sequence cannot have {self.length:,}"
             )
+        network = _with_masks_fixed(network)
         check_supported(graph := cut(network.graph, [ports.logits]))
         known = _by_position(graph, ports, self.length)
         rest = cut(graph, graph.outputs, [*graph.inputs, *known])
@@ -108,6 +110,16 @@ class ForClips(Rewrite):
         if self.length > MOST_ITERATIONS:
             raise OptionError(f"a clip has at most {MOST_ITERATIONS:,} invocations, not {self.length:,}")
         return replace(network, graph=streamed(network.graph, network.stored, self.length))
+
+
+def _with_masks_fixed(network: Network) -> Network:
+    """A table of masks, from which the position picks a row, has so far passed for an embedding."""
+    floats = (each for each in network.weights if network.stored_form(each).dtype == "float32" and each.shape)
+    tables = {each.name: network.initial_values(each) for each in floats}
+    masks = {name: each for name, each in tables.items() if each.flat[: each.shape[-1]].min() < MASKED}
+    tensors = (replace(t, weight=None, data=masks[t.weight]) if t.weight in masks else t for t in network.graph.tensors)
+    weights = tuple(each for each in network.weights if each.name not in masks)
+    return replace(network, graph=replace(network.graph, tensors=tuple(tensors)), weights=weights)
 
 
 def _by_position(graph: Graph, ports: DecodePorts, length: int) -> dict[int, np.ndarray]:

@@ -11,8 +11,7 @@ from ontrain.model.network import Network
 from ontrain.model.probe import computable
 from ontrain.ops import Trait, has, op_of
 from ontrain.ops.facts import RangeRule
-
-_AS_GOOD_AS_MINUS_INFINITY = -1e30
+from ontrain.passes.attention import MASKED
 
 
 def value_slots(operator: Operator) -> list[int]:
@@ -49,7 +48,7 @@ def integer_operators(network: Network, dtype: str) -> set[Operator]:
 def _masked(file: Graph) -> set[int]:
     """Attention's masks, and the scores that they are put on. No range holds both those scores and -inf."""
     constants = ((n, each.data) for n, each in enumerate(file.tensors) if each.dtype == "float32")
-    masked = {n for n, data in constants if data is not None and data.min(initial=0) < _AS_GOOD_AS_MINUS_INFINITY}
+    masked = {n for n, data in constants if data is not None and data.min(initial=0) < MASKED}
     for operator in file.operators:
         if not (masked.isdisjoint(operator.inputs) or has(operator, Trait.SATURATES)):
             masked.update(n for n in operator.outputs if file.tensors[n].dtype == "float32")

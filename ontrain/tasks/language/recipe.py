@@ -17,6 +17,7 @@ from ontrain.errors import DivergenceError, OptionError
 from ontrain.model.adapting.lora import WithLora
 from ontrain.model.export import export_bytes, format_for, write_file
 from ontrain.model.model import Model
+from ontrain.passes.attention import projections
 from ontrain.tasks.fine_tuning.job import SLACK, Job, fit_quietly
 from ontrain.tasks.fine_tuning.unfinished import Unfinished
 from ontrain.tasks.language.examples import Examples, read_examples
@@ -77,7 +78,7 @@ def adapt(
 
 def _with_adapters(model: Model, job: Job) -> Model:
     if not any(isinstance(rewrite, WithLora) for rewrite, *_ in model.lineage.applied):
-        model = model.with_lora(targets="attention")
+        model = model.with_lora(targets="attention" if projections(model.network.graph) else "all")
     rank = next(rewrite.rank for rewrite, *_ in model.lineage.applied if isinstance(rewrite, WithLora))
     layers = {weight.name.partition("/")[0] for weight in model.network.weights if "/lora_" in weight.name}
     job.say(f"adapters of rank {rank} on {len(layers)} layers, over sequences of {model.inputs[0].shape[0]} tokens")
