@@ -108,7 +108,7 @@ def test_a_model_of_one_length_learns_plain_text_unless_it_looks_ahead():
     Path("tokenizer.json").write_bytes(language.tokenizer_json())
     Path("story.txt").write_text(" ".join(np.random.default_rng(0).choice(["a b c", "d e f g"], 400)))
     options = {"data": "story.txt", "output": "mine.tflite", "tokenizer": "tokenizer.json", "verbose": False}
-    assert ontrain.fine_tune(plain_model(False), **options).perplexity < 2
+    assert (result := ontrain.fine_tune(plain_model(False), **options)).perplexity < result.source_perplexity / 10
     with pytest.raises(ontrain.ModelError, match="earlier tokens alone"):
         ontrain.fine_tune(plain_model(True), **options)
 

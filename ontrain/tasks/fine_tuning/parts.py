@@ -22,6 +22,7 @@ _NEAR_ROWS = 0.05, 0.05
 _NEAR_FEATURES = 0.45, 0.4
 _NEAR_THUMBNAILS = 0.25, 0.4
 _VALUE_STRATA = 5
+_ONE_SIDED = 0.7  # the share that leans as the others do, less two standard errors
 
 
 @frozen
@@ -31,6 +32,7 @@ class Parts:
     test: Dataset | None
     head: tuple[str, ...]  # the names of its weights
     feature_sum: float  # the mean, over samples, of the sum of the absolute values that the head reads
+    bears_mirrors: bool  # whether a mirrored photo could pass for one of its class
 
 
 def divide(task: Task, seed: int, threads: int | None, say: Say) -> Parts:
@@ -50,7 +52,19 @@ def divide(task: Task, seed: int, threads: int | None, say: Say) -> Parts:
     unit = model.network.samples_per_invocation
     training, validation = _in_units(data, rows, unit), _in_units(validation, np.arange(len(validation)), unit)
     test = task.test and _in_units(task.test, np.arange(len(task.test)), unit)
-    return Parts(training, validation, test, head, float(np.abs(features).sum(1).mean()))
+    bears_mirrors = thumbnails is not None and _bears_mirrors(thumbnails, _strata(task))
+    return Parts(training, validation, test, head, float(np.abs(features).sum(1).mean()), bears_mirrors)
+
+
+def _bears_mirrors(thumbnails: np.ndarray, classes: np.ndarray) -> bool:
+    """Not where the pictures of a class lean to one side, as digits, arrows and spectrograms do."""
+    leanings = (thumbnails - thumbnails[:, :, ::-1]).reshape(len(classes), -1).astype(np.float64)
+    leanings /= np.linalg.norm(leanings, axis=1, keepdims=True) + 1e-30
+    sums = np.zeros((classes.max() + 1, leanings.shape[1]))
+    np.add.at(sums, classes, leanings)
+    agrees = np.einsum("ij,ij->i", leanings, sums[classes] - leanings) > 0
+    counts, agreeing = (np.append(each, each.sum()) for each in (np.bincount(classes), np.bincount(classes, agrees)))
+    return bool((agreeing - np.sqrt(counts) <= _ONE_SIDED * counts).all())
 
 
 def _in_units(data: Dataset, rows: np.ndarray, unit: int) -> Dataset:
@@ -89,8 +103,9 @@ def _thumbnails(batch: np.ndarray) -> np.ndarray:
     small = channels_last(batch, geometry)
     for axis in (1, 2):
         starts = np.unique(np.arange(_THUMBNAIL) * small.shape[axis] // _THUMBNAIL)
-        small = np.add.reduceat(small, starts, axis)
-    return small.reshape(len(batch), -1)
+        sizes = np.diff(starts, append=small.shape[axis]).reshape(-1, *[1] * (3 - axis))
+        small = np.add.reduceat(small, starts, axis) / sizes.astype(np.float32)
+    return small
 
 
 def _strata(task: Task) -> np.ndarray:
@@ -110,6 +125,6 @@ def _groups(data: Dataset, strata: np.ndarray, features: np.ndarray, thumbnails:
         groups.join_near(rows / np.where(spreads > 0, spreads, 1), *_NEAR_ROWS)
     else:
         groups.join_copies(thumbnails)
-        groups.join_near(thumbnails, *_NEAR_THUMBNAILS)
+        groups.join_near(thumbnails.reshape(len(data), -1), *_NEAR_THUMBNAILS)
         groups.join_near(features, *_NEAR_FEATURES)
     return groups.numbers()

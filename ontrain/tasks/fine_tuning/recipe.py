@@ -79,7 +79,7 @@ class _Run:
         if (stage := deep_stage(self.task, self.parts, weights, rounds)) is None:
             return
         floor = Score.of(answers_of(head, validation), validation)
-        jitter = jitter_for(head, validation, floor)
+        jitter = jitter_for(self.parts)
         training = part(self.parts.training, np.arange(len(self.parts.training)), jitter)
         deadline = self.deadline - 2 * SLACK * self.best.seconds_to_judge  # for this stage's file, and the result
         if epochs := unfinished.planned():

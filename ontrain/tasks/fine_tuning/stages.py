@@ -7,12 +7,8 @@ import numpy as np
 
 from ontrain._arithmetic import ceil_div
 from ontrain._startup import frozen
-from ontrain.data.dataset import Dataset
-from ontrain.data.geometry import channels_last, geometry_of
 from ontrain.data.jitter import Jitter
-from ontrain.data.lazy import LazyArray
 from ontrain.data.pictures import Pictures
-from ontrain.tasks.fine_tuning.judging import Score, answers_of
 from ontrain.tasks.fine_tuning.parts import Parts
 from ontrain.tasks.fine_tuning.task import Task
 from ontrain.training.confusion import is_binary
@@ -32,7 +28,6 @@ _NARROW = 64  # terms in a sum
 _WARM_UP = 0.1
 _AVERAGED = 0.1  # the share of the steps that the average remembers
 _CROP, _COLOUR = 0.8, 0.4
-_MIRROR_HARM = 0.15
 
 
 @frozen
@@ -115,20 +110,9 @@ def _fan_in(kernel: np.ndarray) -> float:
     return kernel.size / kernel.shape[-1 if kernel.ndim == 4 and len(kernel) == 1 else 0]
 
 
-def jitter_for(trainer: Trainer, validation: Dataset, unmirrored: Score) -> Jitter:
-    """Flips are left out where the trained head does much worse in a mirror, as on digits or arrows."""
-    x = validation.x
-    if not isinstance(x, Pictures):
-        return Jitter()
-    geometry = geometry_of(x.shape[1:])
-    assert geometry is not None
-
-    def read_mirrored(rows: np.ndarray) -> np.ndarray:
-        batch = np.array(x[rows])
-        pictures = channels_last(batch, geometry)
-        pictures[...] = pictures[:, :, ::-1].copy()
-        return batch
-
-    mirrored = Dataset(LazyArray(x.shape, read_mirrored), validation.y, validation.classes)
-    flipped = Score.of(answers_of(trainer, mirrored), mirrored)
-    return Jitter(flip=flipped.value > unmirrored.value - _MIRROR_HARM, crop=_CROP, colour=_COLOUR)
+def jitter_for(parts: Parts) -> Jitter:
+    return (
+        Jitter(flip=parts.bears_mirrors, crop=_CROP, colour=_COLOUR)
+        if isinstance(parts.training.x, Pictures)
+        else Jitter()
+    )
