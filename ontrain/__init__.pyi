@@ -18,10 +18,13 @@ from .errors import UnsupportedModelError as UnsupportedModelError
 from .errors import WriteError as WriteError
 from .model.model import Model as Model
 from .model.model import load as load
+from .tasks.boxes import read_boxes as read_boxes
 from .tasks.fine_tune import fine_tune as fine_tune
 from .tasks.fine_tuning.result import FineTuned as FineTuned
 from .tasks.language.result import Adapted as Adapted
+from .tasks.masks import read_masks as read_masks
 from .tasks.photos import read_images as read_images
+from .tasks.sounds import read_audio as read_audio
 from .tasks.tables import read_table as read_table
 from .tasks.text import read_text as read_text
 from .training.fit.callbacks.base import Callback as Callback

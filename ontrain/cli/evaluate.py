@@ -6,8 +6,7 @@ import argparse
 from typing import Any
 
 import ontrain
-from ontrain._text import as_percent
-from ontrain.cli import data_options, trainer_options
+from ontrain.cli import data_options, task_options, trainer_options
 from ontrain.cli.arguments import add_model, check_destinations, load_model
 from ontrain.cli.terminal import Terminal
 
@@ -18,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL --inputs FILE [--targets FILE] [options]"
     add_model(parser)
     data_options.add_data(parser)
+    task_options.add_task(parser)
     add = parser.add_argument_group("results").add_argument
     add("--confusion-matrix", "--plot", metavar="FILE", help="draw it into a .png, .svg or .pdf file")
     add("--no-rounding", action="store_true", help="run a quantized file in float32, without rounding activations")
@@ -34,6 +34,12 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     if args.confusion_matrix:
         confusion.check_picture(args.confusion_matrix)
     model = load_model(args).before_decisions()
+    if task := task_options.read_task(args, model, args.inputs[0], False, terminal.note):
+        data = task.test or task.validation or task.data
+        score, classes, _ = task.judge(task.deployed(task.model.reloaded(model.source.data), args.threads), data)
+        terminal.say(f"{len(data):,} samples - {score}")
+        show_classes(terminal, classes)
+        return {**score.as_dict(), "classes": classes}
     model.network.check_runnable()
     if args.no_rounding and not model.network.is_quantized:
         raise ontrain.OptionError("--no-rounding needs a quantized model, and this one computes in float")
@@ -63,8 +69,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 
 
 def show_classes(terminal: Terminal, classes: list[dict[str, Any]]) -> None:
-    rows = [
-        (row["class"], row["name"], row["samples"], *(as_percent(row[key]) for key in ("recall", "precision", "f1")))
-        for row in classes
-    ]
-    terminal.table(("Class", "Name", "Samples", "Recall", "Precision", "F1"), rows, "rlrrrr")
+    from ontrain.tasks.fine_tuning.result import class_table
+
+    titles, rows = class_table(classes)
+    terminal.table(titles, rows, "rl".ljust(len(titles), "r"))

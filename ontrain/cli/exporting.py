@@ -103,7 +103,9 @@ class Trial:
 
         args = self._args
         cut = None if args.new_head is not None else args.outputs  # a new head is the file's only output
-        written = load_model(argparse.Namespace(model=args.output, outputs=cut, input_shape=args.input_shape))
+        written = load_model(
+            argparse.Namespace(**vars(args) | {"model": args.output, "outputs": cut})
+        ).before_decisions()
         _, figures = self._measure(ontrain.Trainer(written, **self._options))
         terminal.say(f"on {self._count:,} {self._part} samples:")
         terminal.say(f"  as trained     - {describe(self._trained)}")

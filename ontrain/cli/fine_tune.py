@@ -6,14 +6,14 @@ import argparse
 from typing import Any
 
 import ontrain
-from ontrain.cli import rewrites
+from ontrain.cli import rewrites, task_options
 from ontrain.cli.arguments import add_model, check_destinations, count, load_file, several
 from ontrain.cli.data_options import input_range
 from ontrain.cli.evaluate import show_classes
 from ontrain.cli.exporting import add_dtype, add_output
 from ontrain.cli.terminal import Terminal
 
-SUMMARY = "make the best file for your photos, table or text, with no options to choose"
+SUMMARY = "make the best file for your data, with no options to choose"
 _SHOWN = 160  # characters, from the end of a sample
 
 
@@ -21,12 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL DATA --output FILE [options]"
     add_model(parser)
     add = parser.add_argument_group("data").add_argument
-    add("data", metavar="DATA", help="a folder of photos with a subfolder for each class, a CSV or TSV table, or text")
+    add("data", metavar="DATA", help="a folder or a file of photos, boxes, masks, sounds, text or logs, or a table")
     add("--input-range", nargs="+", metavar=("LOW", "HIGH"), help="what pixel values 0 and 255 become, if not found")
     add("--target-column", **several("COLUMN"), help="a table's targets, by name or by number from 0")
-    add(
-        "--tokenizer", metavar="PATH", help="a tokenizer.json, a SentencePiece model or their folder, if none is packed"
-    )
+    add("--input-columns", **several("COLUMN"), help="a table's or a log's inputs (default: the other numbers)")
+    task_options.add_task(parser)
     rewrites.add_adapters(parser)
     add = parser.add_argument_group("results").add_argument
     add_output(add, required=True)
@@ -41,7 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     check_destinations([args.output], keep=[args.data])
     check_destinations([args.report], keep=[args.data, args.model, args.output])
-    plain = ("dtype", "time", "report", "target_column", "tokenizer", "length", "seed", "threads")
+    plain = (
+        "dtype",
+        "time",
+        "report",
+        "target_column",
+        "input_columns",
+        *task_options.NAMES,
+        "length",
+        "seed",
+        "threads",
+    )
     result = ontrain.fine_tune(
         _model(args),
         args.data,

@@ -7,16 +7,20 @@ import dataclasses
 import functools
 import math
 import signal
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ontrain
 from ontrain._startup import frozen
-from ontrain.cli import data_options, exporting, fit_options, new_head, rewrites, trainer_options
+from ontrain.cli import data_options, exporting, fit_options, new_head, rewrites, task_options, trainer_options
 from ontrain.cli.arguments import add_model, check_destinations, load_model
 from ontrain.cli.rescue import keeping_the_work
 from ontrain.cli.signals import Interrupted, on_signals
 from ontrain.cli.terminal import Terminal
+
+if TYPE_CHECKING:
+    from ontrain.tasks.fine_tuning.task import Task
 
 SUMMARY = "train a model file on your data, and write the trained file"
 
@@ -29,6 +33,7 @@ class Job:
     data: ontrain.Dataset
     validation: ontrain.Dataset | None
     calibration: Any
+    loss: Any = None  # of a task that has its own
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--crop", nargs="?", type=float, const=0.8, metavar="SHARE", help="crop at random, to at least 0.8 of a side")
     add("--rotate", type=float, default=0, metavar="DEGREES", help="turn them at random, by up to so much")
     add("--colour", type=float, default=0, metavar="SHARE", help="vary their brightness and contrast, such as by 0.2")
+    add("--vary", action="store_true", help="shift and scale the training sounds or logs, and add noise to sounds")
+    task_options.add_task(parser)
     exporting.add_export(parser)
     parser.add_argument("--adapter", metavar="FILE", help="with --lora, write the adapters alone: a .npz, or a .bin")
     fit_options.add_fit(parser)
@@ -62,7 +69,7 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     from ontrain._reporting import Report
     from ontrain.formats import c_array
 
-    job = read_job(args)
+    job = read_job(args, terminal.note)
     trainer = make_trainer(args, job)
     if args.output:
         exporting.rehearse(args, trainer)
@@ -94,7 +101,7 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     if args.output:
         terminal.say(f"wrote {args.output}")
         is_rounded = args.dtype in ("int8", "int16x8") or (job.model.network.is_quantized and args.dtype is None)
-        if is_rounded and Path(args.output).suffix.lower() not in c_array.SUFFIXES:
+        if is_rounded and not job.loss and Path(args.output).suffix.lower() not in c_array.SUFFIXES:
             with Report("the comparison of the written file").attempt():
                 trial = exporting.Trial(args, trainer, job.data, job.validation)
                 del trainer  # so that the two never hold their memory at once
@@ -120,10 +127,14 @@ def check_call(args: argparse.Namespace) -> None:
     check_destinations([args.checkpoint, args.adapter, *args.history], keep=[args.model, args.output, *data_files])
 
 
-def read_job(args: argparse.Namespace) -> Job:
+def read_job(args: argparse.Namespace, say: Callable[[str], None]) -> Job:
     from ontrain.data.readers.joining import read_data_files
 
     model = load_model(args).before_decisions()
+    if task := task_options.read_task(args, model, args.inputs[0], args.new_head is not None, say):
+        return _task_job(args, task, say)
+    if args.vary:
+        raise ontrain.OptionError("--vary is for sounds and logs; pictures take --flip, --crop and --colour")
     model.network.check_runnable()
     how = data_options.reading(args, model, ("train",))
     jitter = {name: vars(args)[name] for name in ("flip", "crop", "rotate", "colour")}
@@ -149,8 +160,43 @@ def read_job(args: argparse.Namespace) -> Job:
     return Job(rewrites.rewritten(args, model), data, validation, calibration)
 
 
+def _task_job(args: argparse.Namespace, task: Task, say: Callable[[str], None]) -> Job:
+    import numpy as np
+
+    from ontrain.data.jitter import Jitter
+    from ontrain.tasks.fine_tuning.task import part
+
+    jitter, validation = Jitter(args.flip, args.crop, colour=args.colour), task.validation
+    if (jitter and not task.has_places) or (args.vary and task.variation(False)[0] is not True):
+        raise ontrain.OptionError(f"that kind of augmentation does not apply to the task {task.name!r}")
+    if args.new_head:
+        raise ontrain.OptionError("the classes are the data's, so give --new-head no number")
+    if args.validation_inputs:
+        other = task_options.read_task(args, task.model, args.validation_inputs[0], False, say)
+        if other is None or other.data.classes != task.data.classes:
+            raise ontrain.DataError(f"{args.validation_inputs[0]} is not data of the same kind and classes")
+        validation = other.data
+    rows = np.arange(len(task.data))
+    if args.validation_split and task.groups is not None and validation is None:
+        is_held = np.isin(task.groups, _held_groups(task.groups, args.validation_split, args.seed))
+        rows, validation, args.validation_split = rows[~is_held], part(task.data, rows[is_held]), None
+    data = task.for_training(part(task.data, rows, args.vary or jitter))
+    held = None if validation is None or args.validation_split else task.for_training(validation)
+    return Job(rewrites.rewritten(args, task.model), data, held, None, task.loss(True) if task.has_places else None)
+
+
+def _held_groups(groups: Any, share: float, seed: int) -> Any:
+    """Whole recordings or speakers, since a split by sample would put overlapping windows on both sides."""
+    import numpy as np
+
+    order = np.random.default_rng(seed).permutation(groups.max() + 1)
+    return order[: np.searchsorted(np.bincount(groups)[order].cumsum(), share * len(groups)) + 1][: len(order) - 1]
+
+
 def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
     options = trainer_options.trainer_arguments(args, job.model, job.data)
+    if job.loss and not args.loss:
+        options = {"loss": job.loss, "metrics": [], **options}
     kind = ontrain.Trainer
     if args.mpi:
         from ontrain.distributed.command import CommandTrainer

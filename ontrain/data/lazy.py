@@ -1,7 +1,7 @@
 """Arrays whose samples are computed when a batch asks for them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,34 @@ class LazyArray:
 
     def __repr__(self) -> str:
         return f"<lazy {self.dtype} array shaped {self.shape}>"
+
+
+Randoms = Sequence[np.random.Generator | None]  # one for each sample; None where it is not to vary
+
+
+class Varying(LazyArray):
+    """Samples that training may vary. What each draws depends on the seed and its own number alone."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        read: Callable[[np.ndarray, Randoms], np.ndarray],
+        varies: bool = False,
+        conventions: Any = None,
+        dtype: Any = np.float32,
+    ) -> None:
+        super().__init__(shape, lambda rows: read(rows, [None] * len(rows)), dtype)
+        self._draw, self.varies, self.conventions = read, varies, conventions
+
+    def augmented(self, indices: np.ndarray, seed: int) -> np.ndarray:
+        randoms = [np.random.default_rng([seed, index]) if self.varies else None for index in indices.tolist()]
+        return self._draw(indices, randoms).astype(self.dtype, copy=False).reshape(len(indices), *self.shape[1:])
+
+    def part(self, rows: np.ndarray, varies: object) -> "Varying":
+        def read(indices: np.ndarray, randoms: Randoms) -> np.ndarray:
+            return self._draw(rows[indices], randoms)
+
+        return Varying((len(rows), *self.shape[1:]), read, bool(varies), self.conventions, self.dtype)
 
 
 def selected(array: Any, rows: np.ndarray) -> LazyArray:

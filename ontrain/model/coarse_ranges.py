@@ -46,7 +46,7 @@ def extremes_probe(model: Model, weights: Values) -> tuple[list[int], Probe | No
     whole = plain.uncut()
     real, stored = whole.network.graph, whole.network.stored
     graph, measured = _extremes_graph(real, computable(real).intersection(movable_tensors(stored)))
-    return measured, Probe(graph, graph.outputs, source_weights(whole, but=draft.values)) if measured else None
+    return measured, Probe(graph, graph.outputs, source_weights(whole.network, but=draft.values)) if measured else None
 
 
 def _extremes_graph(real: Graph, tensors: Collection[int]) -> tuple[Graph, list[int]]:

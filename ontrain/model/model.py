@@ -1,6 +1,6 @@
 """`load`, and the `Model` that it returns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ from ontrain._startup import without_collections
 from ontrain.errors import OptionError
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.opening import read_model
+from ontrain.formats.packed.metadata import Metadata
 from ontrain.graph import Port
 from ontrain.model.layers import WeightedLayer, html_table, weighted_layers
 from ontrain.model.network import Network
@@ -158,6 +159,22 @@ class Model:
 
     def rewritten(self, rewrite: Rewrite) -> "Model":
         return Model(self.lineage.then(rewrite))
+
+    def with_new_scores(self, biases: Mapping[int, Any], finish: Callable[[Any], None]) -> "Model":
+        """The uncut model, with other results in these layers. `finish` takes the file's editor."""
+        from ontrain.model.head.new_scores import with_new_scores
+
+        source = with_new_scores(self.lineage.base, biases, finish)
+        return Model(self.lineage.on(Network.of(source, None, self.network.input_shapes)))
+
+    def described(self, describe: Callable[[Metadata], None]) -> "Model":
+        """The same model, from a file whose TFLITE_METADATA has been edited."""
+        old, editor = self.source, self.source.editor()
+        describe(editor.metadata())
+        new = replace(
+            old.edited(editor.to_bytes(old.format)), new_head=old.new_head, head_keeps_rows=old.head_keeps_rows
+        )
+        return Model(self.lineage.on(Network.of(new, self.network.cut_at, self.network.input_shapes)))
 
     def with_ports(self, outputs: Any, input_shapes: Any) -> "Model":
         """The same file and rewrites, cut and sized anew. None stands for the file's own."""

@@ -22,6 +22,7 @@ from ontrain.passes.prepare import check_supported, cut, refusals
 from ontrain.passes.real import to_real
 from ontrain.passes.runtime_rules import check_rules
 from ontrain.passes.shapes import infer_shapes
+from ontrain.passes.spectra import without_complex
 from ontrain.passes.types import check_types
 from ontrain.passes.weights import weight_values
 
@@ -60,7 +61,8 @@ class Network:
         if source.format == "tflite":
             check_rules(stored)
         weights = _weights_within(stored, source.weights)
-        graph, inner = with_loops(infer_shapes(inline_composites(to_real(stored, weights, source.graph))))
+        real = without_complex(inline_composites(to_real(stored, weights, source.graph)))
+        graph, inner = with_loops(infer_shapes(real))
         cut_at, head = None if outputs is None else stored.outputs, _names_among(weights, source.new_head)
         network = Network(source, copy.deepcopy(input_shapes), cut_at, stored, graph, weights, head, inner=inner)
         biases = [name for name, weight in inner.items() if weight.is_bias]

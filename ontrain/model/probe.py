@@ -19,7 +19,7 @@ from ontrain.backend.tensor_registry import TensorRegistry
 from ontrain.graph import Graph, computed_from
 from ontrain.kernels.jit.compiler import Variant
 from ontrain.kernels.target import Target, host
-from ontrain.model.model import Model
+from ontrain.model.network import Network
 from ontrain.passes.prepare import prepare, refusals
 
 _CELLS_AT_ONCE = 1 << 22
@@ -48,17 +48,15 @@ class Invocations:
         return Invocations(lambda chosen: self.read(rows[chosen]), len(rows), self.batch)
 
 
-def blank(model: Model) -> Invocations:
+def blank(network: Network) -> Invocations:
     """One sample of zeros."""
-    batch = model.network.samples_per_invocation
-    return Invocations(lambda rows: [np.zeros((len(rows), *port.shape)) for port in model.inputs], 1, batch)
+    batch = network.samples_per_invocation
+    return Invocations(lambda rows: [np.zeros((len(rows), *port.shape)) for port in network.inputs], 1, batch)
 
 
-def source_weights(model: Model, but: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
+def source_weights(network: Network, but: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
     given = but or {}
-    return {
-        w.name: given[w.name] if w.name in given else model.network.initial_values(w) for w in model.network.weights
-    }
+    return {w.name: given[w.name] if w.name in given else network.initial_values(w) for w in network.weights}
 
 
 def computable(real: Graph) -> set[int]:

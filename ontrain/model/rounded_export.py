@@ -53,9 +53,9 @@ def warm_up(model: Model, weights: Values, outputs: Outputs, is_aware: bool) -> 
     """Compile what `pack_rounded` will run, once these weights have changed."""
     plain, draft = model.folded(weights)
     whole = _as_trained(plain, is_aware)
-    weights = source_weights(whole, but=draft.values)
-    survey(whole, weights, draft.values, behind_blank_head(plain), blank(whole))
-    Comparison(whole, outputs, weights, blank(whole), is_aware).warmup()
+    weights = source_weights(whole.network, but=draft.values)
+    survey(whole, weights, draft.values, behind_blank_head(plain), blank(whole.network))
+    Comparison(whole, outputs, weights, blank(whole.network), is_aware).warmup()
 
 
 def _as_trained(model: Model, is_aware: bool) -> Model:
@@ -67,7 +67,7 @@ def _with_samples(
     export: Export, changed: Values, samples: Invocations, earlier: Ends, outputs: Outputs, is_aware: bool
 ) -> bytes:
     model, whole = export.model, _as_trained(export.model, is_aware)
-    weights = source_weights(whole, but=changed)
+    weights = source_weights(whole.network, but=changed)
     spans, outliers, roomy, moments = survey(whole, weights, changed, behind_blank_head(model), samples)
     for number, (low, high) in earlier.items():
         for each in (spans, roomy):
@@ -171,9 +171,9 @@ def _without_samples(model: Model, changed: Values, noted: Ends) -> Ranges:
         if not answers:
             return spans
         trained, source = (
-            Probe(whole.network.graph, answers, source_weights(whole, but=each)) for each in (changed, {})
+            Probe(whole.network.graph, answers, source_weights(whole.network, but=each)) for each in (changed, {})
         )
-        return spans | with_room(whole.network.stored, answers, trained, source, blank(whole))
+        return spans | with_room(whole.network.stored, answers, trained, source, blank(whole.network))
 
     return ranges
 

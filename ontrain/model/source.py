@@ -76,6 +76,12 @@ class Source:
         data = self.entries.get(name)
         return None if data is None or not len(data) else data.tobytes()
 
+    def metadata(self) -> Metadata:
+        """For looking only. What is damaged reads as none."""
+        if self.metadata_damage or METADATA_NAME not in self.entries:
+            return Metadata(None, {})
+        return Metadata(self.entry(METADATA_NAME), packed_files(self.data))
+
     def check_metadata(self, remedy: str) -> None:
         """For whoever is about to do without labels or a normalization that the file may once have had."""
         if self.metadata_damage:

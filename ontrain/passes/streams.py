@@ -57,7 +57,7 @@ def streamed(real: Graph, file: Graph, length: int) -> Graph:
 
 
 def _before_tails(graph: Graph, outputs: tuple[int, ...]) -> tuple[list[int], list[Operator]]:
-    results, tail = [], []
+    results, tail = list[int](), list[Operator]()
     for number in outputs:
         while (maker := graph.producers.get(number)) and len(graph.consumers[maker.inputs[0]]) == 1:
             is_same_shape = graph.tensors[maker.inputs[0]].shape == graph.tensors[number].shape

@@ -1,15 +1,32 @@
 """A folder of photos, as a model takes them."""
 
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ontrain._arithmetic import ceil_div, round_up
 from ontrain.data.dataset import Dataset
-from ontrain.data.pictures import Examples, PictureOptions, RangeSource
-from ontrain.data.pixel_range import Found, Range, recorded_range, stated_range
+from ontrain.data.geometry import channels_last, geometry_of
+from ontrain.data.jitter import Jitter
+from ontrain.data.pictures import Examples, PictureOptions, Pictures, RangeSource, as_image
+from ontrain.data.pixel_range import Found, Range, describe_range, recorded_range, stated_range
+from ontrain.data.readers.folders import part_folders
+from ontrain.data.readers.image_files import ImageFiles
 from ontrain.data.readers.images import image_dataset
 from ontrain.data.readers.opening import FilePath
 from ontrain.errors import DataError, OptionError
 from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, numbered_for
+from ontrain.tasks.fine_tuning.heads import with_head
+from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task, part
 from ontrain.tasks.range_evidence import shown_range
+
+_CROP, _COLOUR, _THUMBNAIL = 0.8, 0.4, 96
+_FEW, _HEAD_PHOTOS = 8, 1500
 
 
 def read_images(
@@ -37,6 +54,75 @@ def read_images(
     options = PictureOptions(input_range, flip, crop, rotate, colour)
     data = image_dataset(folder, model.inputs[0], options, range_source(model))
     return numbered_for(data, model, classes)
+
+
+class PhotoTask(Task):
+    name = "photos"
+
+    @classmethod
+    def fits(cls, model: Model, path: Path) -> bool:
+        return path.is_dir()
+
+    @classmethod
+    def read(cls, model: Model, path: Path, options: Options) -> Task:
+        options.refuse_all_but(cls.name, "input_range")
+        folders = part_folders(path)
+        data = read_images(folders.pop("train"), model, classes="data", input_range=options.input_range)
+        if data.classes is None:
+            raise DataError(f"{path} needs a subfolder of photos for each class")
+        model, data = with_head(model, data, options)
+        given: dict[str, Any] = {"classes": data.classes, "input_range": data.input_range}
+        validation, test = (read_images(folders[n], model, **given) if n in folders else None for n in HELD_PARTS)
+        return cls(model, data, validation, test)
+
+    def variation(self, bears_mirrors: bool) -> tuple[Jitter, str]:
+        jitter = Jitter(flip=bears_mirrors, crop=_CROP, colour=_COLOUR)
+        return jitter, f"{'flips, ' * jitter.flip}crops to {jitter.crop}, colour {jitter.colour}"
+
+    def input_meaning(self, port: Port) -> str:
+        return f"a picture stretched to {geometry_of(port.shape)}; 0..255 is {describe_range(self.data.x.input_range)}"
+
+    def picture(self, data: Dataset, mistake: dict[str, Any]) -> Any:
+        return self.as_seen(data, mistake["sample"], _THUMBNAIL)
+
+    def as_seen(self, data: Dataset, row: int, side: int) -> Any:
+        """A sample as the model gets it, as a square Pillow image."""
+        geometry, (low, high) = geometry_of(data.x.shape[1:]), map(np.asarray, data.x.input_range)
+        assert geometry is not None
+        values = channels_last(np.asarray(data.x[row : row + 1]), geometry)[0]
+        pixels = ((values - low) * 255 / (high - low)).round().clip(0, 255).astype(np.uint8)
+        return as_image(pixels).convert("RGB").resize((side, side))
+
+
+class PlacesTask(PhotoTask):
+    """A photo has many targets, so batches are small and epochs few."""
+
+    has_places, calibrating = True, 64
+
+    @classmethod
+    def in_parts(cls, model: Model, data: Dataset, parts: Sequence[str], **others: Any) -> Task:
+        """`parts` has each photo's. Where there is only one, that is the data, whatever its name."""
+        rows = {name: np.flatnonzero(np.array(parts) == name) for name in dict.fromkeys(parts)}
+        own = rows.pop("train" if "train" in rows else parts[0])
+        validation, test = (part(data, rows[name]) if name in rows else None for name in HELD_PARTS)
+        return cls(model, part(data, own), validation, test, **others)
+
+    @property
+    def batch_size(self) -> int:
+        return round_up(_FEW, self.model.network.samples_per_invocation)
+
+    def head_epochs(self, samples: int) -> int:
+        return min(ceil_div(_HEAD_PHOTOS, samples), 40)
+
+    def deep_epochs(self, samples: int) -> int:
+        return min(max(round(300 / math.sqrt(samples)), 2), 60)
+
+
+def photos_of(paths: Sequence[Path], model: Model, options: PictureOptions) -> Pictures:
+    model.network.check_static()
+    if len(model.inputs) != 1:
+        raise DataError(f"photos fill one input, but the model has {len(model.inputs)}")
+    return Pictures(ImageFiles(paths), model.inputs[0], options, range_source(model))
 
 
 def range_source(model: Model) -> RangeSource:

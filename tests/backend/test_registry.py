@@ -122,7 +122,7 @@ def test_a_frozen_front_and_its_tail_register_too(caplog):
 def test_a_probe_registers_too(caplog):
     model = ontrain.load(models.two_inputs())
     graph = model.network.graph
-    _, lines = logged(caplog, lambda: Probe(graph, graph.outputs, source_weights(model)))
+    _, lines = logged(caplog, lambda: Probe(graph, graph.outputs, source_weights(model.network)))
     assert any(re.fullmatch(r"register activation tensor: t\d+, .* \(probe inference\)", line) for line in lines)
 
 

@@ -133,8 +133,8 @@ def test_a_small_file_cannot_stand_for_a_huge_one():
 
 def test_an_oversized_file_is_refused_unread(tmp_path):
     with open(tmp_path / "huge.tflite", "wb") as file:
-        file.truncate(2**31)
-    with pytest.raises(ModelError, match="the limit is 2,147,483,647"):
+        file.truncate(2**36 + 1)
+    with pytest.raises(ModelError, match="the limit is 68,719,476,73"):
         ontrain.load(tmp_path / "huge.tflite")
 
 

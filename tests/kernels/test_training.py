@@ -6,7 +6,7 @@ import pytest
 from ontrain.kernels.calls.views import INT32
 from ontrain.kernels.step import control
 from ontrain.kernels.step.handles import OF_FLOAT32, OF_INT32, OF_INT64
-from ontrain.kernels.step.losses import CellCriterion, ClassCriterion, Ranking, cell_loss, class_loss, ranking
+from ontrain.kernels.step.losses import Block, CellCriterion, ClassCriterion, Ranking, cell_loss, class_loss, ranking
 from ontrain.kernels.step.optimizers import (
     Advance,
     Following,
@@ -97,6 +97,7 @@ def scored(kernel, prediction, target, weights, **settings):
         criterion, settings["target"] = CellCriterion, rig.put(target, per_sample=True)
     else:
         criterion, settings["classes"] = ClassCriterion, rig.raw(target.astype(INT32))
+        settings["block"] = Block(first=0, among=prediction.shape[1])
         settings["given"] = handle(rig, values, prediction.size // target.size)
     arguments = criterion(
         prediction=rig.put(prediction, per_sample=True),
@@ -143,7 +144,19 @@ def test_ranking_gives_a_tie_to_the_first_class_unless_top_k(k, hits):
     x, total = rig.put(np.array([[5, 5, 0], [5, 5, 0], [1, 2, 0], [0, 0, np.nan]])), rig.raw(np.zeros(2))
     classes = rig.raw(np.array([0, 1, 0, 2], INT32))
     rig.call(
-        ranking, Ranking(prediction=x, classes=classes, rows=4, columns=3, k=k, total=total, total_stride=1, scale=1), 2
+        ranking,
+        Ranking(
+            block=Block(first=0, among=4),
+            prediction=x,
+            classes=classes,
+            rows=4,
+            columns=3,
+            k=k,
+            total=total,
+            total_stride=1,
+            scale=1,
+        ),
+        2,
     )
     assert rig.cells(total).sum() == hits
 
@@ -188,12 +201,12 @@ def test_the_state_of_a_dead_unit_never_becomes_denormal():
 @pytest.mark.parametrize("earlier", [0, 1, 5, 10**6])
 def test_an_approved_update_is_counted_and_gets_its_coefficients_in_float64(earlier):
     rig, number = Rig(), earlier + 1
-    step, words = rig.raw(np.array([earlier])), rig.cells(rig.control)
+    step, words = rig.raw(np.array([earlier, 0])), rig.cells(rig.control)
     settings = {"beta_1": 0.9, "beta_2": 0.999, "weight_decay": 0.004, "ema_momentum": 0.99, "overwrite_every": 3}
     words[control.LEARNING_RATE] = 0.01
     for approved in (0, 1):
         words[control.APPROVED] = approved
-        rig.call(advance, Advance(step=step, control=rig.control, **settings))
+        rig.call(advance, Advance(clock=step, control=rig.control, **settings))
         assert rig.cells(step)[0] == earlier + approved
     assert words[control.RATE] == 0.01 * (np.sqrt(1 - 0.999**number) / (1 - 0.9**number))
     assert words[control.DECAY] == 0.01 * 0.004

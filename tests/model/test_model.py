@@ -15,7 +15,14 @@ def relu(*shapes, name=None):
 
 def test_the_public_surface():
     model = ontrain.load(schemes.build(schemes.classifier, "int8"))
-    assert [name for name in dir(model) if name[0] != "_"] == ["inputs", "labels", "layers", "outputs", "with_new_head"]
+    makers = {"for_sequences", "reinitialized", "with_batch_norm", "with_dropout", "with_lora", "with_new_head"}
+    assert {name for name in dir(model) if name[0] != "_"} - makers == {
+        "inputs",
+        "labels",
+        "layers",
+        "outputs",
+        "signatures",
+    }
     (image,), (answer,) = model.inputs, model.outputs
     assert (image.name, image.aliases, image.shape, image.dtype) == ("image", ("pixels",), (8, 8, 1), "int8")
     assert answer.shape == (10,) and answer.quantization.scale == 1 / 256

@@ -195,13 +195,13 @@ def test_a_file_cannot_name_an_internal_operator(kind, count, options):
 
 def with_unsupported_ends(net):
     scores = net.op("FULLY_CONNECTED", [net.x(1, 4), net.weight(3, 4), None], name="scores")
-    ends = [net.op(kind, [scores], (1, 3)) for kind in ("COS", "FlexErf", "COS", "MyDecoder")]
+    ends = [net.op(kind, [scores], (1, 3)) for kind in ("CUMSUM", "FlexErf", "CUMSUM", "MyDecoder")]
     return [net.op("TANH", [scores], name="good"), *ends]
 
 
 def test_one_error_lists_every_unsupported_operator_and_where_to_cut():
     message = refusal(with_unsupported_ends, ontrain.UnsupportedModelError)
-    for part in ("COS (operators 4, 6)", "FlexErf (operator 5)", "MyDecoder (operator 7)", "outputs=['scores'"):
+    for part in ("CUMSUM (operators 4, 6)", "FlexErf (operator 5)", "MyDecoder (operator 7)", "outputs=['scores'"):
         assert part in message
 
 
@@ -236,18 +236,18 @@ def test_operators_are_not_blamed_for_what_an_unsupported_one_hands_them():
 
 def test_a_suggested_cut_says_what_it_leaves():
     b = ModelBuilder()
-    y = b.op("COS", [b.op("FULLY_CONNECTED", [b.input((1, 4)), zeros(3, 4), None], name="first")], (1, 3))
+    y = b.op("CUMSUM", [b.op("FULLY_CONNECTED", [b.input((1, 4)), zeros(3, 4), None], name="first")], (1, 3))
     with pytest.raises(ontrain.UnsupportedModelError, match=r"\['first'\]\)\n.* 1 of its 3 weights.* 12 of its 20 par"):
         ontrain.Trainer(b.build(b.op("FULLY_CONNECTED", [y, zeros(2, 3), zeros(2)])))
 
 
 @pytest.mark.parametrize("trainable", [None, "all", 1, ["0/kernel"]])
-@pytest.mark.parametrize("cause", ["compiled for the Edge TPU", "input 1 is int2", "input 1 is quantized in blocks"])
+@pytest.mark.parametrize("cause", ["compiled for the Edge TPU", "input 1 is quantized in blocks"])
 def test_weights_that_cannot_be_read_are_not_said_to_be_missing(cause, trainable):
     b = ModelBuilder()
     x, kernel = b.input((1, 4)), b.constant(np.zeros(4, np.int8), quantization=(1, 0))
     stored = b.main.tensors[kernel]
-    stored.shape, stored.type = [2, 4], schema.TYPE_CODES["int2" if "int2" in cause else "int4"]
+    stored.shape, stored.type = [2, 4], schema.TYPE_CODES["int4"]
     if "blocks" in cause:
         stored.quantization.details = schema.new("BlockwiseQuantization", blockSize=4)
     y = b.op("edgetpu-custom-op", [x], (1, 2)) if "TPU" in cause else b.op("FULLY_CONNECTED", [x, kernel, None], (1, 2))

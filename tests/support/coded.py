@@ -17,9 +17,9 @@ def correlated(count, seed=0):
     return (random.uniform(-1, 1, (count, 4)) @ mixing + random.normal(0, 0.003, (count, 96))).astype(np.float32)
 
 
-def coded_dense(scheme="int8", output=(1 / 64, 0), float_input=False, dead=False, tail=None, batch=1):
+def coded_dense(scheme="int8", output=(1 / 64, 0), float_input=False, dead=False, tail=None, batch=1, top=127):
     """96 values to 4. With "hybrid" and "int4", only the kernel is quantized; `dead` gives channel 0 no scale."""
-    b, top = ModelBuilder(), 7 if scheme == "int4" else 127
+    b, top = ModelBuilder(), 7 if scheme == "int4" else top
     codes, scales = np.random.default_rng(3).integers(-top, top + 1, (4, 96)), np.full(4, 0.25 / top)
     codes[:, 0], scales[0] = top, 0 if dead else scales[0]
     codes[0] *= not dead

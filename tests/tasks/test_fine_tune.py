@@ -9,7 +9,7 @@ from PIL import Image
 
 import ontrain
 from ontrain.cli import main
-from ontrain.tasks.fine_tuning import stages
+from ontrain.tasks.photos import PhotoTask
 from tests.support import litert, schemes
 from tests.support.training_models import blobs, drawn, mlp
 
@@ -94,7 +94,7 @@ def test_an_int8_file_is_trained_and_measured_with_its_rounding(scheme, dtype):
 
 
 def test_a_stage_that_does_harm_is_dropped(monkeypatch):
-    monkeypatch.setattr(stages, "_PHOTO_RATE", 1e3)
+    monkeypatch.setattr(PhotoTask, "rate", 1e3)
     result = fine_tune(data="photos/train")
     assert result.kept == "the head"
     assert result.score == result.stages[0].score

@@ -18,7 +18,7 @@ from tests.support.schemes import relative_error
 def simulated(data, x):
     model = ontrain.load(data)
     graph = as_the_file_runs(cut(model.network.graph, model.network.graph.outputs), model.network.stored)
-    return Probe(graph, graph.outputs, source_weights(model))([x])[graph.outputs[0]].reshape(
+    return Probe(graph, graph.outputs, source_weights(model.network))([x])[graph.outputs[0]].reshape(
         len(x), *model.outputs[0].shape
     )
 
@@ -85,7 +85,7 @@ def test_a_rare_outlier_on_which_an_answer_depends_is_not_clipped(tmp_path):
 
 
 def test_an_update_that_no_rounding_can_keep_is_refused(tmp_path):
-    trainer, x = trainer_of(coded_dense("int4")), np.random.default_rng(0).normal(0, 1, (512, 96))
+    trainer, x = trainer_of(coded_dense("hybrid", top=7)), np.random.default_rng(0).normal(0, 1, (512, 96))
     kernel = trainer.get_weights()["0/kernel"]
     trainer.set_weights({"0/kernel": kernel + np.random.default_rng(1).uniform(-0.012, 0.012, kernel.shape)})
     message = refusal(trainer, tmp_path, calibration=x)

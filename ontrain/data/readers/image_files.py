@@ -80,6 +80,19 @@ class ImageFiles:
             return self._paths[index].read_bytes()
 
 
+def upright(path: Path) -> Any:
+    """The whole image in its own mode, turned as a viewer shows it."""
+    with _opened(path) as image:
+        image.load()
+        turn = _TURNS.get(_orientation(image))
+        return image.transpose(pillow().Transpose[turn]) if turn else image
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    with _opened(path) as image:
+        return image.size[:: -1 if _orientation(image) in (5, 6, 7, 8) else 1]
+
+
 def is_image(path: Path) -> bool:
     """Whether a file begins as an image does, whatever its name."""
     with _blaming(path), path.open("rb") as file:

@@ -2,14 +2,12 @@
 
 import logging
 import os
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
-from ontrain._text import clean_name, decoded_names
 from ontrain.data.classes import numbered
 from ontrain.data.dataset import Dataset
 from ontrain.data.pictures import PictureOptions, Pictures, RangeSource
+from ontrain.data.readers.folders import class_names, entries, files_under, is_plain
 from ontrain.data.readers.image_files import ImageFiles, is_image
 from ontrain.data.readers.opening import FilePath, reading
 from ontrain.data.readers.pairing import Key, Side
@@ -18,7 +16,7 @@ from ontrain.errors import DataError
 from ontrain.graph import Port
 
 _log = logging.getLogger(__name__)
-_SUFFIXES = {
+SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".jp2"),
 }
@@ -27,7 +25,6 @@ _UNREAD_SUFFIXES = {
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef"),
     *(".jxl", ".svg", ".psd", ".dcm", ".tga", ".exr", ".hdr"),
 }
-_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "icon\r"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
@@ -63,10 +60,10 @@ def image_dataset(folder: FilePath, port: Port, options: PictureOptions, ranges:
 
 def _find_images(folder: Path) -> tuple[list[Path], list[str]]:
     """The images in a fixed order, and the class of each if there are subfolders."""
-    entries = _entries(folder)
-    files = {Path(entry): list(_files_under(entry, folder)) for entry in entries if entry.is_dir()}
-    found = {subfolder: _images_among(inside) for subfolder, inside in files.items()}
-    loose = _images_among([Path(entry) for entry in entries if not entry.is_dir()])
+    inside = entries(folder)
+    files = {Path(entry): list(files_under(entry, folder)) for entry in inside if entry.is_dir()}
+    found = {subfolder: _images_among(own) for subfolder, own in files.items()}
+    loose = _images_among([Path(entry) for entry in inside if not entry.is_dir()])
     if not any(found.values()):
         if not loose:
             raise DataError(f"{folder} has no images: it should hold a subfolder of them for each class")
@@ -89,25 +86,10 @@ def _find_images(folder: Path) -> tuple[list[Path], list[str]]:
     if loose:
         _log.info(f"images outside the class folders have no class, and are left out: {len(loose)}, such as {loose[0]}")
     paths = [path for images in found.values() for path in images]
-    if others := {file for inside in files.values() for file in inside}.difference(paths):
+    if others := {file for own in files.values() for file in own}.difference(paths):
         _log.info(f"files that are not images are left out: {len(others)}, such as {min(others)}")
-    names = _class_names(list(found))
+    names = class_names(list(found))
     return paths, [name for name, images in zip(names, found.values(), strict=True) for _ in images]
-
-
-def _class_names(subfolders: list[Path]) -> list[str]:
-    stored = [os.fsencode(subfolder.name) for subfolder in subfolders]
-    names = [name.decode(errors="surrogateescape") for name in stored]
-    # Names that are not UTF-8 came from one archive, and the others may have been added since.
-    foreign = [position for position, name in enumerate(stored) if name != names[position].encode(errors="replace")]
-    for position, name in zip(foreign, decoded_names([stored[n] for n in foreign]) if foreign else (), strict=True):
-        names[position] = name
-    names = list(map(clean_name, names))
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        first, second, *_ = (subfolder.name for subfolder, each in zip(subfolders, names, strict=True) if each == name)
-        raise DataError(f"the folders {first!a} and {second!a} both give the class name {name!r}: join or rename them")
-    return names
 
 
 def _images_among(files: list[Path]) -> list[Path]:
@@ -116,38 +98,10 @@ def _images_among(files: list[Path]) -> list[Path]:
     images = [
         file
         for file, suffix in zip(files, suffixes, strict=True)
-        if suffix not in _UNREAD_SUFFIXES and _is_plain(file) and (suffix in _SUFFIXES or is_image(file))
+        if suffix not in _UNREAD_SUFFIXES and is_plain(file) and (suffix in SUFFIXES or is_image(file))
     ]
     if unread := [file for file, suffix in zip(files, suffixes, strict=True) if suffix in _UNREAD_SUFFIXES]:
         converted = {(image.parent, image.stem) for image in images}
         if lost := [file for file in unread if (file.parent, file.stem) not in converted]:
             raise DataError(f"cannot read images of the kind of {lost[0]}: save them as JPEG or PNG, or move them away")
     return images
-
-
-def _is_plain(file: Path) -> bool:
-    """A pipe or a device would never end. A broken link counts, so that it is reported as an image that is missing."""
-    return file.is_file() or not file.exists()
-
-
-def _entries(folder: FilePath) -> list[os.DirEntry[str]]:
-    with os.scandir(os.fspath(folder)) as entries:
-        shown = [entry for entry in entries if entry.name[0] != "." and entry.name.lower() not in _SYSTEM_NAMES]
-    return sorted(shown, key=lambda entry: entry.name)
-
-
-def _files_under(top: os.DirEntry[str], above: Path) -> Iterator[Path]:
-    """Links can lead back up, or to one folder by many ways: each is entered once."""
-    entered, pending = {_identity(above)}, [top]
-    while pending:
-        entry = pending.pop()
-        if not entry.is_dir():
-            yield Path(entry)
-        elif (identity := _identity(entry)) not in entered:
-            entered.add(identity)
-            pending += reversed(_entries(entry))
-
-
-def _identity(folder: FilePath) -> tuple[int, int]:
-    status = os.stat(folder)
-    return status.st_dev, status.st_ino

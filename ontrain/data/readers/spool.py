@@ -26,3 +26,16 @@ def spooled(chunks: Iterable[bytes]) -> np.ndarray:
     finally:
         with writing_temporary("the data"):
             file.close()
+
+
+def ragged(arrays: Iterable[np.ndarray], dtype: type = np.float32) -> list[np.ndarray]:
+    """The arrays, flat, as views of one that is spooled."""
+    sizes: list[int] = []
+
+    def chunks() -> Iterable[bytes]:
+        for array in arrays:
+            sizes.append(array.size)
+            yield np.asarray(array, dtype).tobytes()
+
+    whole: np.ndarray = np.asarray(spooled(chunks())).view(dtype)
+    return np.split(whole, np.cumsum(sizes)[:-1]) if sizes else []

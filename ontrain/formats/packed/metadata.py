@@ -17,7 +17,7 @@ InputRange = tuple[Any, Any]  # what pixels 0 and 255 become: two numbers, or tw
 Fields = dict[str, Any]
 
 _IDENTIFIER = b"M001"
-_AXIS_LABELS, _VALUE_LABELS, _SCORE_CALIBRATION = 2, 3, 4
+AXIS_LABELS, VALUE_LABELS, _SCORE_CALIBRATION = 2, 3, 4
 _COLOR_SPACES = {3: 1, 1: 2}  # by the number of channels
 _FILES = "[File]"
 # Version 1.5.0 of the schema.
@@ -82,7 +82,7 @@ class Metadata:
         self._root: Fields = reader.read(data, "Model", _IDENTIFIER) if data else {"min_parser_version": "1.0.0"}
         self.complete, self.files = reader.complete, files
         self._root["subgraphs"] = self._root.get("subgraphs") or [{}]
-        self._main: Fields = self._root["subgraphs"][0]
+        self.main: Fields = self._root["subgraphs"][0]
         # Some writers pack a file under its whole path, which runtimes then fail to find.
         recorded = self._recorded_names()
         unclaimed = {_base_name(name): name for name in files if name not in recorded}
@@ -95,11 +95,14 @@ class Metadata:
             raise ModelError("the model's TFLITE_METADATA has fields newer than version 1.5, which would be lost")
         return flatbuffer_dicts.write(SCHEMA, "Model", self._root, _IDENTIFIER)
 
-    def labels(self) -> tuple[str, ...] | None:
+    def needs_parser(self, version: str) -> None:
+        self._root["min_parser_version"] = max(self._root.get("min_parser_version", ""), version)
+
+    def labels(self, kind: int = AXIS_LABELS) -> tuple[str, ...] | None:
         """From the first label file of the outputs; the others are translations."""
-        for output in self._main.get("outputs", []):
+        for output in self.main.get("outputs", []):
             for file in output.get("files", []):
-                if file.get("type") == _AXIS_LABELS and file.get("name") in self.files:
+                if file.get("type") == kind and file.get("name") in self.files:
                     lines = re.split("\r\n|\r|\n", decoded(self.files[file["name"]]).text)
                     while lines and not lines[-1].strip():
                         lines.pop()
@@ -108,7 +111,7 @@ class Metadata:
 
     def input_range(self) -> InputRange | None:
         """From the first input that has a normalization."""
-        for unit in (unit for entry in self._main.get("inputs", []) for unit in entry.get("units", [])):
+        for unit in (unit for entry in self.main.get("inputs", []) for unit in entry.get("units", [])):
             kind, options = unit.get("options", ("", {}))
             if kind != "Normalization":
                 continue
@@ -124,17 +127,17 @@ class Metadata:
 
     def describe_inputs(self, names: Sequence[str]) -> None:
         """Runtimes insist on one entry for each input."""
-        if len(self._main.get("inputs", [])) != len(names):
-            self._main["inputs"] = [{"name": name} for name in names]
+        if len(self.main.get("inputs", [])) != len(names):
+            self.main["inputs"] = [{"name": name} for name in names]
 
     def describe_outputs(self, names: Sequence[str]) -> None:
-        if len(self._main.get("outputs", [])) != len(names):
-            self._main["outputs"] = [{"name": name} for name in names]
+        if len(self.main.get("outputs", [])) != len(names):
+            self.main["outputs"] = [{"name": name} for name in names]
 
     def set_input_range(self, value_range: InputRange, shape: Shape, position: int = 0) -> None:
         """Record how pixels are scaled for an input, an image of this shape."""
         self.drop_input_range(position)
-        entry = self._main["inputs"][position]
+        entry = self.main["inputs"][position]
         low, high = (np.array(end, np.float64, ndmin=1) for end in as_range(value_range))
         std = 255 / (high - low)
         entry["units"].insert(0, {"options": ("Normalization", {"mean": -low * std, "std": std})})
@@ -143,21 +146,21 @@ class Metadata:
             entry["content"] = {"properties": ("Image", {"color_space": _COLOR_SPACES.get(shape[-1], 0)})}
 
     def drop_input_range(self, position: int) -> None:
-        entry = self._main["inputs"][position]
+        entry = self.main["inputs"][position]
         entry["units"] = [unit for unit in entry.get("units", []) if unit.get("options", ("",))[0] != "Normalization"]
 
     def set_labels(self, labels: Sequence[str], position: int) -> None:
         """Give an output's classes other names. Translations of the old ones go, and all else stays."""
-        before, entry = self._recorded_names(), self._main["outputs"][position]
+        before, entry = self._recorded_names(), self.main["outputs"][position]
         old = entry.get("files", [])
-        entry["files"] = [file for file in old if file.get("type") != _AXIS_LABELS]
+        entry["files"] = [file for file in old if file.get("type") != AXIS_LABELS]
         self._pack_labels(entry, labels, old, before)
 
     def set_classifier_output(self, labels: Sequence[str] | None, replaces: int | None) -> None:
         """Leave one output, with these labels. It inherits what is still true of the old output at `replaces`."""
-        before, outputs = self._recorded_names(), self._main.get("outputs", [])
+        before, outputs = self._recorded_names(), self.main.get("outputs", [])
         old = outputs[replaces] if replaces is not None and replaces < len(outputs) else {}
-        stale = (_AXIS_LABELS, _VALUE_LABELS, _SCORE_CALIBRATION)
+        stale = (AXIS_LABELS, VALUE_LABELS, _SCORE_CALIBRATION)
         entry = {
             "name": old.get("name", "scores"),
             "description": "A score for each class.",
@@ -165,25 +168,35 @@ class Metadata:
             "content": old.get("content", {"properties": ("Feature", {})}),
             "files": [file for file in old.get("files", []) if file.get("type") not in stale],
         }
-        self._main["outputs"] = [entry]
-        self._main.pop("output_groups", None)
-        if "output_units" in self._main:
+        self.main["outputs"] = [entry]
+        self.main.pop("output_groups", None)
+        if "output_units" in self.main:
             scoring = ("Calibration", "Thresholding")
-            units = self._main["output_units"]
-            self._main["output_units"] = [unit for unit in units if unit.get("options", ("",))[0] not in scoring]
+            units = self.main["output_units"]
+            self.main["output_units"] = [unit for unit in units if unit.get("options", ("",))[0] not in scoring]
         self._pack_labels(entry, labels, old.get("files", []), before)
 
-    def _pack_labels(self, entry: Fields, labels: Sequence[str] | None, old: list[Fields], before: set[str]) -> None:
+    def set_outputs(self, outputs: list[Fields], labels: Sequence[str], position: int, kind: int) -> None:
+        """Describe all outputs anew. The one at `position` gets the labels, in a file of this `kind`."""
+        before, old = self._recorded_names(), [file for each in self.main["outputs"] for file in each.get("files", [])]
+        self.main["outputs"] = [{**each, "files": []} for each in outputs]
+        for stale in ("output_groups", "output_units"):
+            self.main.pop(stale, None)
+        self._pack_labels(self.main["outputs"][position], labels, old, before, kind)
+
+    def _pack_labels(
+        self, entry: Fields, labels: Sequence[str] | None, old: list[Fields], before: set[str], kind: int = AXIS_LABELS
+    ) -> None:
         """`old` are the files that the entry named, and `before` the names of all that were recorded then."""
         for name in before - self._recorded_names():
             self.files.pop(name, None)
         if labels is not None:
             # An app may open the label file by its name.
-            names = [file.get("name") for file in old if file.get("type") == _AXIS_LABELS]
+            names = [file.get("name") for file in old if file.get("type") == kind]
             name = names[0] if names and names[0] else "labels.txt"
             while name in self._recorded_names():
                 name = "new_" + name
-            entry["files"].insert(0, {"name": name, "description": "The name of each class.", "type": _AXIS_LABELS})
+            entry["files"].insert(0, {"name": name, "description": "The name of each class.", "type": kind})
             self.files[name] = "".join(re.sub("[\r\n]", " ", label) + "\n" for label in labels).encode()
 
     def _recorded_names(self) -> set[str]:

@@ -82,7 +82,10 @@ def _adapter_inputs(plain: Network, rank: int) -> dict[str, Shape]:
             schema.text(each.name): tuple(schema.numbers(tensors[each.tensorIndex].shape))
             for each in signature.inputs or ()
         }
-        if own := {name: shape for name, shape in shapes.items() if _INPUT.fullmatch(name) and len(shape) == 2}:
+        own: dict[str, Shape] = {
+            name: each for name, each in shapes.items() if _INPUT.fullmatch(name) and len(each) == 2
+        }
+        if own:
             size = next((shape[1] for name, shape in own.items() if "_a_prime" in name), 0)
             choices[size] = max(choices.get(size, own), own, key=len)
     if not (fitting := [size for size in choices if size >= rank]):

@@ -35,7 +35,7 @@ def calibrate(model: Model, tensors: Iterable[int], kernels: Collection[Weight],
     ends = {number: np.zeros(2) for number in tensors}
     drawn: dict[int, list[np.ndarray]] = {number: [] for number in ends}
     if ends or layers.tensors:
-        probe = Probe(real, [*ends, *layers.tensors], source_weights(model))
+        probe = Probe(real, [*ends, *layers.tensors], source_weights(model.network))
         for inputs in samples.in_groups(probe.invocations_at_once):
             results = probe(inputs)
             with np.errstate(over="ignore", invalid="ignore"):

@@ -107,7 +107,7 @@ class _Judge:
 
     def _version(self, model: Model) -> Version:
         numbers = dict(zip(self._model.network.graph.outputs, model.network.graph.outputs, strict=True))
-        return Version(model, source_weights(model), numbers)
+        return Version(model, source_weights(model.network), numbers)
 
     def error(self, data: bytes) -> _Error:
         version = self._version(self._model.reloaded(data))

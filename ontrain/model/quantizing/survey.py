@@ -113,7 +113,7 @@ def survey(
     if not (wanted := [*statistics, *layers.tensors]):
         return Survey({}, set(), {}, {})
     trained = Probe(real, wanted, weights)
-    source = Probe(real, compared, source_weights(model)) if compared else None
+    source = Probe(real, compared, source_weights(model.network)) if compared else None
     # The extremes of a tensor that no layer follows are answers, such as the one place where an object is.
     inner = ahead_of_layers(file) - fresh
     with np.errstate(over="ignore", invalid="ignore"):  # a range that is not finite is refused by name

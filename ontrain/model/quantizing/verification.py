@@ -73,7 +73,9 @@ class Comparison:
         self._file, self._samples, self._is_aware = source.network.stored, samples.at_most(_MOST_SAMPLES), is_aware
         self._order = activations(source.network.stored)
         same = {number: number for number in self._order}
-        self._source, self._trained = (Version(source, each, same) for each in (source_weights(source), weights))
+        self._source, self._trained = (
+            Version(source, each, same) for each in (source_weights(source.network), weights)
+        )
         self._remedy = AS_FLOAT.capitalize()
         if source.network.is_quantized and not is_aware:
             self._remedy = f"Train with quantization_aware=True, or {AS_FLOAT}"
@@ -119,7 +121,7 @@ class Comparison:
         model = self._source.model.reloaded(data)
         model = with_fixed_ranges(model) if self._is_aware else model
         numbers = dict(zip(self._order, activations(model.network.stored), strict=True))
-        version = Version(model, source_weights(model), numbers)
+        version = Version(model, source_weights(model.network), numbers)
         return Written(data, version, self._rows(version, rounding=True))
 
     def error(self, written: Written) -> float:

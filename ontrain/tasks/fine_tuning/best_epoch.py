@@ -2,13 +2,14 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from ontrain.data.dataset import Dataset
-from ontrain.tasks.fine_tuning.judging import Score, answers_of
+from ontrain.tasks.fine_tuning.job import learned_weights
+from ontrain.tasks.fine_tuning.judging import Predicting, Score
 from ontrain.training.fit.callbacks.base import Callback, Logs
 from ontrain.training.optimizers import AVERAGE
 
@@ -20,8 +21,8 @@ class BestEpoch(Callback):
     within noise of the least. One that is less accurate than `floor` never displaces one that is not.
     """
 
-    def __init__(self, validation: Dataset, floor: Score, deadline: float) -> None:
-        self._validation, self._floor, self._deadline = validation, floor, deadline
+    def __init__(self, judge: Callable[[Predicting], Score], floor: Score, deadline: float) -> None:
+        self._judge, self._floor, self._deadline = judge, floor, deadline
         self.scores: list[Score] = []
         self.epoch: int | None = None
         self.weights: dict[str, np.ndarray] = {}
@@ -33,7 +34,7 @@ class BestEpoch(Callback):
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         score, weights = self._scored()
         self.scores.append(score)
-        logs["val_rmse" if score.accuracy is None else "val_accuracy"] = score.value
+        logs[f"val_{score.key}"] = score.value
         least = min(self.scores, key=lambda each: each.squared_error)
         tolerated = least.squared_error + least.error_spread / math.sqrt(least.samples)
 
@@ -49,12 +50,11 @@ class BestEpoch(Callback):
     def _scored(self) -> tuple[Score, dict[str, np.ndarray]]:
         """The average of the weights that train, and its score."""
         trainer: Any = self.trainer
-        everything = trainer.get_weights()
-        live = {name: everything[name] for name in trainer.trainable}
+        live = learned_weights(trainer)
         average = trainer.get_optimizer_state()[AVERAGE]
         try:
             trainer.set_weights(average)
-            return Score.of(answers_of(trainer, self._validation), self._validation), average
+            return self._judge(trainer), average
         finally:
             trainer.set_weights(live)
             trainer.set_optimizer_state({AVERAGE: average})

@@ -5,27 +5,26 @@ import time
 from pathlib import Path
 
 from ontrain._files import PathLike
+from ontrain.data.dataset import Dataset
 from ontrain.data.lazy import spread
 from ontrain.errors import DataError, ModelError
 from ontrain.model.export import format_for, write_file
 from ontrain.tasks.fine_tuning.best_epoch import BestEpoch
-from ontrain.tasks.fine_tuning.judging import Score, answers_of, as_deployed
+from ontrain.tasks.fine_tuning.judging import Judgement
 from ontrain.tasks.fine_tuning.parts import Parts
-from ontrain.tasks.fine_tuning.result import FineTuned, Outcome, by_class, feeding, mistakes
+from ontrain.tasks.fine_tuning.result import FineTuned, Outcome
 from ontrain.tasks.fine_tuning.task import Say, Task, part
 from ontrain.training.trainer import Trainer
-
-_CALIBRATING = 256
 
 
 class BestFile:
     def __init__(
         self, task: Task, parts: Parts, output: PathLike, dtype: str | None, threads: int | None, say: Say
     ) -> None:
-        self._model, self._parts, self._output = task.model, parts, output
+        self._task, self._model, self._parts, self._output = task, task.model, parts, output
         self._dtype, self._threads, self._say = dtype, threads, say
         self._outcomes: list[Outcome] = []
-        self._best: tuple[Outcome, bytes] | None = None
+        self._best: tuple[Outcome, bytes, Judgement] | None = None
         self._refusal: Exception | None = None
         self.seconds_to_judge = 0.0
 
@@ -45,20 +44,24 @@ class BestFile:
             self._refusal = problem
             self._say(f"{name} gives no file: {problem}")
             return
-        validation, deployed = self._parts.validation, as_deployed(self._model.reloaded(data), self._threads)
-        score = Score.of(answers_of(deployed, validation), validation)
+        judgement = self._judged(data, self._parts.validation)
+        score = judgement.score
         outcome = Outcome(name, score, epochs.scores, epochs.epoch) if epochs else Outcome(name, score)
         self._outcomes.append(outcome)
         if is_better := score.beats(self._best[0].score if self._best else None):
-            self._best = outcome, data
+            self._best = outcome, data, judgement
         epoch = "" if outcome.best_epoch is None else f" after epoch {outcome.best_epoch + 1}"
         self._say(f"{name}{epoch}: {score}{'' if is_better else ', which is no better, and is dropped'}")
         self.seconds_to_judge = time.monotonic() - began
 
+    def _judged(self, file: bytes, data: Dataset) -> Judgement:
+        return self._task.judge(self._task.deployed(self._model.reloaded(file), self._threads), data)
+
     def _export(self, trainer: Trainer) -> bytes:
         training, unit = self._parts.training, self._model.network.samples_per_invocation
         rounds = self._dtype != "float32" and (self._dtype is not None or self._model.network.rounds_on_export)
-        rows = spread(len(training), max(_CALIBRATING // unit, 1) * unit)
+        rounds &= not self._model.network.has_other_inputs
+        rows = spread(len(training), max(self._task.calibrating // unit, 1) * unit)
         trainer.parts.intake.conventions.note(training.x, training.y)  # which only `fit` would do by itself
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"stage.{format_for(self._model, self._output)}")
@@ -74,17 +77,18 @@ class BestFile:
     def result(self, choices: list[str], began: float) -> FineTuned:
         """Measured on the test folder, which has chosen nothing, if there is one."""
         assert self._best is not None
-        written, data = self._model.reloaded(self._best[1]), self._parts.test or self._parts.validation
-        answers = answers_of(as_deployed(written, self._threads), data)
+        _, file, judgement = self._best
+        score, classes, mistakes = self._judged(file, self._parts.test) if self._parts.test else judgement
         return FineTuned(
+            task=self._task.name,
             output=str(self._output),
-            score=Score.of(answers, data),
+            score=score,
             is_optimistic=self._parts.test is None,
             kept=self._best[0].name,
             stages=self._outcomes,
-            classes=by_class(answers, data),
-            mistakes=mistakes(answers, data),
-            feeding=feeding(written, data),
+            classes=classes,
+            mistakes=mistakes,
+            feeding=self._task.feeding(self._model.reloaded(file)),
             choices=choices,
             seconds=time.monotonic() - began,
         )

@@ -9,6 +9,8 @@ from dataclasses import field
 from time import monotonic
 from typing import Any
 
+import numpy as np
+
 from ontrain._files import PathLike
 from ontrain._options import number
 from ontrain._startup import frozen
@@ -63,3 +65,9 @@ def fit_quietly(trainer: Trainer, data: Dataset, **options: Any) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)  # a stage that does harm is dropped, with nothing to put right
         trainer.fit(data.x, data.y, verbose=False, **options)
+
+
+def learned_weights(trainer: Trainer) -> dict[str, np.ndarray]:
+    """A copy of those that train. `get_weights` would widen every frozen one too."""
+    live = trainer.parts.engine.session.live_weights
+    return {name: live[name].copy() for name in trainer.trainable}

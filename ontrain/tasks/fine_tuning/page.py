@@ -16,6 +16,15 @@ table { border-collapse: collapse } th, td { padding: .2rem .8rem; border-bottom
 figure { display: inline-block; vertical-align: top; margin: 0 1rem 1rem 0; font-size: 14px }
 img { display: block } svg text { font-size: 12px; fill: #555 }
 """
+COLOURS = (
+    (31, 119, 180),
+    (255, 127, 14),
+    (44, 160, 44),
+    (214, 39, 40),
+    (148, 103, 189),
+    (23, 190, 207),
+    (188, 189, 34),
+)
 _WIDTH, _HEIGHT, _MARGIN = 340, 150, 52
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from ontrain._startup import frozen
 from ontrain.data.dataset import Dataset, as_list
 from ontrain.data.geometry import channels_last, geometry_of
+from ontrain.data.lazy import spread
 from ontrain.data.pictures import Pictures
 from ontrain.errors import DataError
 from ontrain.model.model import Model, load
 from ontrain.ops import op_of
 from ontrain.tasks.fine_tuning.holdout import Groups, held_out
 from ontrain.tasks.fine_tuning.task import Say, Task, part
-from ontrain.training.selection import select
 from ontrain.training.trainer import Trainer
 
 _THUMBNAIL = 8  # cells a side
@@ -21,7 +21,7 @@ _THUMBNAIL = 8  # cells a side
 _NEAR_ROWS = 0.05, 0.05
 _NEAR_FEATURES = 0.45, 0.4
 _NEAR_THUMBNAILS = 0.25, 0.4
-_VALUE_STRATA = 5
+_VALUE_STRATA, _LOOKED_AT = 5, 256
 _ONE_SIDED = 0.7  # the share that leans as the others do, less two standard errors
 
 
@@ -37,23 +37,26 @@ class Parts:
 
 def divide(task: Task, seed: int, threads: int | None, say: Say) -> Parts:
     data, model = task.data, task.model
-    head = model.network.new_head or select(model, [0], 1)
-    features, thumbnails = _look_at(model, head, data, threads)
-    rows, validation = np.arange(len(data)), task.validation
+    head, rows, validation = task.head, np.arange(len(data)), task.validation
+    looked_at = data if task.groups is None else part(data, spread(len(data), _LOOKED_AT))
+    features, thumbnails = _look_at(model, head, task.for_training(looked_at), threads)
     if validation is None:
         strata = _strata(task)
-        groups = _groups(data, strata, features, thumbnails)
+        groups = _groups(task, strata, features, thumbnails) if task.groups is None else task.groups
         is_held = held_out(groups, strata, seed)
         rows, validation = rows[~is_held], part(data, rows[is_held])
         alike = int((np.bincount(groups)[groups] > 1).sum())
-        say(f"holding out {len(validation):,} of {len(data):,} samples; {alike:,} stay with others that they resemble")
+        kept = f"; {alike:,} stay with others {task.kinship}" * bool(alike)
+        say(f"holding out {len(validation):,} of {len(data):,} samples{kept}")
     else:
         say(f"training on {len(data):,} samples, and choosing by the {len(validation):,} of the validation folder")
     unit = model.network.samples_per_invocation
     training, validation = _in_units(data, rows, unit), _in_units(validation, np.arange(len(validation)), unit)
     test = task.test and _in_units(task.test, np.arange(len(task.test)), unit)
     bears_mirrors = thumbnails is not None and _bears_mirrors(thumbnails, _strata(task))
-    return Parts(training, validation, test, head, float(np.abs(features).sum(1).mean()), bears_mirrors)
+    return Parts(
+        task.for_training(training), validation, test, head, float(np.abs(features).sum(1).mean()), bears_mirrors
+    )
 
 
 def _bears_mirrors(thumbnails: np.ndarray, classes: np.ndarray) -> bool:
@@ -84,7 +87,7 @@ def _look_at(
     if source in network.stored.producers:
         front = Trainer(load(model, outputs=[source]), loss="mse", trainable="none", threads=threads)
     size = front.batch_size if front else 32
-    width = max(math.prod(shape[1:]) for shape in (weight.shape for weight in network.weights if weight.name in head))
+    width = max(math.prod(each.shape[1:]) for each in network.weights if each.name in head and each.layer == index)
     features, thumbnails = [], []
     for start in range(0, len(data), size):
         rows = np.arange(start, min(start + size, len(data)))
@@ -109,6 +112,8 @@ def _thumbnails(batch: np.ndarray) -> np.ndarray:
 
 
 def _strata(task: Task) -> np.ndarray:
+    if task.has_places:
+        return np.zeros(len(task.data), np.intp)
     y = np.asarray(task.data.y[:])
     if not task.is_regression:
         return y.ravel().astype(np.intp)
@@ -116,8 +121,8 @@ def _strata(task: Task) -> np.ndarray:
     return ranks * min(_VALUE_STRATA, max(len(y) // 20, 1)) // len(y)
 
 
-def _groups(data: Dataset, strata: np.ndarray, features: np.ndarray, thumbnails: np.ndarray | None) -> np.ndarray:
-    groups = Groups(strata)
+def _groups(task: Task, strata: np.ndarray, features: np.ndarray, thumbnails: np.ndarray | None) -> np.ndarray:
+    data, groups = task.data, Groups(strata)
     if thumbnails is None:
         rows = np.hstack([np.asarray(x[:]).reshape(len(data), -1) for x in as_list(data.x)])
         groups.join_copies(rows)
@@ -126,5 +131,6 @@ def _groups(data: Dataset, strata: np.ndarray, features: np.ndarray, thumbnails:
     else:
         groups.join_copies(thumbnails)
         groups.join_near(thumbnails.reshape(len(data), -1), *_NEAR_THUMBNAILS)
-        groups.join_near(features, *_NEAR_FEATURES)
+        if not task.has_places:  # the mean over all places says little of a scene
+            groups.join_near(features, *_NEAR_FEATURES)
     return groups.numbers()

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -15,11 +16,11 @@ from ontrain.errors import DivergenceError
 from ontrain.tasks.fine_tuning.best_epoch import BestEpoch
 from ontrain.tasks.fine_tuning.best_file import BestFile
 from ontrain.tasks.fine_tuning.job import SLACK, Job, fit_quietly
-from ontrain.tasks.fine_tuning.judging import Score, answers_of
+from ontrain.tasks.fine_tuning.judging import Predicting, Score
 from ontrain.tasks.fine_tuning.parts import Parts, divide
 from ontrain.tasks.fine_tuning.report import write_report
 from ontrain.tasks.fine_tuning.result import FineTuned
-from ontrain.tasks.fine_tuning.stages import Stage, deep_stage, head_stage, jitter_for
+from ontrain.tasks.fine_tuning.stages import Stage, deep_stage, head_stage
 from ontrain.tasks.fine_tuning.task import Say, Task, part
 from ontrain.tasks.fine_tuning.unfinished import Unfinished
 from ontrain.training.exporting import rehearse
@@ -45,7 +46,7 @@ def tune(task: Task, job: Job, report: PathLike | None) -> FineTuned:
     unfinished.remove()
     result = best.result(job.choices, job.began)
     if report is not None:
-        write_report(report, result, parts.test or parts.validation)
+        write_report(report, result, partial(task.picture, parts.test or parts.validation))
     return result
 
 
@@ -61,7 +62,8 @@ class _Run:
 
     def fit_head(self) -> Trainer:
         """A trainer with the better of the fitted head and the source's own. `fit` runs the frozen layers once."""
-        source = None if self.task.has_new_head else Trainer(self.task.model, trainable="none", threads=self.threads)
+        options: dict[str, Any] = {"loss": self.task.loss(False), "trainable": "none", "threads": self.threads}
+        source = None if self.task.has_new_head else Trainer(self.task.model, **options)
         if source:
             self.best.offer(_SOURCE, source)
         stage = head_stage(self.task, self.parts)
@@ -75,11 +77,10 @@ class _Run:
         return source if source and self.best.kept == _SOURCE else trainer
 
     def train_all_layers(self, head: Trainer, rounds: bool, unfinished: Unfinished, callbacks: Any) -> None:
-        weights, validation = head.get_weights(), self.parts.validation
+        weights = head.parts.engine.session.weight_views
         if (stage := deep_stage(self.task, self.parts, weights, rounds)) is None:
             return
-        floor = Score.of(answers_of(head, validation), validation)
-        jitter = jitter_for(self.parts)
+        floor, (jitter, varied) = self._score(head), self.task.variation(self.parts.bears_mirrors)
         training = part(self.parts.training, np.arange(len(self.parts.training)), jitter)
         deadline = self.deadline - 2 * SLACK * self.best.seconds_to_judge  # for this stage's file, and the result
         if epochs := unfinished.planned():
@@ -90,9 +91,8 @@ class _Run:
             self.say("there is no time left to train all layers")
             return
         stage = replace(stage, epochs=epochs)
-        varied = f"; {'flips, ' * jitter.flip}crops to {jitter.crop}, colour {jitter.colour}" if jitter else ""
-        self.say(f"training {stage}{varied}")
-        trainer, chooser = self._trainer(stage), BestEpoch(validation, floor, deadline)
+        self.say(f"training {stage}{varied and '; '}{varied}")
+        trainer, chooser = self._trainer(stage), BestEpoch(self._score, floor, deadline)
         trainer.set_weights({name: weights[name] for name in self.parts.head})
         options = {"callbacks": [chooser, *(callbacks or ())], "checkpoint": unfinished.checkpoint, "resume": True}
         try:
@@ -102,6 +102,9 @@ class _Run:
         finally:
             if chooser.weights:
                 self.best.offer(stage.name, trainer, chooser)
+
+    def _score(self, trainer: Predicting) -> Score:
+        return self.task.judge(trainer, self.task.for_training(self.parts.validation)).score
 
     def _trainer(self, stage: Stage) -> Trainer:
         return stage.trainer(self.task, len(self.parts.training), self.seed, self.threads)

@@ -3,17 +3,11 @@
 from dataclasses import field
 from typing import Any
 
-import numpy as np
-
 from ontrain._startup import frozen
-from ontrain.data.dataset import Dataset
-from ontrain.data.geometry import geometry_of
-from ontrain.data.pixel_range import describe_range
-from ontrain.model.model import Model
+from ontrain._text import as_percent
 from ontrain.tasks.fine_tuning.judging import Score
-from ontrain.training.confusion import Confusion, is_binary, pairs_of
 
-_MISTAKES = 12
+_SHARES = {"recall": "Recall", "precision": "Precision", "f1": "F1", "iou": "IoU", "ap50": "AP at 0.5"}
 
 
 @frozen
@@ -30,6 +24,7 @@ class Outcome:
 class FineTuned:
     """The written file's own figures, on samples that it was not trained on."""
 
+    task: str
     output: str
     score: Score
     is_optimistic: bool  # the same samples chose the stage and the epoch
@@ -43,8 +38,8 @@ class FineTuned:
 
     @property
     def accuracy(self) -> float | None:
-        """None for regression."""
-        return self.score.accuracy
+        """None unless each sample has one class. `score.value` is the task's own figure."""
+        return self.score.accuracy if self.score.metric == "accuracy" else None
 
     def summary(self) -> str:
         text = f"{self.score} on {self.score.samples:,} {'held-out' if self.is_optimistic else 'test'} samples"
@@ -56,52 +51,15 @@ class FineTuned:
             for each in self.stages
         ]
         plain = {name: value for name, value in vars(self).items() if name != "score"}
+        plain["mistakes"] = [{key: each[key] for key in each if key != "shown"} for each in self.mistakes]
         return {"accuracy": self.accuracy, **self.score.as_dict(), **plain, "stages": stages}
 
     def __repr__(self) -> str:
         return f"<FineTuned {self.output!r}: {self.summary()}>"
 
 
-def by_class(answers: np.ndarray, data: Dataset) -> list[dict[str, Any]]:
-    if not data.classes:
-        return []
-    return Confusion.of(pairs_of(np.asarray(data.y[:]).ravel(), answers.argmax(1)), data.classes).by_class()
-
-
-def mistakes(answers: np.ndarray, data: Dataset) -> list[dict[str, Any]]:
-    """For regression, the largest errors."""
-    y, names, found = np.asarray(data.y[:]).reshape(len(data), -1), data.names or (), []
-    severity = answers.max(1) * (answers.argmax(1) != y[:, 0]) if data.classes else np.square(answers - y).sum(1)
-    for row in np.argsort(-severity, kind="stable")[: min(np.count_nonzero(severity), _MISTAKES)].tolist():
-        entry: dict[str, Any] = {"sample": row, "name": names[row]}
-        if data.classes:
-            actual, predicted = data.classes[y[row, 0]], data.classes[answers[row].argmax()]
-            found.append(entry | {"actual": actual, "predicted": predicted, "confidence": float(severity[row])})
-        else:
-            found.append(entry | {"actual": _values(y[row]), "predicted": _values(answers[row]), "confidence": None})
-    return found
-
-
-def _values(row: np.ndarray) -> str:
-    return " ".join(f"{value:.4g}" for value in row)
-
-
-def feeding(written: Model, data: Dataset) -> list[str]:
-    """How an app gives the file its input, and reads its output."""
-    lines = []
-    for port in written.inputs:
-        if data.input_range is not None:
-            what = f"a picture stretched to {geometry_of(port.shape)}; 0..255 is {describe_range(data.input_range)}"
-        else:
-            what = f"the columns {', '.join(data.columns)}" if data.columns else "the table's columns, in their order"
-        lines.append(f"input {port.name!r}, {port.dtype}{list(port.shape)}: {what}")
-        if port.quantization is not None and not port.dtype.startswith("float"):
-            scale, zero = np.ravel(port.quantization.scale)[0], int(np.ravel(port.quantization.zero_point)[0])
-            lines[-1] += f"; give it round(value / {scale:.7g}) {'-' if zero < 0 else '+'} {abs(zero)}"
-    (port,) = written.outputs
-    what = ", ".join(data.target_columns or ["the targets"])
-    if data.classes:
-        what = (
-            f"the score of {data.classes[1]}" if is_binary(port) else f"a score for each of {', '.join(data.classes)}"
-        )
-    return [*lines, f"output {port.name!r}, {port.dtype}{list(port.shape)}: {what}"]
+def class_table(classes: list[dict[str, Any]]) -> tuple[list[str], list[list[Any]]]:
+    """The titles and the rows."""
+    shares = {key: title for key, title in _SHARES.items() if classes and key in classes[0]}
+    rows = [[row["class"], row["name"], row["samples"], *(as_percent(row[key]) for key in shares)] for row in classes]
+    return ["Class", "Name", "Samples", *shares.values()], rows

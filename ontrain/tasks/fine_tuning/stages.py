@@ -1,33 +1,26 @@
 """The two stages of training: the head alone, and then every layer."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ontrain._arithmetic import ceil_div
 from ontrain._startup import frozen
-from ontrain.data.jitter import Jitter
-from ontrain.data.pictures import Pictures
 from ontrain.tasks.fine_tuning.parts import Parts
 from ontrain.tasks.fine_tuning.task import Task
-from ontrain.training.confusion import is_binary
-from ontrain.training.losses import BinaryCrossentropy, CategoricalCrossentropy, Loss, MeanSquaredError
 from ontrain.training.optimizers import Adam
 from ontrain.training.rate_schedules import CosineDecay
 from ontrain.training.selection import select
-from ontrain.training.settings import usual_batch_size
 from ontrain.training.trainer import Trainer
 
-_SMOOTHING = 0.1
-_HEAD_SAMPLES = 19_200  # that the head sees, over all of its epochs
 _SCORE_STEP = 0.5  # the most that one of Adam's steps on the head moves a score
-_PHOTO_RATE, _TABLE_RATE = 1e-2, 3e-2  # of the size of a layer's weights
+_ADAPTER_RATE = 1e-3
 _FIRST_LAYER_SHARE = 0.6
 _NARROW = 64  # terms in a sum
 _WARM_UP = 0.1
 _AVERAGED = 0.1  # the share of the steps that the average remembers
-_CROP, _COLOUR = 0.8, 0.4
 
 
 @frozen
@@ -43,14 +36,14 @@ class Stage:
     quantization_aware: bool = False
 
     def trainer(self, task: Task, samples: int, seed: int, threads: int | None) -> Trainer:
-        batch = usual_batch_size(task.model)
+        batch = task.batch_size
         steps = self.epochs * ceil_div(samples, batch)
         warming = round(_WARM_UP * steps)
         averaging = {"use_ema": True, "ema_momentum": 1 - 1 / max(_AVERAGED * steps, 1)} if self.is_averaged else {}
         rate = CosineDecay(self.rate, max(steps - warming, 1), warmup_steps=warming)
         return Trainer(
             task.model,
-            loss=_loss(task),
+            loss=task.loss(self.is_averaged),
             optimizer=Adam(rate, **averaging),  # type: ignore[arg-type]
             batch_size=batch,
             trainable=self.trainable,
@@ -68,51 +61,46 @@ class Stage:
         return f"{self.name}: {', '.join(choices)}"
 
 
-def _loss(task: Task) -> Loss:
-    if task.is_regression:
-        return MeanSquaredError()
-    kind = BinaryCrossentropy if is_binary(task.model.outputs[0]) else CategoricalCrossentropy
-    return kind(label_smoothing=_SMOOTHING)
-
-
 def head_stage(task: Task, parts: Parts) -> Stage:
     """Adam moves each weight by about the rate, and so a score by the rate times the sum of the features."""
     unit = float(np.asarray(parts.training.y[:]).std()) if task.is_regression else 1.0
-    epochs = max(ceil_div(_HEAD_SAMPLES, len(parts.training)), 4)
-    return Stage("the head", min(epochs, 200), _SCORE_STEP * (unit or 1) / (parts.feature_sum + 1), parts.head)
+    return Stage(
+        "the head",
+        task.head_epochs(len(parts.training)),
+        _SCORE_STEP * (unit or 1) / (parts.feature_sum + 1),
+        parts.head,
+    )
 
 
-def deep_stage(task: Task, parts: Parts, weights: dict[str, np.ndarray], rounds: bool) -> Stage | None:
+def deep_stage(task: Task, parts: Parts, weights: Mapping[str, np.ndarray], rounds: bool) -> Stage | None:
     """None if there is only the head.
 
     A converter folds batch norm into the kernels, which leaves their sizes far apart, so each layer's rate goes by
     the size of its own weights. A wide layer gets less: Adam's steps add up in a sum, where the weights partly cancel.
     The rate also falls towards the input, whose features are the most general.
     """
-    names = set(select(task.model, [0], "layers"))
+    epochs = task.deep_epochs(len(parts.training))
+    if adapters := [each.name for each in task.model.network.weights if "/lora_" in each.name]:
+        head = dict.fromkeys(parts.head, head_stage(task, parts).rate / 10)
+        return _at_rates("adapters", epochs, dict.fromkeys(adapters, _ADAPTER_RATE) | head, rounds)
+    names = set(select(task.model, range(len(task.model.outputs)), "layers")) - set(task.frozen)
     layers = [own for layer in task.model.layers if (own := [name for name in layer.weights if name in names])]
     if len(layers) < 2:
         return None
-    is_photos = isinstance(parts.training.x, Pictures)
     rates: dict[str, float] = {}
     for own, share in zip(layers, np.geomspace(_FIRST_LAYER_SHARE, 1, len(layers)), strict=True):
         kernel = max((weights[name] for name in own), key=np.size)
         size = float(np.abs(kernel).mean()) * min(math.sqrt(_NARROW / _fan_in(kernel)), 1)
-        rates |= dict.fromkeys(own, (_PHOTO_RATE if is_photos else _TABLE_RATE) * share * size)
+        rates |= dict.fromkeys(own, task.rate * share * size)
+    return _at_rates("all layers", epochs, rates, rounds)
+
+
+def _at_rates(name: str, epochs: int, rates: dict[str, float], rounds: bool) -> Stage:
     top = max(rates.values()) or 1.0
-    epochs = min(max(round(1000 / math.sqrt(len(parts.training))), 4), 100) * (1 if is_photos else 4)
-    shares = {name: float(rate / top) for name, rate in rates.items()}
-    return Stage("all layers", epochs, top, "layers", shares, is_averaged=True, quantization_aware=rounds)
+    shares = {weight: float(rate / top) for weight, rate in rates.items()}
+    return Stage(name, epochs, top, list(rates), shares, is_averaged=True, quantization_aware=rounds)
 
 
 def _fan_in(kernel: np.ndarray) -> float:
     """The terms of one result. A depthwise kernel has its results on the last axis, and any other on the first."""
     return kernel.size / kernel.shape[-1 if kernel.ndim == 4 and len(kernel) == 1 else 0]
-
-
-def jitter_for(parts: Parts) -> Jitter:
-    return (
-        Jitter(flip=parts.bears_mirrors, crop=_CROP, colour=_COLOUR)
-        if isinstance(parts.training.x, Pictures)
-        else Jitter()
-    )

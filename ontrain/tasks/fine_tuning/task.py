@@ -1,39 +1,76 @@
-"""What is to be learned: the data, and a model whose head fits it."""
+"""What is to be learned: the data, a model whose head fits it, and how such a model is trained and judged."""
 
 import math
-import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from ontrain._arithmetic import ceil_div
 from ontrain._files import PathLike
-from ontrain._startup import frozen
-from ontrain.data.classes import listed
 from ontrain.data.dataset import Dataset, as_list
 from ontrain.data.jitter import Jitter
-from ontrain.data.pictures import Pictures
-from ontrain.data.targets import class_count
-from ontrain.errors import DataError, OptionError
-from ontrain.model.head.classes import Labels
+from ontrain.data.lazy import LazyArray, selected
+from ontrain.errors import OptionError
+from ontrain.graph import Port
 from ontrain.model.model import Model
-from ontrain.tasks.classes import numbered_for, own_labels
-from ontrain.tasks.photos import read_images
-from ontrain.tasks.tables import read_table
-from ontrain.training.default_losses import BINARY, CLASSES, family_of, usual_loss
+from ontrain.tasks.fine_tuning.judging import Judgement, Predicting, as_deployed, judged
+from ontrain.training.confusion import is_binary
+from ontrain.training.losses import BinaryCrossentropy, CategoricalCrossentropy, MeanSquaredError
+from ontrain.training.selection import select
+from ontrain.training.settings import usual_batch_size
 
 Say = Callable[[str], None]
-_FOLDERS = {"train": ("train", "training"), "validation": ("val", "valid", "validation"), "test": ("test", "testing")}
+HELD_PARTS = ("validation", "test")
+_SMOOTHING = 0.1
+_HEAD_SAMPLES, _PER_CLASS = 19_200, 1920  # that the head sees, over all of its epochs
 
 
-@frozen
+@dataclass(frozen=True)
+class Options:
+    """How data is to be read. None leaves a choice to the task."""
+
+    say: Say
+    new_head: bool | None = None
+    input_range: Any = None
+    target_column: Any = None
+    input_columns: Any = None
+    tokenizer: PathLike | None = None
+    features: str | None = None
+    sample_rate: int | None = None
+    length: int | None = None
+
+    def refuse_all_but(self, task: str, *names: str) -> None:
+        for name in (each.name for each in fields(self)[2:]):
+            if name not in names and getattr(self, name) is not None:
+                raise OptionError(f"--{name.replace('_', '-')} ({name}=) does not apply to the task {task!r}")
+
+
+@dataclass(frozen=True, eq=False)
 class Task:
+    """A subclass must have `fits`, `read` and `input_meaning`. The rest suits a class or values for each sample."""
+
     model: Model
     data: Dataset
-    validation: Dataset | None = None  # the data's own folders, if it has them
+    validation: Dataset | None = None  # the data's own parts, if it has them
     test: Dataset | None = None
+    groups: np.ndarray | None = None  # equal for samples that are held out together; by default, found by resemblance
+
+    name: ClassVar[str]
+    kinship: ClassVar[str] = "that they resemble"  # what the samples of a group have in common
+    has_places: ClassVar[bool] = False  # whether targets lie over the picture
+    rate: ClassVar[float] = 1e-2  # for all layers, as a share of the size of each one's weights
+    calibrating: ClassVar[int] = 256  # samples
+
+    @classmethod
+    def fits(cls, model: Model, path: Path) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, model: Model, path: Path, options: Options) -> "Task":
+        raise NotImplementedError
 
     @property
     def is_regression(self) -> bool:
@@ -43,90 +80,92 @@ class Task:
     def has_new_head(self) -> bool:
         return bool(self.model.network.new_head)
 
+    @property
+    def has_adapters(self) -> bool:
+        return any("/lora_" in weight.name for weight in self.model.network.weights)
 
-def read_task(model: Model, path: PathLike, say: Say, input_range: Any, target_column: Any) -> Task:
-    if len(model.outputs) != 1:
-        raise OptionError(f"fine-tuning needs a model with one output, and this has {len(model.outputs)}: use train")
-    if not os.path.isdir(path):
-        if input_range is not None:
-            raise OptionError(f"an input range is for a folder of photos, and {os.fspath(path)} is none")
-        return _table_task(model, path, say, target_column)
-    if target_column is not None:
-        raise OptionError(f"a target column is for a table, and {os.fspath(path)} is a folder")
-    folders = _folders(Path(path))
-    data = read_images(folders.pop("train"), model, classes="data", input_range=input_range)
-    if data.classes is None:
-        raise DataError(f"{os.fspath(path)} needs a subfolder of photos for each class")
-    model, data = _with_head(model, data, say)
-    options: dict[str, Any] = {"classes": data.classes, "input_range": data.input_range}
-    return Task(model, data, **{part: read_images(folder, model, **options) for part, folder in folders.items()})
+    def for_tuning(self) -> "Task":
+        """With whatever the recipe adds to the model."""
+        return self
 
+    def for_training(self, data: Dataset) -> Dataset:
+        """As `model` takes it, where that is not as its file does."""
+        return data
 
-def _folders(top: Path) -> dict[str, Path]:
-    inside = {each.name.lower(): each for each in _subfolders(top)}
-    found = {part: inside[name] for part, names in _FOLDERS.items() for name in names[::-1] if name in inside}
-    # Among vehicles, "train" is a class: it holds photos instead of folders, or has only classes beside it.
-    if "train" not in found or (len(found) == 1 and len(inside) > 1):
-        return {"train": top}
-    return found if _subfolders(found["train"]) else {"train": top}
+    @property
+    def head(self) -> tuple[str, ...]:
+        return self.model.network.new_head or select(self.model, [0], 1)
 
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        """Weights that look like a layer's, and must not train."""
+        return ()
 
-def _subfolders(folder: Path) -> list[Path]:
-    return [each for each in folder.iterdir() if each.is_dir() and not each.name.startswith((".", "__", "@"))]
+    @property
+    def batch_size(self) -> int:
+        return usual_batch_size(self.model)
 
+    def loss(self, trains_deeply: bool) -> Any:
+        if self.is_regression:
+            return MeanSquaredError()
+        kind = BinaryCrossentropy if is_binary(self.model.outputs[0]) else CategoricalCrossentropy
+        return kind(label_smoothing=_SMOOTHING)
 
-def _table_task(model: Model, path: PathLike, say: Say, target_column: Any) -> Task:
-    data = read_table(path, model, target_column=target_column, classes="data")
-    if data.y is None:
-        raise OptionError(f"name the targets of {os.fspath(path)} with --target-column (target_column=)")
-    if data.classes is None:
-        values, size = np.asarray(data.y[:]).reshape(len(data), -1), math.prod(model.outputs[0].shape)
-        family = family_of(usual_loss(model, 0))
-        is_whole = values.shape[1] == 1 and (values == values.round()).all()
-        if is_whole and (size > 1 or family == BINARY):
-            numbers, y = np.unique(values.ravel(), return_inverse=True)
-            data = replace(data, y=y, classes=tuple(str(int(number)) for number in numbers))
-        elif values.shape[1] != size or family == CLASSES:
-            raise DataError(
-                f"the table has {values.shape[1]} target values a row, which are not classes, and the model "
-                f"{'picks a class' if family == CLASSES else f'gives {size}'}"
-            )
-        else:
-            say("the targets are values, so this is regression, with the model's own head")
-            return Task(model, data)
-    return Task(*_with_head(model, data, say))
+    def head_epochs(self, samples: int) -> int:
+        seen = max(_HEAD_SAMPLES, _PER_CLASS * len(self.data.classes or ()))
+        return min(max(ceil_div(seen, samples), 4), 200)
 
+    def deep_epochs(self, samples: int) -> int:
+        return min(max(round(1000 / math.sqrt(samples)), 4), 100)
 
-def _with_head(model: Model, data: Dataset, say: Say) -> tuple[Model, Dataset]:
-    """The data has its classes in its own order, and gets those of the model that is returned."""
-    names = data.classes or ()
-    if len(names) < 2:
-        raise DataError("the data has one class, and a classifier needs at least two")
-    if own := _in_own_classes(model, data):
-        say(f"keeping the head, since the {len(names)} classes are the file's own")
-        return model, own
-    say(f"making a head for {len(names)} classes: {listed(names)}")
-    model = model.with_new_head(names)
-    if math.prod(model.outputs[0].shape) != len(names):
-        raise DataError(f"the model gives {model.outputs[0].shape} scores for a sample, and the data has one class")
-    return model, numbered_for(data, model, "model")
+    def variation(self, bears_mirrors: bool) -> tuple[Any, str]:
+        """What the arrays' `part` is given, so that training varies them, and the same in words."""
+        return Jitter(), ""
 
+    def deployed(self, written: Model, threads: int | None) -> Predicting:
+        """What `judge` takes, for a file that was written for `model`."""
+        return as_deployed(written.before_decisions(), threads)
 
-def _in_own_classes(model: Model, data: Dataset) -> Dataset | None:
-    output, names = model.outputs[0], data.classes or ()
-    if len(names) != class_count(output) or math.prod(output.shape) > len(names):
-        return None
-    labels = Labels(own_labels(model, output))
-    if len(labels) and not all(map(labels.find, names)) and not labels.are_class_numbers(names, len(names)):
-        return None
-    try:
-        return numbered_for(data, model, "model")
-    except DataError:  # its answers do not show that it knows these classes
+    def judge(self, trainer: Predicting, data: Dataset) -> Judgement:
+        return judged(trainer, data)
+
+    def picture(self, data: Dataset, mistake: dict[str, Any]) -> Any:
+        """A Pillow image for the report, or None."""
         return None
 
+    def input_meaning(self, port: Port) -> str:
+        raise NotImplementedError
 
-def part(data: Dataset, rows: np.ndarray, jitter: Jitter | None = None) -> Dataset:
-    """These samples; photos stay unread, and vary in training by `jitter`."""
-    x = [each.part(rows, jitter or Jitter()) if isinstance(each, Pictures) else each[rows] for each in as_list(data.x)]
+    def output_meaning(self, port: Port) -> str:
+        if not (classes := self.data.classes):
+            return ", ".join(self.data.target_columns or ["the targets"])
+        return f"the score of {classes[1]}" if is_binary(port) else f"a score for each of {', '.join(classes)}"
+
+    def feeding(self, written: Model) -> list[str]:
+        """How an app gives the file its input, and reads its output."""
+        lines = []
+        for port in written.inputs:
+            lines.append(f"input {port.name!r}, {port.dtype}{list(port.shape)}: {self.input_meaning(port)}")
+            if port.quantization is not None and not port.dtype.startswith("float"):
+                scale, zero = np.ravel(port.quantization.scale)[0], int(np.ravel(port.quantization.zero_point)[0])
+                lines[-1] += f"; give it round(value / {scale:.7g}) {'-' if zero < 0 else '+'} {abs(zero)}"
+        outputs = written.outputs
+        return lines + [f"output {p.name!r}, {p.dtype}{list(p.shape)}: {self.output_meaning(p)}" for p in outputs]
+
+
+def part(data: Dataset, rows: np.ndarray, variation: Any = None) -> Dataset:
+    """These samples. Lazy ones stay unread, and vary in training as a task's `variation` says."""
+
+    def chosen(array: Any) -> Any:
+        if hasattr(array, "part"):
+            return array.part(rows, variation or Jitter())
+        return selected(array, rows) if isinstance(array, LazyArray) else array[rows]
+
+    x = list(map(chosen, as_list(data.x)))
     names = [data.names[row] if data.names else f"row {row + 1}" for row in rows.tolist()]
-    return replace(data, x=x if isinstance(data.x, list) else x[0], y=data.y[rows], names=names)
+    return replace(data, x=x if isinstance(data.x, list) else x[0], y=chosen(data.y), names=names)
+
+
+def numbered_groups(keys: Any) -> np.ndarray:
+    numbers: dict[Any, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])

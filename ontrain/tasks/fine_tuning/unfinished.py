@@ -15,6 +15,8 @@ from ontrain.data.dataset import Dataset, as_list
 from ontrain.data.pictures import Pictures
 from ontrain.model.model import Model
 
+_ROWS_AT_ONCE = 64
+
 
 class Unfinished:
     """Only the last stage is saved. A head is quick, and comes out the same again."""
@@ -26,8 +28,11 @@ class Unfinished:
         digest.update(model.source.data)  # the fingerprint leaves out the weights
         for data in parts:
             for array in (*as_list(data.x), data.y):
-                is_unread = isinstance(array, Pictures)
-                digest.update(array.fingerprint().encode() if is_unread else np.asarray(array[:]).tobytes())
+                if isinstance(array, Pictures):
+                    digest.update(array.fingerprint().encode())
+                    continue
+                for start in range(0, len(array), _ROWS_AT_ONCE):
+                    digest.update(np.asarray(array[start : start + _ROWS_AT_ONCE]).tobytes())
         self._job = digest.hexdigest()
 
     def planned(self) -> int | None:

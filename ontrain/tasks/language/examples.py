@@ -9,6 +9,7 @@ from ontrain.data.readers.opening import FilePath
 from ontrain.data.readers.text.dialect import Dialect
 from ontrain.data.readers.text.sequences import Tokens, fitted, read_sequences
 from ontrain.errors import DataError
+from ontrain.tasks.fine_tuning.task import numbered_groups
 from ontrain.tasks.language.models import Extent
 
 _LONGEST, _WINDOW = 1024, 128  # unless a length is given
@@ -38,13 +39,12 @@ def read_examples(path: FilePath, dialect: Dialect, extent: Extent, length: int 
 
 def _held_out(sequences: list[Tokens], seed: int) -> np.ndarray:
     """Examples with one prompt stay on one side. Of plain text, the end is held out, since neighbours are alike."""
-    numbers: dict[tuple[int, ...], int] = {}
     keys = (tuple(each.ids.tolist() if each.is_document else each.prompt) for each in sequences)
-    groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-    if len(numbers) < 2:
+    groups = numbered_groups(keys)
+    if (kinds := int(groups.max()) + 1) < 2:
         raise DataError("nothing can be held out: fine-tuning needs two different prompts, or more text")
     is_plain = all(each.is_document for each in sequences)
-    order = np.arange(len(numbers))[::-1] if is_plain else np.random.default_rng(seed).permutation(len(numbers))
+    order = np.arange(kinds)[::-1] if is_plain else np.random.default_rng(seed).permutation(kinds)
     quota = min(_HELD_SHARE * len(sequences), _MOST_HELD)
     count = int(np.searchsorted(np.bincount(groups)[order].cumsum(), quota)) + 1
     return np.isin(groups, order[: min(count, len(order) - 1)])

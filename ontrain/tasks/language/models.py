@@ -28,12 +28,12 @@ def extent_of(model: Model) -> Extent | None:
         return Extent(network.graph.tensors[ports.logits].shape[-1], ports.capacity, False)
     if len(model.inputs) == len(model.outputs) == 1:
         (tokens,), (logits,) = model.inputs, model.outputs
-        if len(tokens.shape) == 1 and logits.shape[:-1] == tokens.shape and logits.shape[-1] in _table_rows(model):
+        if len(tokens.shape) == 1 and logits.shape[:-1] == tokens.shape and logits.shape[-1] in table_rows(model):
             return Extent(logits.shape[-1], tokens.shape[0], True)
     return None
 
 
-def _table_rows(model: Model) -> set[int]:
+def table_rows(model: Model) -> set[int]:
     """Of the embeddings in which the model looks its input up."""
     graph = model.network.graph
     given = computed_from(graph, graph.inputs)

@@ -18,7 +18,7 @@ from ontrain.model.adapting.lora import WithLora
 from ontrain.model.export import export_bytes, format_for, write_file
 from ontrain.model.model import Model
 from ontrain.passes.attention import projections
-from ontrain.tasks.fine_tuning.job import SLACK, Job, fit_quietly
+from ontrain.tasks.fine_tuning.job import SLACK, Job, fit_quietly, learned_weights
 from ontrain.tasks.fine_tuning.unfinished import Unfinished
 from ontrain.tasks.language.examples import Examples, read_examples
 from ontrain.tasks.language.models import Extent, Speaker, of_length
@@ -134,8 +134,7 @@ class _Best(Callback):
     def offer(self, trainer: Trainer) -> None:
         loss = _figures(trainer, self.held_out)["loss"]
         if self.losses and loss < min(self.losses):
-            live = trainer.parts.engine.session.live_weights  # `get_weights` would widen the whole base
-            self.weights = {name: live[name].copy() for name in trainer.trainable}
+            self.weights = learned_weights(trainer)
         self.losses.append(loss)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:

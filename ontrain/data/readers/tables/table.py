@@ -79,7 +79,8 @@ def _carrying(array: Any, names: Conventions) -> Any:
 class Table:
     """A table with a known layout. Each method reads the file again, and keeps only what it is asked for."""
 
-    def __init__(self, path: FilePath, options: TableOptions) -> None:
+    def __init__(self, path: FilePath, options: TableOptions, quietly: bool = False) -> None:
+        """`quietly` is for the later ones of many alike."""
         if options.decimal not in (None, ".", ","):
             raise OptionError(f"the decimal mark is '.' or ',', not {options.decimal!r}")
         self._text = TableText(path, options.encoding)
@@ -89,8 +90,8 @@ class Table:
         self.layout = TableLayout(self._text, options.header, names)
         self._options, self._decimal = options, options.decimal
         self._inputs: tuple[list[int], np.ndarray] = [], np.empty((0, 0))
-        self._was_read = False
-        if self.layout.above:
+        self._was_read, self._quietly = False, quietly
+        if self.layout.above and not quietly:
             _log.info(f"{path}: the data starts in row {self.layout.first_row}")
 
     def target_columns(self) -> list[int]:
@@ -110,7 +111,7 @@ class Table:
     ) -> Dataset:
         """The input columns, dealt out to the ports in order."""
         columns = input_columns(self.layout, ports, self._options.input_columns, order, targets, spare)
-        if names := column_names(self.layout, columns):
+        if (names := column_names(self.layout, columns)) and not self._quietly:
             shown = names if len(names) <= 12 else (*names[:8], "...", names[-1])
             _log.info(f"{self.layout.path}: the inputs are, in order, {', '.join(shown)}")
         exact = any("int" in port.dtype and port.quantization is None for port in ports)  # float32 rounds large ids

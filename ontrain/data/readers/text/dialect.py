@@ -17,7 +17,7 @@ from ontrain.formats.bundles import PACKED_TOKENIZER, SENTENCEPIECE, Bundle
 from ontrain.formats.chat_settings import ChatSettings, Token, chat_settings
 
 Message = dict[str, Any]  # with a "role" and its "content"
-_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.txt")
 _SIZE_FIELD, _LARGEST_TOKENIZER = 8, 2**28
 
 

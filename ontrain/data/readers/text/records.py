@@ -24,9 +24,12 @@ def text_of(path: FilePath) -> str:
     return text
 
 
+def is_named_json(path: FilePath) -> bool:
+    return not _JSON_SUFFIXES.isdisjoint(suffix.lower() for suffix in Path(path).suffixes)
+
+
 def holds_records(path: FilePath, text: str) -> bool:
-    is_named_so = not _JSON_SUFFIXES.isdisjoint(suffix.lower() for suffix in Path(path).suffixes)
-    return is_named_so or text.lstrip().startswith('{"')
+    return is_named_json(path) or text.lstrip().startswith('{"')
 
 
 def records(path: FilePath, text: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -1,0 +1,1 @@
+"""Annotated photos: boxes and masks, in the formats that labelling tools write."""

@@ -1,0 +1,1 @@
+"""Detectors: their kinds of head, their losses, and mean average precision."""
