@@ -179,7 +179,7 @@ def _task_job(args: argparse.Namespace, task: Task, say: Callable[[str], None]) 
     rows = np.arange(len(task.data))
     if args.validation_split and task.groups is not None and validation is None:
         is_held = np.isin(task.groups, _held_groups(task.groups, args.validation_split, args.seed))
-        rows, validation, args.validation_split = rows[~is_held], part(task.data, rows[is_held]), None
+        rows, validation, args.validation_split = rows[~is_held], part(task.data, rows[is_held]), 0.0
     data = task.for_training(part(task.data, rows, args.vary or jitter))
     held = None if validation is None or args.validation_split else task.for_training(validation)
     return Job(rewrites.rewritten(args, task.model), data, held, None, task.loss(True) if task.has_places else None)
@@ -197,12 +197,14 @@ def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:
     options = trainer_options.trainer_arguments(args, job.model, job.data)
     if job.loss and not args.loss:
         options = {"loss": job.loss, "metrics": [], **options}
+    else:
+        options = trainer_options.with_accuracy(options, job.model, job.data)
     kind = ontrain.Trainer
     if args.mpi:
         from ontrain.distributed.command import CommandTrainer
 
         kind = CommandTrainer
-    trainer = kind(job.model, **trainer_options.with_accuracy(options, job.model, job.data))
+    trainer = kind(job.model, **options)
     engine, intake, rate, runs = trainer.parts
     runs.required_options = fit_options.stated(args)
     intake.conventions.note(job.data.x, job.data.y)

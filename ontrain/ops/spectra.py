@@ -87,6 +87,11 @@ def mel_bands(bins: int, rate: float, bands: int, low: float, high: float) -> np
     return np.maximum(1 - np.abs(mels - centres[1:-1, None]) / spacing, 0) * (np.arange(bins) > 0)
 
 
+def mfcc_bands(bins: int, rate: float, bands: int, low: float, high: float) -> np.ndarray:
+    """The same as TensorFlow's Mfcc has them, which may start a bin later."""
+    return mel_bands(bins, rate, bands, low, high) * (np.arange(bins) >= int(1.5 + low / (rate / 2 / (bins - 1))))
+
+
 def cosines(count: int, bands: int) -> np.ndarray:
     """[count, bands] of the transform that makes cepstral coefficients."""
     return math.sqrt(2 / bands) * np.cos(np.outer(np.arange(count), np.arange(bands) + 0.5) * np.pi / bands)
@@ -107,8 +112,7 @@ class Mfcc(Op):
 
     def expand(self, node: Node, add: Add) -> list[int] | None:
         (bands, count, low, high), bins, rate = _settings(node, *self._NAMES), node.shape(0)[-1], node.integer(1)
-        is_read = np.arange(bins) >= int(1.5 + low / (rate / 2 / (bins - 1)))
-        filters = (mel_bands(bins, rate, bands, low, high) * is_read).astype(np.float32)
+        filters = mfcc_bands(bins, rate, bands, low, high).astype(np.float32)
         energies = add("FULLY_CONNECTED", add("SQRT", node.operator.inputs[0]), filters)
         logs = add("LOG", add("MAXIMUM", energies, np.array(_LEAST_ENERGY, np.float32)))
         return [

@@ -169,7 +169,8 @@ def read(folder, **options):
 def write_voc(folder, extra=""):
     for seed in range(3):
         Image.fromarray(scene(seed)[0]).save(folder / f"{seed}.png")
-        form = "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+        box = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+        form = f"<object><name>{{}}</name><bndbox>{box}</bndbox></object>"
         objects = "".join(form.format(*box) for box in (*scene(seed)[1], *extra))
         (folder / f"{seed}.xml").write_text(
             f"\ufeff<annotation><filename>C:\\old\\x.png</filename>{objects}</annotation>"

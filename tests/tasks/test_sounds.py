@@ -87,10 +87,10 @@ def test_the_micro_front_end_to_the_bit(window, step, bands, checksum):
 
 
 def test_features_are_told_by_the_range_or_else_asked_for(data):
-    save(data, "a/0.wav", sound := np.sin(2 * np.pi * 1000 * TIMES) / 4)
+    save(data, "a/0.wav", sound := np.sin(2 * np.pi * 1000 * TIMES[:15840]) / 4)
     micro = ontrain.read_audio(data, taking((1960,), dtype="int8", quantization=(0.1017, -128)), classes="data").x[0]
     frames = sliding_window_view(np.rint(sound.astype("f4") * 2**15), 480)[None, ::320]
-    np.testing.assert_allclose(micro, micro_features(frames, 16000, 40, 125, 7500).ravel() / 25.6)
+    np.testing.assert_array_equal(micro, micro_features(frames, 16000, 40, 125, 7500).ravel() * 10 / 256)
     logmel = ontrain.read_audio(data, taking((96, 64, 1)), classes="data", features="logmel").x[0]
     mels = np.linspace(*np.log1p(np.array([125, 7500]) / 700), 66)[1:-1]
     assert (logmel[..., 0].argmax(1) == np.abs(mels - np.log1p(1000 / 700)).argmin()).all()

@@ -122,9 +122,7 @@ class _Logs:
         recordings, times = (
             [n for n, own in enumerate(words) if own & kind] for kind in (_RECORDING_COLUMNS, _TIME_COLUMNS)
         )
-        data = table.inputs(
-            [self._row], self.columns, sorted({*targets, *recordings, *times}), quietly=bool(self.stretches)
-        )
+        data = table.inputs([self._row], self.columns, sorted({*targets, *recordings, *times}))
         self.columns, values = self.columns or data.columns, np.asarray(data.x[:])
         if label is not None:
             self.stretches.append(_Stretch(name, label, 0, len(values)))

@@ -11,7 +11,7 @@ from ontrain.data.sound.micro_features import micro_features
 from ontrain.errors import OptionError
 from ontrain.graph import Port
 from ontrain.graph.quantization import real_range
-from ontrain.ops.spectra import cosines, mel_bands
+from ontrain.ops.spectra import cosines, mel_bands, mfcc_bands
 
 _MICRO_BANDS, _MICRO_SCALE, _MICRO_TOP = 40, 10 / 256, 26  # training scales its values so, into 0 to about 26
 _FEWEST_SAMPLES = 2000  # of an input that is taken for a waveform
@@ -19,7 +19,7 @@ _DEFAULTS: dict[str, dict[str, float]] = {
     "waveform": {},
     "micro": {"window": 30, "step": 20, "bands": _MICRO_BANDS, "low": 125, "high": 7500},
     "logmel": {"window": 25, "step": 10, "bands": 0, "low": 125, "high": 7500, "power": 1, "floor": 1e-3},
-    "mfcc": {"window": 30, "step": 20, "bands": 40, "low": 20, "high": 4000, "power": 1, "floor": 1e-6},
+    "mfcc": {"window": 30, "step": 20, "bands": 40, "low": 20, "high": 4000, "power": 1, "floor": 1e-12},
 }
 
 
@@ -75,7 +75,8 @@ class Features:
         if self.kind == "micro":
             return micro_features(np.rint(frames * 2**15).clip(-(2**15), 2**15 - 1), self.rate, *limits) * _MICRO_SCALE
         spectra = np.abs(np.fft.rfft(frames * np.hanning(window + 1)[:-1], 1 << (window - 1).bit_length()))
-        logs = np.log(spectra ** given["power"] @ mel_bands(spectra.shape[-1], self.rate, *limits).T + given["floor"])
+        bands = (mfcc_bands if self.kind == "mfcc" else mel_bands)(spectra.shape[-1], self.rate, *limits)
+        logs = np.log(spectra ** given["power"] @ bands.T + given["floor"])
         return logs @ cosines(self.shape[1], self.bands).T if self.kind == "mfcc" else logs
 
     def __str__(self) -> str:
