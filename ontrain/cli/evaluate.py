@@ -34,6 +34,12 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     if args.confusion_matrix:
         confusion.check_picture(args.confusion_matrix)
     model = load_model(args).before_decisions()
+    if sequences := task_options.read_sequences(args, model, args.inputs[0]):
+        from ontrain.tasks.language.recipe import measured
+
+        perplexity, accuracy = measured(model, sequences, args.threads)
+        terminal.say(f"{len(sequences):,} examples - perplexity: {perplexity:.4g} - accuracy: {accuracy:.4f}")
+        return {"samples": len(sequences), "perplexity": perplexity, "accuracy": accuracy}
     if task := task_options.read_task(args, model, args.inputs[0], False, terminal.note):
         data = task.test or task.validation or task.data
         score, classes, _ = task.judge(task.deployed(task.model.reloaded(model.source.data), args.threads), data)

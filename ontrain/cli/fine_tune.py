@@ -72,9 +72,13 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
 
 
 def _model(args: argparse.Namespace) -> ontrain.Model:
+    from ontrain.passes.attention import projections
     from ontrain.tasks.language.models import as_spoken
 
-    return rewrites.with_adapters(args, as_spoken(load_file(args)))
+    model = as_spoken(load_file(args))
+    if args.lora and args.lora_targets is None and projections(model.network.graph):
+        args.lora_targets = ["attention"]  # as in the recipes
+    return rewrites.with_adapters(args, model)
 
 
 def _show_samples(result: ontrain.Adapted, terminal: Terminal) -> None:

@@ -40,6 +40,23 @@ def add_task(parser: argparse.ArgumentParser) -> None:
     add("--sample-rate", type=count, metavar="HZ", help="of the model's sound (default: the file's, or 16000)")
 
 
+def read_sequences(args: argparse.Namespace, model: ontrain.Model, path: str) -> ontrain.Dataset | None:
+    """None unless this is text for a language model."""
+    if args.targets or Path(path).suffix.lower() not in (".txt", ".md", ".json", ".jsonl", ".ndjson"):
+        return None
+    from ontrain.tasks.language.models import extent_of
+
+    if (extent := extent_of(model)) and not extent.is_fixed:
+        raise ontrain.OptionError("a language model needs --length, the tokens of a sequence")
+    return extent and ontrain.read_text(path, model, tokenizer=args.tokenizer)
+
+
+def sequence_loss() -> ontrain.Loss:
+    from ontrain.data.readers.text.sequences import UNSCORED
+
+    return ontrain.SparseCategoricalCrossentropy(ignore_class=UNSCORED)
+
+
 def read_task(args: argparse.Namespace, model: ontrain.Model, path: str, new_head: bool, say: Say) -> Task | None:
     """None for photos, tables and arrays, which `data_options` reads."""
     given = vars(args)

@@ -76,7 +76,8 @@ def train(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     if args.adapter:
         from ontrain.model.adapting.adapter_files import adapter_bytes
 
-        adapter_bytes(job.model.lineage, args.adapter, trainer.parts.engine.session.live_weights)  # refuses early
+        # Whatever would stop the file is raised before the training.
+        adapter_bytes(job.model.lineage, args.adapter, trainer.parts.engine.session.held_weights, trainer.trainable)
     result = describe(trainer, job, terminal)
     with keeping_the_work(args, trainer):
         history = fit(args, trainer, job, terminal)
@@ -131,6 +132,9 @@ def read_job(args: argparse.Namespace, say: Callable[[str], None]) -> Job:
     from ontrain.data.readers.joining import read_data_files
 
     model = load_model(args).before_decisions()
+    if sequences := task_options.read_sequences(args, model, args.inputs[0]):
+        held = task_options.read_sequences(args, model, args.validation_inputs[0]) if args.validation_inputs else None
+        return Job(rewrites.rewritten(args, model), sequences, held, None, task_options.sequence_loss())
     if task := task_options.read_task(args, model, args.inputs[0], args.new_head is not None, say):
         return _task_job(args, task, say)
     if args.vary:

@@ -43,6 +43,7 @@ class Network:
     default_trainable: tuple[str, ...]  # the only weights to train, unless the user chooses; empty for no preference
     fresh_values: Mapping[str, np.ndarray] = field(default_factory=dict)  # of the weights that the file does not start
     inner: Mapping[str, InnerWeight] = field(default_factory=dict)  # those of them that lie in a loop's body
+    meaning: str = ""  # what else the added weights' values depend on, for the fingerprint
 
     @staticmethod
     def of(source: Source, outputs: Any = None, input_shapes: Any = None) -> "Network":
@@ -173,7 +174,7 @@ class Network:
             graph.inputs,
             graph.outputs,
         )
-        return sha256(repr(structure).encode()).hexdigest()
+        return sha256((repr(structure) + self.meaning).encode()).hexdigest()
 
     def check_static(self) -> None:
         """Refuse a model with a dynamic dimension besides the batch."""

@@ -21,6 +21,11 @@ class Projection(NamedTuple):
     rows: np.ndarray | None  # of a layer that has several roles, those of its results that have this one
 
 
+def is_side_product(graph: Graph, layer: Operator) -> bool:
+    """Whether it is half of an adapter that an export has written."""
+    return graph.tensors[layer.outputs[0]].name.endswith(("/lora_a", "/lora_b"))
+
+
 def projections(graph: Graph) -> list[Projection]:
     """`graph` is real-valued. An attention is a softmax between two matrix products."""
 
@@ -38,7 +43,8 @@ def projections(graph: Graph) -> list[Projection]:
         ends = {"q": before[0].inputs[0], "k": before[0].inputs[1], "v": after[0].inputs[1]}
         walks = {role: _to_products(filter(None, [graph.producers.get(n)]), makers) for role, n in ends.items()}
         walks["o"] = _to_products(readers(after[0]), readers)
-        layers = {role: each[0] for role, (each, _) in walks.items() if [op.kind for op in each] == ["FULLY_CONNECTED"]}
+        own = {role: [op for op in each if not is_side_product(graph, op)] for role, (each, _) in walks.items()}
+        layers = {role: each[0] for role, each in own.items() if [op.kind for op in each] == ["FULLY_CONNECTED"]}
         number = found[-1].attention + 1 if found else 0
         for role, layer in layers.items():
             is_fused = list(layers.values()).count(layer) > 1

@@ -9,7 +9,8 @@ import numpy as np
 from ontrain._extras import require
 from ontrain.data.dataset import Dataset
 from ontrain.data.pictures import pillow
-from ontrain.data.readers.folders import files_in, part_folders
+from ontrain.data.readers import images
+from ontrain.data.readers.folders import files_in, part_places
 from ontrain.data.readers.logs import SUFFIXES, log_dataset, window_of
 from ontrain.data.readers.table_options import TableOptions
 from ontrain.data.readers.tables.text import TableText
@@ -31,7 +32,7 @@ class LogTask(Task):
         if len(model.inputs) != 1 or window_of(port := model.inputs[0]) is None:
             return False
         if path.is_dir():
-            return any(files_in(path, SUFFIXES))
+            return any(files_in(path, SUFFIXES)) and not any(files_in(path, images.SUFFIXES))
         rows = TableText(path).sample() if path.suffix.lower() in {*SUFFIXES, ".txt"} else []
         return bool(rows) and max(len(row.cells) for row in rows) < math.prod(port.shape) / 2
 
@@ -41,7 +42,7 @@ class LogTask(Task):
         model.network.check_static()
         if len(model.inputs) != 1:
             raise DataError(f"a window fills one input, but the model has {len(model.inputs)}")
-        places, (port,) = part_folders(path) if path.is_dir() else {"train": path}, model.inputs
+        places, (port,) = part_places(path, SUFFIXES), model.inputs
 
         def windows(name: str, order: tuple[str, ...] | None) -> tuple[Dataset, np.ndarray]:
             return log_dataset(

@@ -22,10 +22,12 @@ from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, numbered_for
 from ontrain.tasks.fine_tuning.heads import with_head
+from ontrain.tasks.fine_tuning.judging import Score
 from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task, part
 from ontrain.tasks.range_evidence import shown_range
 
 _CROP, _COLOUR, _THUMBNAIL = 0.8, 0.4, 96
+_USUAL_ERROR = 0.25  # of a head on features that suit
 _FEW, _HEAD_PHOTOS = 8, 1500
 
 
@@ -75,6 +77,10 @@ class PhotoTask(Task):
         validation, test = (read_images(folders[n], model, **given) if n in folders else None for n in HELD_PARTS)
         return cls(model, data, validation, test)
 
+    def lengthening(self, head: Score) -> float:
+        """The worse the source's features suit the data, the more they must change."""
+        return 1 if self.has_places else min(max((1 - head.value) / _USUAL_ERROR, 1), 2)
+
     def variation(self, bears_mirrors: bool) -> tuple[Jitter, str]:
         jitter = Jitter(flip=bears_mirrors, crop=_CROP, colour=_COLOUR)
         return jitter, f"{'flips, ' * jitter.flip}crops to {jitter.crop}, colour {jitter.colour}"
@@ -101,9 +107,9 @@ class PlacesTask(PhotoTask):
 
     @classmethod
     def in_parts(cls, model: Model, data: Dataset, parts: Sequence[str], **others: Any) -> Task:
-        """`parts` has each photo's. Where there is only one, that is the data, whatever its name."""
+        """`parts` has each photo's. Without "train", the next one is the data."""
         rows = {name: np.flatnonzero(np.array(parts) == name) for name in dict.fromkeys(parts)}
-        own = rows.pop("train" if "train" in rows else parts[0])
+        own = rows.pop(next(name for name in ("train", *HELD_PARTS) if name in rows))
         validation, test = (part(data, rows[name]) if name in rows else None for name in HELD_PARTS)
         return cls(model, part(data, own), validation, test, **others)
 

@@ -12,7 +12,7 @@ from ontrain.data.dataset import Dataset
 from ontrain.data.pictures import pillow
 from ontrain.data.readers.folders import files_in, part_folders
 from ontrain.data.readers.opening import FilePath, reading
-from ontrain.data.readers.sounds import SUFFIXES, sound_dataset, speaker_of
+from ontrain.data.readers.sounds import SUFFIXES, listed_parts, sound_dataset, speaker_of
 from ontrain.data.sound.features import Features
 from ontrain.errors import DataError, OptionError
 from ontrain.formats.packed import task_metadata
@@ -20,7 +20,7 @@ from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, numbered_for
 from ontrain.tasks.fine_tuning.heads import with_head
-from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task, numbered_groups
+from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task, numbered_groups, part
 
 _USUAL_RATE = 16_000
 
@@ -76,9 +76,12 @@ class SoundTask(Task):
         model, data = with_head(model, parts["train"], options)
         if features.kind == "waveform" and options.new_head is not False:
             model = model.described(lambda metadata: task_metadata.describe_sound(metadata, features.rate))
-        held = (numbered_for(parts[n], model, data.classes or ()) if n in parts else None for n in HELD_PARTS)
+        held = {name: numbered_for(parts[name], model, data.classes or ()) for name in HELD_PARTS if name in parts}
+        if len(set(listed := listed_parts(path, data.names or ()))) > 1 and "train" in listed:
+            held = {name: part(data, np.flatnonzero(listed == name)) for name in set(listed.tolist())}
+            data = held["train"]
         keys = (speaker_of(name) or sha256(data.x[n].tobytes()).digest() for n, name in enumerate(data.names or ()))
-        return cls(model, data, next(held), next(held), numbered_groups(keys), features=features)
+        return cls(model, data, held.get("validation"), held.get("test"), numbered_groups(keys), features=features)
 
     def variation(self, bears_mirrors: bool) -> tuple[Any, str]:
         return True, "shifts, gain and background noise"

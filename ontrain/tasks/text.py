@@ -15,7 +15,7 @@ from ontrain._text import name_key
 from ontrain.data.classes import named_classes
 from ontrain.data.dataset import Dataset, as_list
 from ontrain.data.lazy import LazyArray, spread
-from ontrain.data.readers.folders import files_in, part_folders, part_named
+from ontrain.data.readers.folders import files_in, part_places
 from ontrain.data.readers.opening import FilePath, reading
 from ontrain.data.readers.spool import ragged
 from ontrain.data.readers.text.dialect import Dialect
@@ -148,7 +148,14 @@ class TextTask(Task):
         options.refuse_all_but(cls.name, "tokenizer", "target_column", "length")
         encoder, target = encoder_for(model.source.metadata(), options.tokenizer), options.target_column
         target = target[0] if isinstance(target, list | tuple) and len(target) == 1 else target
-        parts = {name: _Texts(place, model, encoder, target) for name, place in _places(path).items()}
+        parts = {}
+        for name, place in part_places(path, _TABLES).items():
+            try:
+                parts[name] = _Texts(place, model, encoder, target)
+            except OptionError:  # as a competition's test part
+                if name == "train" or target is not None:
+                    raise
+                options.say(f"{place} has no classes, and is left out")
         texts, roles = parts["train"], roles_of(model.inputs, model.source.metadata())
         model, data = with_head(model, texts.for_model(model), options)
         held = [
@@ -181,13 +188,6 @@ class TextTask(Task):
             [p.name for p in self.model.inputs].index(port.name)
         ]
         return {IDS: "the tokenizer's ids, and then padding", MASK: "1 for each token, and then 0"}.get(role, "zeros")
-
-
-def _places(path: Path) -> dict[str, Path]:
-    """A folder may hold a table for each part, as train.csv and test.csv."""
-    tables = [each for each in path.iterdir() if each.suffix.lower() in _TABLES] if path.is_dir() else []
-    named = {part: each for each in sorted(tables) if (part := part_named(each.stem))}
-    return named if "train" in named else part_folders(path) if path.is_dir() else {"train": path}
 
 
 def _cut(x: Any, model: Model) -> Any:

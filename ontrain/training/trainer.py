@@ -388,7 +388,7 @@ class Trainer:
         from ontrain.training import jobs
 
         with self._engine.guard.soon():
-            jobs.save_adapter(self.model.lineage, path, self._engine.session.live_weights)
+            jobs.save_adapter(self.model.lineage, path, self._engine.session.held_weights, self.trainable)
 
     def load_adapter(self, path: PathLike) -> None:
         """Take up the .npz that `save_adapter` wrote for the same targets, rank and alpha."""

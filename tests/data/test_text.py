@@ -157,3 +157,25 @@ def test_a_template_cannot_reach_python_and_a_foreign_tokenizer_is_refused(read,
         read([json.loads(LINE)], tokenizer=tmp_path / "other.json")
     with pytest.raises(ontrain.DataError, match="neither a tokenizer"):
         read([json.loads(LINE)], tokenizer=tmp_path / "data.jsonl")
+
+
+def test_what_is_marked_or_given_is_not_scored_and_a_system_prompt_is_kept(read):
+    given = "<s> <user> a b </s> <model> c </s> <user> a b </s> <model> C </S>"
+    marked = {"messages": [USER, MODEL | {"weight": 0}, USER, MODEL]}
+    assert read([marked, {"prompt": [USER, MODEL, USER], "completion": [MODEL]}]) == [given, given]
+    assert read([{"system": "q", "prompt": "a", "completion": "c"}]) == [
+        "<s> <user> q </s> <user> a </s> <model> C </S>"
+    ]
+    for answer, cause in (({"content": "", "tool_calls": [{}]}, "calls a tool"), ({"role": "parrot"}, "unknown role")):
+        with pytest.raises(ontrain.DataError, match=cause):
+            read([{"messages": [USER, MODEL, USER, MODEL | answer]}])
+
+
+def test_a_template_that_marks_answers_and_prompts_with_more_than_it_keeps(read):
+    template = language.TEMPLATE.replace("{{ m.content }}", "{% generation %}{{ m.content }}{% endgeneration +%}")
+    settings = language.SETTINGS + field(
+        7, template.replace("<model> {% endif", "<model> [ {% endif").replace("{{ eos_token }}", "{{ eos_token }} c")
+    )
+    assert read([{"messages": [USER, MODEL]}], "a.txt", bundle=language.litertlm(language.model_file(), settings)) == [
+        "<s> <user> a b </s> c <model> [ C </S>"
+    ]

@@ -6,6 +6,7 @@ from ontrain.formats import schema
 from ontrain.passes import stored_layers
 from tests.support import language, litert, schemes
 from tests.support.finite_differences import check_gradients
+from tests.support.training_models import mlp
 
 IDS = np.random.default_rng(0).integers(language.VOCABULARY, size=(4, 6))
 
@@ -91,3 +92,24 @@ def test_a_side_file_feeds_the_adapter_inputs(tmp_path):
     np.testing.assert_allclose(logits, trainer.predict(IDS)[0], atol=5e-5)
     with pytest.raises(ontrain.OptionError, match="takes no adapters as inputs"):
         adapted(sequences().with_lora(2)).save_adapter(path)
+
+
+def test_an_adapter_file_loses_nothing_that_was_trained(tmp_path):
+    model = ontrain.load(mlp()).with_new_head(4).with_lora(2)
+    trainer, again = adapted(model), ontrain.Trainer(model, batch_size=4, threads=1)
+    trainer.save_adapter(tmp_path / "mine.npz")
+    again.load_adapter(tmp_path / "mine.npz")
+    x = np.ones((2, *model.inputs[0].shape))
+    np.testing.assert_allclose(again.predict(x), trainer.predict(x), atol=1e-6)
+    with pytest.raises(ontrain.OptionError, match="trains too"):
+        adapted(model, trainable="all").save_adapter(tmp_path / "mine.npz")
+
+
+def test_a_checkpoint_needs_its_alpha_and_an_export_can_be_adapted_again(tmp_path):
+    trainer = adapted(sequences(coded=True).with_lora(2, targets="attention"))
+    trainer.save_checkpoint(tmp_path / "state")
+    with pytest.raises(ontrain.CheckpointError):
+        adapted(sequences(coded=True).with_lora(2, 1, "attention")).load_checkpoint(tmp_path / "state")
+    trainer.export(tmp_path / "out.tflite")
+    again = ontrain.load(tmp_path / "out.tflite").for_sequences(6)
+    assert [len(adapted(again.with_lora(2, targets=each)).trainable) for each in ("attention", "all")] == [4, 6]

@@ -217,7 +217,7 @@ def test_unsupported_operators_that_no_loss_needs_are_left_alone():
 
 def test_a_loss_that_no_gradient_can_leave():
     def build(net):
-        return net.real(net.op("ARG_MAX", [net.x(1, 4), ONE], dtype="int64"))
+        return net.op("NEG", [net.real(net.op("ARG_MAX", [net.x(1, 4), ONE], dtype="int64"))])
 
     assert "no gradient reaches" in refusal(build, ontrain.UnsupportedModelError)
 
@@ -231,7 +231,7 @@ def test_operators_are_not_blamed_for_what_an_unsupported_one_hands_them():
         return net.op("FULLY_CONNECTED", [net.op("ADD", [reshaped, unsized]), net.weight(3, 4), None])
 
     lines = refusal(build, ontrain.UnsupportedModelError).splitlines()[1:-2]
-    assert [line.split()[0] for line in lines] == ["FlexErf", "RFFT2D", "CUMSUM", "COMPLEX_ABS"]
+    assert [line.split()[0] for line in lines] == ["FlexErf", "CUMSUM"]
 
 
 def test_a_suggested_cut_says_what_it_leaves():

@@ -114,7 +114,7 @@ def test_the_validation_folder_is_used():
     shutil.move("photos/test", "photos/val")
     result = fine_tune()
     assert (result.score.samples, result.is_optimistic) == (90, True)
-    assert "training on 120 samples" in result.choices[1]
+    assert "training on 120 samples" in result.choices[2]
 
 
 def test_a_class_called_train_with_folders_of_its_own_is_still_a_class():
@@ -214,7 +214,7 @@ def test_the_command_its_json_and_its_report(capsys):
         ({"dtype": "int3"}, "dtype is None"),
         ({"report": "model.tflite"}, "named twice"),
         ({"output": "nowhere/out.tflite"}, "nowhere"),
-        ({"target_column": "kind"}, "is for a table"),
+        ({"target_column": "kind"}, "does not apply to the task .photos"),
         ({"data": "photos/train/spot"}, "subfolder of photos"),
     ],
 )

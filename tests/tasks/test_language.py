@@ -134,3 +134,16 @@ def test_train_takes_sequences_and_writes_an_adapter(capsys):
     assert trainer.evaluate(ids, ids + 1)["loss"] < before
     assert main(["inspect", "model.litertlm", "--signature", "decode"]) == 0
     assert "signatures: prefill_4, decode; this is decode" in capsys.readouterr().out
+
+
+def test_chats_that_open_alike_are_not_all_held_out():
+    turns = [("user", "a"), ("assistant", "b"), ("user", None), ("assistant", "q")]
+    chats = ({"messages": [{"role": role, "content": said or each} for role, said in turns]} for each in PROMPTS)
+    Path("chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
+    assert tuned(time=1e-3).held_out == 7
+
+
+def test_train_and_evaluate_take_chats(figures):
+    before = figures("evaluate model.litertlm --inputs chats.jsonl --length 12")["perplexity"]
+    figures("train model.litertlm --inputs chats.jsonl --length 12 --lora 4 --learning-rate 0.01 -o mine.litertlm")
+    assert figures("evaluate mine.litertlm --inputs chats.jsonl --length 12")["perplexity"] < before / 2

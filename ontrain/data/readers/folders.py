@@ -30,6 +30,24 @@ def part_folders(top: Path) -> dict[str, Path]:
     return found if subfolders(found["train"]) or len(found) == len(inside) > 1 else {"train": top}
 
 
+def part_places(path: Path, suffixes: Collection[str]) -> dict[str, Path]:
+    """As `part_folders`, where each part may also be one table, such as train.csv."""
+    if not path.is_dir():
+        return {"train": path}
+    tables = (Path(each) for each in entries(path) if Path(each).suffix.lower() in suffixes)
+    named = [(part, each) for each in tables if (part := part_named(each.stem))]
+    if "train" not in dict(named):
+        return part_folders(path)
+    if len(dict(named)) < len(named):
+        raise DataError(f"{path} has several tables for one part: join them, or give each part a folder")
+    return dict(named)
+
+
+def class_in_name(file: Path) -> str | None:
+    """As Edge Impulse names its files: yes.3f2a.wav."""
+    return clean_name(file.stem.partition(".")[0]) if "." in file.stem else None
+
+
 def subfolders(folder: Path) -> list[Path]:
     with reading(folder):
         return [Path(each) for each in entries(folder) if each.is_dir() and not each.name.startswith(("__", "@"))]
@@ -50,6 +68,9 @@ def by_class(
     """The files in each subfolder, and the class of each."""
     found = {folder: list(files_in(folder, suffixes)) for folder in subfolders(top) if folder not in but}
     if not found:
+        files = [each for each in files_in(top, suffixes) if each.parent == top]
+        if files and len(names := list(filter(None, map(class_in_name, files)))) == len(files):
+            return files, names
         raise DataError(f"{top} needs a subfolder of {what} for each class")
     if empty := [folder for folder, files in found.items() if not files]:
         raise DataError(f"the class folder {empty[0]} has no {what}. If it is no class, move it away")

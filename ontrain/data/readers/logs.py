@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from ontrain._text import name_key
 from ontrain.data.classes import numbered
 from ontrain.data.dataset import Dataset
 from ontrain.data.lazy import Randoms, Varying
-from ontrain.data.readers.folders import by_class, files_in, subfolders, within
+from ontrain.data.readers.folders import by_class, class_in_name, files_in, subfolders, within
 from ontrain.data.readers.spool import ragged
 from ontrain.data.readers.table_options import TableOptions
 from ontrain.data.readers.tables.table import Table
@@ -24,8 +25,10 @@ _log = logging.getLogger("ontrain")
 
 SUFFIXES = {".csv", ".tsv"}
 LABEL_COLUMNS = ("label", "class", "category", "activity", "gesture", "intent", "target", "sentiment")
-_RECORDING_COLUMNS = {"subject", "user", "person", "participant", "recording", "session", "trial", "file"}
-_TIME_COLUMNS = {"t", "time", "timestamp", "ts", "ms", "millis", "seconds", "datetime", "date"}
+_RECORDING = re.compile(r"(subject|user|person|participant|recording|session|trial|file)[ _-]?(id|no|number|name)?")
+_TIME = re.compile(
+    r"(t|ts|time|time ?stamp|date|datetime|ms|millis|seconds)[ _(\[-]*([mnuµμ]?s|sec|seconds|elapsed)?[)\]]?"
+)
 _WINDOWS_APART = 4  # a window starts every so much of its length
 _FEWEST_STRETCHES, _PIECES = 4, 7  # a class with fewer is cut into so many, of which one can be held out
 _GAIN = 0.1
@@ -38,6 +41,7 @@ class _Stretch(NamedTuple):
     label: str
     first: int
     rows: int
+    recording: tuple[object, ...] = ()  # where one has several labels
 
 
 def window_of(port: Port) -> tuple[int, int, bool] | None:
@@ -81,7 +85,11 @@ def log_dataset(path: Path, port: Port, options: TableOptions, varies: bool = Fa
         f"{each.name}, from row {each.first + start + 1}" for each, start in zip(own, table[:, 2].tolist(), strict=True)
     ]
     x = Varying((len(table), *port.shape), read, varies, Conventions(columns=logs.columns))
-    return Dataset(x, *numbered([each.label for each in own]), columns=logs.columns, names=names), table[:, 0]
+    recordings = {key: n for n, key in enumerate(dict.fromkeys(each.recording for each in own))}
+    groups = (
+        np.array([recordings[each.recording] for each in own]) if len(recordings) >= _FEWEST_STRETCHES else table[:, 0]
+    )
+    return Dataset(x, *numbered([each.label for each in own]), columns=logs.columns, names=names), groups
 
 
 def _pieces(stretches: Sequence[_Stretch], steps: int) -> Iterator[tuple[int, int, int]]:
@@ -116,11 +124,13 @@ class _Logs:
         table = Table(path, self._options, quietly=bool(self.stretches))
         titles = [name_key(table.layout.title(n) or "") for n in range(table.layout.width)]
         targets = table.target_columns() or [titles.index(each) for each in LABEL_COLUMNS if each in titles][:1]
+        label = label or (None if targets else class_in_name(path))
         if label is None and len(targets) != 1:
             raise OptionError(f"name the one column of {path} that has the labels with --target-column")
-        words = [set(title.replace("_", " ").replace("(", " ").split()) for title in titles]
+        chosen = table.layout.find(self._options.input_columns) if self._options.input_columns is not None else ()
         recordings, times = (
-            [n for n, own in enumerate(words) if own & kind] for kind in (_RECORDING_COLUMNS, _TIME_COLUMNS)
+            [n for n, title in enumerate(titles) if kind.fullmatch(title) and n not in chosen]
+            for kind in (_RECORDING, _TIME)
         )
         data = table.inputs([self._row], self.columns, sorted({*targets, *recordings, *times}))
         self.columns, values = self.columns or data.columns, np.asarray(data.x[:])
@@ -133,5 +143,8 @@ class _Logs:
         starts = [0, *(np.flatnonzero((keys[1:] != keys[:-1]).any(1)) + 1).tolist()]
         for start, rows in zip(starts, np.split(values, starts[1:]), strict=True):
             number = np.ravel(numbers[start])[0]
-            self.stretches.append(_Stretch(name, classes[number] if classes else f"{number:g}", start, len(rows)))
+            recording = name, *keys[start, 1:].tolist()
+            self.stretches.append(
+                _Stretch(name, classes[number] if classes else f"{number:g}", start, len(rows), recording)
+            )
             yield rows

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,9 @@ from ontrain._extras import require
 from ontrain.data.classes import numbered
 from ontrain.data.dataset import Dataset
 from ontrain.data.lazy import Randoms, Varying
-from ontrain.data.readers.folders import by_class, files_in, subfolders, within
+from ontrain.data.readers.folders import by_class, files_in, part_named, subfolders, within
 from ontrain.data.readers.spool import ragged
+from ontrain.data.readers.text.records import text_of
 from ontrain.data.sound.clips import clip_of, loudest
 from ontrain.data.sound.features import Features
 from ontrain.errors import DataError
@@ -31,6 +32,8 @@ def sound_dataset(folder: Path, port: Port, features: Features, varies: bool = F
     """Each sound is decoded once, and kept as no more than the clip that the model takes of it."""
     beside = [each for each in subfolders(folder) if each.name == _NOISE_FOLDER]
     paths, names = by_class(folder, SUFFIXES, "sounds", but=beside)
+    if not beside and part_named(folder.name) == "train":
+        beside = [each for each in subfolders(folder.parent) if each.name == _NOISE_FOLDER]
     length, is_kept = features.samples, []
 
     def decoded() -> Iterator[np.ndarray]:
@@ -57,6 +60,13 @@ def sound_dataset(folder: Path, port: Port, features: Features, varies: bool = F
     rows = np.flatnonzero(is_kept).tolist()
     x = Varying((len(rows), *port.shape), read, varies)
     return Dataset(x, *numbered([names[row] for row in rows]), names=[within(folder, paths[row]) for row in rows])
+
+
+def listed_parts(folder: Path, names: Sequence[str]) -> np.ndarray:
+    """Each sound's part of the data, by Speech Commands' testing_list.txt and validation_list.txt."""
+    lists = {each: part for each in sorted(folder.glob("*_list.txt")) if (part := part_named(each.stem))}
+    listed = {line.strip(): part for each, part in lists.items() for line in text_of(each).splitlines()}
+    return np.array([listed.get(name, "train") for name in names])
 
 
 def speaker_of(name: str) -> str | None:

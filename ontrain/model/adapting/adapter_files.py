@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -26,22 +27,25 @@ _HEADER_BYTES = 4096  # at most, before an array's values
 def _adapted(lineage: Lineage) -> tuple[WithLora, Network, dict[str, Shape]]:
     for rewrite, plain, added in lineage.applied:
         if isinstance(rewrite, WithLora):
-            return rewrite, plain, {weight.name: weight.shape for weight in added}
+            head = (weight for weight in plain.weights if weight.name in plain.new_head)
+            return rewrite, plain, {weight.name: weight.shape for weight in (*added, *head)}
     raise OptionError("the model has no adapters: make it with with_lora, or --lora")
 
 
-def adapter_bytes(lineage: Lineage, path: PathLike, weights: Values) -> bytes:
-    """The side file for a path that ends in .bin, and otherwise a .npz."""
-    lora, plain, shapes = _adapted(lineage)
-    if Path(path).suffix.lower() == ".bin":
+def adapter_bytes(lineage: Lineage, path: PathLike, weights: Values, trained: Collection[str]) -> bytes:
+    """The side file for a path that ends in .bin, and otherwise a .npz, which has any new head too."""
+    (lora, plain, shapes), is_side_file = _adapted(lineage), Path(path).suffix.lower() == ".bin"
+    if lost := [name for name in trained if name not in shapes or (is_side_file and name in plain.new_head)]:
+        raise OptionError(f"{lost[0]} trains too, and an adapter's file has no place for it: export the model")
+    if is_side_file:
         return _side_file(lora, plain, weights)
     arrays = {_GAIN: np.array(lora.alpha / lora.rank), **{name: weights[name] for name in shapes}}
     np.savez(packed := io.BytesIO(), **arrays)  # type: ignore[arg-type]
     return packed.getvalue()
 
 
-def save_adapter(lineage: Lineage, path: PathLike, weights: Values) -> None:
-    data = adapter_bytes(lineage, path, weights)
+def save_adapter(lineage: Lineage, path: PathLike, weights: Values, trained: Collection[str]) -> None:
+    data = adapter_bytes(lineage, path, weights, trained)
     with atomic_write(path) as file:
         file.write(data)
 

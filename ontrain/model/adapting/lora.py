@@ -20,7 +20,7 @@ from ontrain.model.rewrite import Draft, Rewrite, Values
 from ontrain.ops import Node
 from ontrain.ops.common.products import W, X
 from ontrain.ops.facts.activations import NOT_CLAMPS
-from ontrain.passes.attention import ROLES, projections
+from ontrain.passes.attention import ROLES, is_side_product, projections
 from ontrain.passes.dependence import ahead_of_layers
 from ontrain.passes.expand import Rewriter
 
@@ -79,7 +79,8 @@ class WithLora(Rewrite):
                     layer.index, "ADD", (total, last), layer.outputs, {_FUSED: layer.options.get(_FUSED, 0)}
                 )
             rewriter.operators.append(layer)
-        return replace(network.with_graph(rewriter.finish(), values), default_trainable=(*network.new_head, *values))
+        adapted = network.with_graph(rewriter.finish(), values)
+        return replace(adapted, default_trainable=(*network.new_head, *values), meaning=f"alpha {self.alpha:g}")
 
     def _gain(self, adapter: Adapter) -> np.ndarray:
         return np.array(self.alpha / self.rank * (1 if adapter.rows is None else adapter.rows[:, None]), np.float32)
@@ -123,7 +124,12 @@ def _adaptable(network: Network) -> dict[int, Operator]:
             node = Node(operator, network.graph.tensors)
             is_own = node.input(W).weight == f"{operator.index}/kernel" and node.input(W).weight in kernels
             is_plain = operator.kind == "FULLY_CONNECTED" or node.shape(W)[1:] == (1, 1, node.shape(X)[-1])
-            if is_own and is_plain and node.option(_FUSED) not in NOT_CLAMPS:
+            if (
+                is_own
+                and is_plain
+                and not is_side_product(network.graph, operator)
+                and node.option(_FUSED) not in NOT_CLAMPS
+            ):
                 found[operator.index] = operator
     return found
 

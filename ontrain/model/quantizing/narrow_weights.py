@@ -11,6 +11,7 @@ from ontrain.model.quantizing.coded_kernels import coded_kernel
 from ontrain.model.storing.feedback import Moments, round_to_halves
 from ontrain.ops import op_of
 from ontrain.ops.facts import RangeRule
+from ontrain.passes.attention import MASKED
 
 _FEWEST_CELLS = 1024  # of a kernel that becomes int8: in a smaller one, the scales would take much of what is saved
 
@@ -18,6 +19,7 @@ _FEWEST_CELLS = 1024  # of a kernel that becomes int8: in a smaller one, the sca
 def narrowed_weights(model: Model, dtype: str) -> list[Weight]:
     file = model.network.stored
     weights = [each for each in model.network.weights if each.layer is not None and file.tensors[each.tensor].shape]
+    weights = [each for each in weights if model.network.initial_values(each).min() >= MASKED]  # no table of masks
     if dtype == "float16":
         return weights
     return [each for each in weights if not each.is_bias and file.tensors[each.tensor].size >= _FEWEST_CELLS]

@@ -68,24 +68,26 @@ def _near_pairs(points: np.ndarray, distance: float) -> list[list[int]]:
 
 def held_out(groups: np.ndarray, strata: np.ndarray, seed: int) -> np.ndarray:
     """A mask of whole groups that gives each class its share, and leaves each class a group to train on."""
-    sizes = np.bincount(groups)
-    owners = strata[np.unique(groups, return_index=True)[1]]
+    sizes, count = np.bincount(groups), strata.max() + 1
+    pairs, members = np.unique(groups * count + strata, return_counts=True)  # a speaker's group spans the classes
+    starts = np.searchsorted(pairs // count, np.arange(1, len(sizes)))
+    classes, members_of = np.split(pairs % count, starts), np.split(members, starts)
     quotas = np.bincount(strata) * min(_HELD_SHARE, _MOST_HELD / len(strata))
-    taken, left = np.zeros(len(quotas)), np.bincount(owners, minlength=len(quotas))
+    taken, left = np.zeros(len(quotas)), np.bincount(pairs % count)
     order, is_held = np.random.default_rng(seed).permutation(len(sizes)), np.zeros(len(sizes), bool)
 
     def take(group: int) -> None:
-        if left[owners[group]] > 1 and not is_held[group]:
+        if (left[classes[group]] > 1).all() and not is_held[group]:
             is_held[group] = True
-            taken[owners[group]] += sizes[group]
-            left[owners[group]] -= 1
+            taken[classes[group]] += members_of[group]
+            left[classes[group]] -= 1
 
     for group in order.tolist():
-        has, quota = taken[owners[group]], quotas[owners[group]]
+        has, quota = taken[classes[group]].sum(), quotas[classes[group]].sum()
         if has + 0.5 < quota and has + sizes[group] <= quota * _OVERSHOOT:
             take(group)
     for group in order[np.argsort(sizes[order], kind="stable")].tolist():
-        if taken[owners[group]] < quotas[owners[group]] / 2:
+        if (taken[classes[group]] < quotas[classes[group]] / 2).any():
             take(group)
     if not is_held.any():
         raise DataError(

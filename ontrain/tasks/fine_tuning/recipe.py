@@ -81,6 +81,7 @@ class _Run:
         if (stage := deep_stage(self.task, self.parts, weights, rounds)) is None:
             return
         floor, (jitter, varied) = self._score(head), self.task.variation(self.parts.bears_mirrors)
+        stage = replace(stage, epochs=round(stage.epochs * self.task.lengthening(floor)))
         training = part(self.parts.training, np.arange(len(self.parts.training)), jitter)
         deadline = self.deadline - 2 * SLACK * self.best.seconds_to_judge  # for this stage's file, and the result
         if epochs := unfinished.planned():

@@ -16,7 +16,7 @@ from ontrain.data.lazy import LazyArray, selected
 from ontrain.errors import OptionError
 from ontrain.graph import Port
 from ontrain.model.model import Model
-from ontrain.tasks.fine_tuning.judging import Judgement, Predicting, as_deployed, judged
+from ontrain.tasks.fine_tuning.judging import Judgement, Predicting, Score, as_deployed, judged
 from ontrain.training.confusion import is_binary
 from ontrain.training.losses import BinaryCrossentropy, CategoricalCrossentropy, MeanSquaredError
 from ontrain.training.selection import select
@@ -117,6 +117,10 @@ class Task:
 
     def deep_epochs(self, samples: int) -> int:
         return min(max(round(1000 / math.sqrt(samples)), 4), 100)
+
+    def lengthening(self, head: Score) -> float:
+        """A factor on those epochs, given how well the head alone has done."""
+        return 1
 
     def variation(self, bears_mirrors: bool) -> tuple[Any, str]:
         """What the arrays' `part` is given, so that training varies them, and the same in words."""

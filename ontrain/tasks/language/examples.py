@@ -38,13 +38,15 @@ def read_examples(path: FilePath, dialect: Dialect, extent: Extent, length: int 
 
 
 def _held_out(sequences: list[Tokens], seed: int) -> np.ndarray:
-    """Examples with one prompt stay on one side. Of plain text, the end is held out, since neighbours are alike."""
-    keys = (tuple(each.ids.tolist() if each.is_document else each.prompt) for each in sequences)
+    """Examples with the same prompts stay on one side. Of plain text, whose neighbours are alike, the end goes."""
+    keys = ((each.ids if each.is_document else each.ids[~each.is_scored]).tobytes() for each in sequences)
     groups = numbered_groups(keys)
     if (kinds := int(groups.max()) + 1) < 2:
         raise DataError("nothing can be held out: fine-tuning needs two different prompts, or more text")
     is_plain = all(each.is_document for each in sequences)
     order = np.arange(kinds)[::-1] if is_plain else np.random.default_rng(seed).permutation(kinds)
     quota = min(_HELD_SHARE * len(sequences), _MOST_HELD)
-    count = int(np.searchsorted(np.bincount(groups)[order].cumsum(), quota)) + 1
-    return np.isin(groups, order[: min(count, len(order) - 1)])
+    sizes = np.bincount(groups)
+    order = order[sizes[order] <= max(quota, sizes.min())]
+    count = int(np.searchsorted(sizes[order].cumsum(), quota)) + 1
+    return np.isin(groups, order[: min(count, kinds - 1)])

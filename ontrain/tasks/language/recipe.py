@@ -58,16 +58,16 @@ def adapt(
         raise
     written, best = training.finish(), training.best
     del training  # so that two plans never hold their memory at once
-    figures = _figures(_trainer(of_length(written, extent, examples.length), job, trainable="none"), best.held_out)
+    perplexity, accuracy = measured(of_length(written, extent, examples.length), best.held_out, job.threads)
     samples = [
         {"prompt": _text(dialect, _prompt(each)), "wanted": _wanted(dialect, each), "before": old, "after": new}
         for each, old, new in zip(prompts, before, _answers(written, extent, dialect, prompts, job), strict=True)
     ]
     return Adapted(
         output=os.fspath(job.output),
-        perplexity=_perplexity(figures["loss"]),
+        perplexity=perplexity,
         source_perplexity=_perplexity(best.losses[0]),
-        accuracy=figures["accuracy"],
+        accuracy=accuracy,
         held_out=len(examples.held_out),
         epochs=list(map(_perplexity, best.losses[1:])),
         samples=samples,
@@ -105,11 +105,15 @@ def _answers(model: Model, extent: Extent, dialect: Dialect, examples: Sequence[
     return [_text(dialect, speaker.greedy(prompt, _SAMPLE_TOKENS, dialect.stops)) for prompt in prompts]
 
 
-def _trainer(model: Model, job: Job, **options: Any) -> Trainer:
+def _trainer(model: Model, **options: Any) -> Trainer:
     loss = SparseCategoricalCrossentropy(ignore_class=UNSCORED)
-    return Trainer(
-        model, loss=loss, metrics=["accuracy"], batch_size=_BATCH, seed=job.seed, threads=job.threads, **options
-    )
+    return Trainer(model, loss=loss, metrics=["accuracy"], batch_size=_BATCH, **options)
+
+
+def measured(model: Model, data: Dataset, threads: int | None) -> tuple[float, float]:
+    """The perplexity, and how often the likeliest token is right."""
+    figures = _figures(_trainer(model, trainable="none", threads=threads), data)
+    return _perplexity(figures["loss"]), figures["accuracy"]
 
 
 def _figures(trainer: Trainer, data: Dataset) -> dict[str, float]:
@@ -158,7 +162,7 @@ class _Training:
     def __init__(self, model: Model, examples: Examples, job: Job) -> None:
         self._model, self._job = model, job
         self._data, held_out = (as_dataset(part, examples.length) for part in (examples.training, examples.held_out))
-        self._trainer = _trainer(model, job, optimizer=Adam(_RATE, global_clipnorm=1.0))
+        self._trainer = _trainer(model, seed=job.seed, threads=job.threads, optimizer=Adam(_RATE, global_clipnorm=1.0))
         self._unfinished = Unfinished(job.output, model, [self._data, held_out], job.seed)
         self._trainer.warmup()
         self.best, began = _Best(held_out), monotonic()

@@ -1,6 +1,7 @@
 """Boxes from Pascal VOC's XML, COCO's JSON or YOLO's text, as shares of their photos' sides."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from ontrain._extras import require
 from ontrain._text import clean_name
 from ontrain.data.readers.annotations.coco import blaming, coco_files, coco_photos
-from ontrain.data.readers.annotations.photos import Photos, listed_names
+from ontrain.data.readers.annotations.photos import Photos, listed_names, name_files
 from ontrain.data.readers.folders import files_in
 from ontrain.data.readers.image_files import upright_size
 from ontrain.data.readers.opening import reading
@@ -88,6 +89,8 @@ def _voc_files(top: Path) -> Iterator[Path]:
 def _of_voc(file: Path, photos: Photos) -> Boxed:
     with reading(file), blaming(file, "in Pascal VOC's format"):
         root = ElementTree.fromstring(text_of(file).lstrip())
+        if root.tag != "annotation":
+            raise DataError(f"{file} is in another format, such as CVAT's own: export it as Pascal VOC, COCO or YOLO")
         photo = photos.find(file.stem, file) or photos.named_in(root.findtext("filename") or file.stem, file)
         size = [float(root.findtext(f"size/{side}") or 0) for side in ("width", "height")]
         objects = root.findall("object")
@@ -119,7 +122,14 @@ def _yolo_names(top: Path) -> Sequence[str] | None:
 def _of_yolo(photos: Photos, order: Sequence[str] | None) -> Iterator[Boxed]:
     """A photo with no file shows only background, as YOLO takes it, if it lies among annotated ones."""
     files = {photo: file for file, photo in _yolo_files(photos)}
-    folders = {photo.parent for photo in files}
+    folders, known = {photo.parent for photo in files}, {*files.values(), *name_files(photos.top)}
+    beside = (
+        each for folder in sorted({file.parent for file in files.values()}) for each in sorted(folder.glob("[!.]*.txt"))
+    )
+    if stray := next(
+        (each for each in beside if each not in known and re.match(r"\s*\d+ +[\d.]+ ", text_of(each))), None
+    ):
+        raise DataError(f"{stray} has no photo of the same name")
     for photo in (each for each in photos.paths if each.parent in folders):
         names, corners, file = [], [], files.get(photo, photo)
         with blaming(file, "in YOLO's format"):

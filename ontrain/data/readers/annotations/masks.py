@@ -17,6 +17,7 @@ from ontrain.data.readers.folders import files_in
 from ontrain.data.readers.image_files import upright, upright_size
 from ontrain.data.readers.images import SUFFIXES
 from ontrain.data.readers.spool import ragged
+from ontrain.data.readers.text.records import text_of
 from ontrain.errors import DataError
 
 _log = logging.getLogger("ontrain")
@@ -26,8 +27,8 @@ _MASK_FOLDER = re.compile(
     r"(^|[_ -])(masks?|labels?|annotations?|ann|gt|segmentations?|segmentationclass|trimaps?)($|[_ -])"
 )
 _OTHER_FOLDER = re.compile("segmentationobject|segmentationclass(png|visualization)")
-_MASK_ENDING = re.compile(r"[_.-](mask|seg|segmentation|label|gt)$", re.IGNORECASE)
-_GREY, _MOST_CLASSES, _CRISP = 0x010101, 200, 0.9
+_MASK_ENDING = re.compile(r"[_.-](mask|seg|segmentation|label|gt|L)$", re.IGNORECASE)
+_GREY, _MOST_CLASSES, _CRISP, _STRAY = 0x010101, 200, 0.9, 0.01
 
 
 class Masks(NamedTuple):
@@ -44,19 +45,13 @@ def _is_mask(top: Path, path: Path) -> bool:
 
 def _pictures(top: Path) -> tuple[Photos, list[Path]]:
     paths = [each for each in files_in(top, SUFFIXES) if not _OTHER_FOLDER.fullmatch(each.parent.name.lower())]
-    return Photos(top, (each for each in paths if not _is_mask(top, each))), [
-        each for each in paths if _is_mask(top, each)
-    ]
+    masks = [each for each in paths if _is_mask(top, each)]
+    return Photos(top, (each for each in paths if not _is_mask(top, each)), "Segmentation"), masks
 
 
 def has_masks(top: Path) -> bool:
-    """A class may be called "masks" too, but its pictures are not named after most of the others."""
-    photos, masks = _pictures(top)
-    stems = {each.stem for each in photos.paths}
-    paired = sum(_MASK_ENDING.sub("", each.stem) in stems for each in masks)
-    return 2 * paired > len(masks) > 0 or any(
-        re.search(r'"segmentation":\s*\[\s*\[', each.read_text("latin-1")) for each in coco_files(top)
-    )
+    outlines = (re.search(r'"segmentation":\s*\[\s*\[', text_of(each)) for each in coco_files(top))
+    return bool(_pictures(top)[1]) or any(outlines)
 
 
 def read_masked(top: Path, size: tuple[int, int], known: Sequence[str] | None = None) -> Masks:
@@ -72,7 +67,8 @@ def read_masked(top: Path, size: tuple[int, int], known: Sequence[str] | None = 
         return Masks([each.photo for each in found], parts, cells, classes)
     pairs = _pairs(photos, masks)
     counts: Counter[int] = Counter()
-    cells = ragged((_values(photo, mask, size, counts) for photo, mask in pairs.items()), np.int32)
+    by_colour = _palettes_differ(masks)
+    cells = ragged((_values(photo, mask, size, counts, by_colour) for photo, mask in pairs.items()), np.int32)
     values, numbers, classes = _classes(top, counts, known)
     cells = ragged((numbers[np.searchsorted(values, each)] for each in cells), np.uint8)
     return Masks(list(pairs), [photos.part_of(*pair) for pair in pairs.items()], cells, classes)
@@ -93,13 +89,25 @@ def _pairs(photos: Photos, masks: Sequence[Path]) -> dict[Path, Path]:
     return pairs
 
 
-def _values(photo: Path, mask: Path, size: tuple[int, int], counts: Counter[int]) -> np.ndarray:
+def _palettes_differ(masks: Sequence[Path]) -> bool:
+    """An optimizer gives each file a palette of its own, whose numbers then mean nothing."""
+    colours: dict[int, tuple[int, ...]] = {}
+    modes = set()
+    for image in map(upright, masks):
+        modes.add(image.mode)
+        for _, number in image.getcolors() if image.mode == "P" else ():
+            if colours.setdefault(number, own := tuple(image.getpalette()[3 * number :][:3])) != own:
+                return True
+    return "P" in modes and not modes.isdisjoint(("RGB", "RGBA", "1"))
+
+
+def _values(photo: Path, mask: Path, size: tuple[int, int], counts: Counter[int], by_colour: bool) -> np.ndarray:
     """A palette's numbers and grey levels as they are; a colour as 256 more than its three bytes."""
     (width, height), image = upright_size(photo), upright(mask)
     if abs(image.width * height - image.height * width) > max(width + height, image.width + image.height):
         raise DataError(f"the mask {mask} is {image.width} x {image.height}, and its photo {width} x {height}")
     image = image.resize(size, pillow().NEAREST)
-    if image.mode in ("P", "L") or image.mode.startswith("I"):
+    if image.mode == "L" or (image.mode == "P" and not by_colour) or image.mode.startswith("I"):
         values = np.asarray(image).astype(np.int32)
     else:
         *colours, opacity = np.moveaxis(np.asarray(image.convert("RGBA")).astype(np.int32), 2, 0)
@@ -122,11 +130,15 @@ def _classes(
     shares = np.array([counts[value] for value in values.tolist()]) / counts.total()
     lower = values[values != VOID]
     is_soft = np.sum((values > 191) & (values < VOID)) > 4 and values[-1] <= VOID
-    if is_soft and shares[(values < 16) | (values > 239)].sum() > _CRISP and not shares[1:16].max() > shares[0]:
-        _log.info("the masks are black and white with soft edges, so they are cut at mid-grey")
+    is_soft = is_soft and shares[(values < 16) | (values > 239)].sum() > _CRISP and shares[1:16].max() <= shares[0]
+    has_strays = len(values) > 2 and values[-1] == VOID and shares[1:-1].sum() < _STRAY * shares[-1]
+    if is_soft or has_strays:
+        _log.info("the masks are black and white, with a few pixels between, so they are cut at mid-grey")
         return values, (values > 127).astype(np.uint8), names or ["background", "foreground"]
     if len(lower) > 1 and lower[-1] < min(max(4 * len(lower), len(names or known or ()), 32), _MOST_CLASSES):
         count = int(lower[-1]) + 1  # they are class numbers
+        if values[-1] == VOID:
+            _log.info(f"{VOID} is void, and covers {shares[-1]:.1%} of the masks")
         if names and len(names) < count:
             raise DataError(f"the masks have the class {count - 1}, and only {len(names)} are named")
         return values, values, names or [str(number) for number in range(count)]

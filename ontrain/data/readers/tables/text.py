@@ -5,6 +5,7 @@ import io
 import itertools
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -33,13 +34,14 @@ class Row(NamedTuple):
 class TableText:
     """The rows of a file that are not empty. Each iteration reads the file again, so no size is too large."""
 
-    def __init__(self, path: FilePath, encoding: str | None = None) -> None:
+    def __init__(self, path: FilePath, encoding: str | None = None, of_words: bool = False) -> None:
+        """In a table `of_words`, numbers say nothing of the separator."""
         self.path = path
         self.blank_rows: list[int] = []  # of the last iteration: those that have cells, all empty
         with reading(path):
             _refuse_spreadsheets(path)
             self._encoding = checked_encoding(encoding) if encoding else _found_encoding(path)
-        self.separator = self._detect_separator()
+        self.separator = self._detect_separator(of_words)
 
     def __iter__(self) -> Iterator[Row]:
         return self._split(self._lines(), self.separator, strict=True)
@@ -83,7 +85,7 @@ class TableText:
         except csv.Error as problem:
             raise DataError(f"{self.path}, row {number}: a quotation mark is out of place ({problem})") from problem
 
-    def _detect_separator(self) -> str:
+    def _detect_separator(self, of_words: bool) -> str:
         lines = [line[:2000] for line in itertools.islice(filter(str.strip, self._lines()), 60)]
         if lines and (declared := re.fullmatch(r'"?sep=([^"\n])"?\n?', lines[0], re.IGNORECASE)):
             return declared[1]
@@ -95,6 +97,9 @@ class TableText:
             return sum(len(cell.strip()) for cells in rows(separator) for cell in cells if is_number(cell))
 
         present = [mark for mark in _SEPARATORS if any(mark in line for line in lines)]
+        if of_words:
+            widths = {mark: Counter(len(cells) for cells in rows(mark) if cells[1:]) for mark in present}
+            return max(present, key=lambda mark: max(widths[mark].values(), default=0), default=",")
         if not any(2 * sum(mark in line for line in lines) > len(lines) for mark in present):
             spaced = sum(sum(map(is_number, cells)) > 1 for cells in rows(" "))
             if 2 * spaced > len(lines):

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from ontrain.formats.chat_settings import ChatSettings, Token, chat_settings
 
 Message = dict[str, Any]  # with a "role" and its "content"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.txt")
+_GENERATION = re.compile(r"(\{%[-+]?)\s*(end)?generation\s*")  # Hugging Face's tag, which only marks an answer
 _SIZE_FIELD, _LARGEST_TOKENIZER = 8, 2**28
 
 
@@ -86,7 +88,11 @@ class Dialect:
         sandbox = require("jinja2.sandbox", "text", "a chat template").ImmutableSandboxedEnvironment
         environment = sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
         helpers = {"raise_exception": _refuse, "strftime_now": datetime.date.today().strftime}
-        return environment.from_string(self._settings.template, helpers)
+        return environment.from_string(_GENERATION.sub(_as_always, self._settings.template), helpers)
+
+
+def _as_always(tag: re.Match[str]) -> str:
+    return f"{tag[1]} {'endif' if tag[2] else 'if true'} "
 
 
 def _refuse(cause: str) -> NoReturn:

@@ -1,6 +1,7 @@
 """The text of a file, and the records of a JSON or JSON Lines file."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def is_named_json(path: FilePath) -> bool:
 
 
 def holds_records(path: FilePath, text: str) -> bool:
-    return is_named_json(path) or text.lstrip().startswith('{"')
+    return is_named_json(path) or bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
 
 
 def records(path: FilePath, text: str) -> Iterator[tuple[str, dict[str, Any]]]:

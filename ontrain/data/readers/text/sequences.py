@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from ontrain.errors import DataError
 _log = logging.getLogger("ontrain")
 
 UNSCORED = -100  # the target of a token that is given or is padding, as in PyTorch
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
+_ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user", "tool": "tool"}
+_ROLES |= dict.fromkeys(("assistant", "gpt", "model", "bot"), "assistant")
+_MARK = "\x1f0\x1f0"  # stands in for an answer, to find its place
 _PIECE = 1 << 16  # characters; tokenizers take hundreds of bytes for each one that they are given at once
 
 
@@ -35,6 +38,8 @@ class Tokens(NamedTuple):
 
 def read_sequences(path: FilePath, dialect: Dialect, vocabulary: int, most: int) -> list[Tokens]:
     """A chat's turns are no longer read once it has over `most` tokens."""
+    if Path(path).suffix.lower() in (".csv", ".tsv"):
+        raise DataError(f"{path} is a table, and a language model learns from JSON Lines or plain text")
     text, found = text_of(path), []
     for place, record in records(path, text) if holds_records(path, text) else [("the text", {"text": text})]:
         try:
@@ -57,7 +62,7 @@ def _of_record(place: str, record: dict[str, Any], dialect: Dialect, most: int) 
     if (chat := record.get("messages") or record.get("conversations")) is not None:
         messages = _messages(chat)
     elif isinstance(prompt, list):
-        messages = _messages(prompt) + _messages(completion)
+        messages = [each | {"weight": 0} for each in _messages(prompt)] + _messages(completion)
     elif prompt is not None or completion is not None:
         pair = {"user": checked_text(prompt, "the prompt"), "assistant": checked_text(completion, "the completion")}
         if not dialect.has_template:
@@ -67,23 +72,32 @@ def _of_record(place: str, record: dict[str, Any], dialect: Dialect, most: int) 
         return _document(place, checked_text(record["text"], "the text"), dialect)
     else:
         raise DataError(f'expected "messages", "prompt" and "completion", or "text", and there is {list(record)[:8]}')
+    if record.get("tools") or record.get("functions"):
+        raise DataError(
+            "it lists tools, which are not supported: write them into a message, as the model will see them"
+        )
+    if record.get("system") and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": checked_text(record["system"], "the system prompt")})
     if not dialect.has_template:
         raise DataError("messages need a chat template, and the model has none: give its folder as --tokenizer")
     return list(_chat(place, messages, dialect, most))
 
 
 def _messages(given: Any) -> list[Message]:
-    if not isinstance(given, list) or not all(isinstance(each, dict) for each in given):
+    if not given or not isinstance(given, list) or not all(isinstance(each, dict) for each in given):
         raise DataError('messages are a list of objects, each with a "role" and a "content"')
     messages = []
     for number, each in enumerate(given, 1):
         role = checked_text(each.get("role", each.get("from")), f"the role of message {number}").lower()
+        if role not in _ROLES or each.get("tool_calls") or each.get("function_call"):
+            what = "calls a tool: write the call as its content" if role in _ROLES else f"has the unknown role {role!r}"
+            raise DataError(f"message {number} {what}")
         content = each.get("content", each.get("value"))
         parts = (
             [p.get("text") if isinstance(p, dict) else p for p in content] if isinstance(content, list) else [content]
         )
         text = "".join(checked_text(part, f"the content of message {number}") for part in parts)
-        messages.append({"role": _ROLES.get(role, role), "content": text})
+        messages.append({"role": _ROLES[role], "content": text, "weight": each.get("weight", 1)})
     return messages
 
 
@@ -92,7 +106,9 @@ def _chat(place: str, messages: Sequence[Message], dialect: Dialect, most: int) 
 
     Some templates show earlier answers otherwise than as they were given. Each answer is then a sequence of its own.
     """
-    turns = [n for n, message in enumerate(messages) if message["role"] == "assistant" and n]
+    turns = [
+        n for n, message in enumerate(messages) if message["role"] == "assistant" and n and message.get("weight") != 0
+    ]
     if not turns:
         raise DataError('no message after the first has the role "assistant", so there is nothing to learn')
     parts: list[tuple[list[int], int]] = []
@@ -100,7 +116,11 @@ def _chat(place: str, messages: Sequence[Message], dialect: Dialect, most: int) 
     for turn in turns:
         prompt, whole = dialect.rendered(messages[:turn], True), dialect.rendered(messages[: turn + 1], False)
         content = messages[turn]["content"].strip()
-        start = len(prompt) if whole.startswith(prompt) else whole.rfind(content)
+        start = len(prompt)
+        if not whole.startswith(prompt):
+            start = (
+                dialect.rendered([*messages[:turn], {**messages[turn], "content": f"0{_MARK}"}], False).find(_MARK) - 1
+            )
         if start < 0 or (found := whole.find(content, start)) < 0:
             raise DataError(f"the model's chat template does not show message {turn + 1} as it is")
         if parts and not prompt.startswith(written):
