@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import ontrain
+from examples.tasks.common import Net
 from ontrain.cli import main
 from ontrain.tasks.photos import PhotoTask
 from tests.support import litert, schemes
@@ -222,3 +223,14 @@ def test_refusals_come_before_any_work(options, message):
     with pytest.raises(ontrain.Error, match=message):
         fine_tune(**options)
     assert sorted(path.name for path in Path().iterdir()) == ["model.tflite", "photos"]
+
+
+def test_logistic_scores_can_be_held_against_a_threshold():
+    net, (x, y) = (
+        Net(),
+        (np.tile(np.eye(4), (30, 1)) + np.random.default_rng(0).normal(0, 0.05, (120, 4)), np.arange(120) % 4),
+    )
+    save_table("table.csv", x, y)
+    model = net.build(net.op("LOGISTIC", [net.dense(net.input((1, 4)), 7)], (1, 7)))
+    ontrain.fine_tune(model, "table.csv", "out.tflite", target_column="target", verbose=False)
+    assert ((litert.run("out.tflite", x.astype(np.float32)) > 0.5) == np.eye(4)[y]).all()

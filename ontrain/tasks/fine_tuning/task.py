@@ -18,6 +18,7 @@ from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.tasks.fine_tuning.judging import Judgement, Predicting, Score, as_deployed, judged
 from ontrain.training.confusion import is_binary
+from ontrain.training.default_losses import BINARY, squash_of
 from ontrain.training.losses import BinaryCrossentropy, CategoricalCrossentropy, MeanSquaredError
 from ontrain.training.selection import select
 from ontrain.training.settings import usual_batch_size
@@ -108,6 +109,9 @@ class Task:
     def loss(self, trains_deeply: bool) -> Any:
         if self.is_regression:
             return MeanSquaredError()
+        if squash_of(self.model, 0) == BINARY and not is_binary(self.model.outputs[0]):
+            # Apps hold each of these scores against a threshold, so they must not be right only by their shares.
+            return BinaryCrossentropy(label_smoothing=2 * _SMOOTHING / self.model.outputs[0].shape[-1])
         kind = BinaryCrossentropy if is_binary(self.model.outputs[0]) else CategoricalCrossentropy
         return kind(label_smoothing=_SMOOTHING)
 
