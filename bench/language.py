@@ -1,6 +1,6 @@
 """A language model with LoRA beside PEFT, and a text encoder beside PyTorch. Each runs in a process of its own.
 
-    python -m bench.language lora MODEL.litertlm HUB_NAME TEXT [--steps 200] [--peer PYTHON]
+    python -m bench.language lora MODEL.litertlm HUB_NAME TEXT [--steps 200] [--budget SIZE] [--peer PYTHON]
     python -m bench.language long MODEL.litertlm
     python -m bench.language encoder MODEL.tflite HUB_NAME [--peer PYTHON]
 
@@ -39,7 +39,9 @@ def our_lora(args, x, y, length=TOKENS):
 
     model = ontrain.load(args.model).for_sequences(length).with_lora(8, 16, ["q", "v"])
     options = {"loss": "sparse_categorical_crossentropy", "batch_size": 1, "learning_rate": RATE, "metrics": []}
+    options["memory_budget"] = args.budget
     if args.job == "long":
+        del options["memory_budget"]
         try:
             ontrain.plan_memory(model, **options, memory_budget=1)
         except ontrain.MemoryBudgetError as refusal:
@@ -124,6 +126,7 @@ def main() -> None:
     parser.add_argument("name", nargs="?")
     parser.add_argument("text", nargs="?")
     parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--budget")
     parser.add_argument("--peer", default=sys.executable)
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()

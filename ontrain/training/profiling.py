@@ -97,7 +97,8 @@ def peak_rss() -> int | None:
 
 def _made_up(port: Port, count: int, random: np.random.Generator, low: float) -> np.ndarray:
     if not port.dtype.startswith("float") and port.quantization is None:
-        return np.zeros((count, *port.shape), np.float32)  # the one index that is always in range
+        # 0 is the one index that is always in range, but a mask of zeros leaves attention nothing to look at.
+        return np.full((count, *port.shape), "mask" in port.name.lower(), np.float32)
     values = random.random((count, *port.shape), np.float32)
     values *= 1 - low
     values += low
