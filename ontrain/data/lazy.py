@@ -37,7 +37,8 @@ class LazyArray:
         return f"<lazy {self.dtype} array shaped {self.shape}>"
 
 
-Randoms = Sequence[np.random.Generator | None]  # one for each sample; None where it is not to vary
+# One for each sample, or None where it is not to vary. It is quoted, since NumPy loads `random` on first use.
+Randoms = Sequence["np.random.Generator | None"]
 
 
 class Varying(LazyArray):

@@ -36,3 +36,14 @@ def squashed_by(graph: Graph, tensor: int) -> str | None:
         waiting += sources - seen
         seen |= sources
     return min(kinds, default=None)
+
+
+def before_copies(graph: Graph, number: int) -> int:
+    """In a real-valued graph, conversions have become copies."""
+    return chain_to(graph, number, lambda each: each.kind == "IDENTITY" or has(each, Trait.CONVERTS), 4)[0]
+
+
+def logits_of(graph: Graph, scores: int) -> tuple[int, Operator | None]:
+    """The tensor before any softmax or logistic, and that operator."""
+    squash = graph.producers.get(before_copies(graph, scores))
+    return (squash.inputs[0], squash) if squash and has(squash, Trait.SQUASHES_SCORES) else (scores, None)

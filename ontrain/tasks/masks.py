@@ -18,10 +18,10 @@ from ontrain.data.readers.opening import FilePath, reading
 from ontrain.errors import DataError, UnsupportedModelError
 from ontrain.formats.editor import Editor
 from ontrain.formats.packed import task_metadata
-from ontrain.graph import Port, chain_to
+from ontrain.graph import Port
 from ontrain.model.head.new_scores import layers_behind
 from ontrain.model.model import Model
-from ontrain.ops import Trait, having
+from ontrain.passes.outputs import logits_of
 from ontrain.tasks.classes import check_arguments
 from ontrain.tasks.fine_tuning.heads import kept_numbers
 from ontrain.tasks.fine_tuning.judging import MISTAKES, Judgement, Predicting, Score, as_deployed
@@ -54,12 +54,8 @@ def _at_logits(model: Model) -> Model:
         raise UnsupportedModelError(
             f"masks need one output of rows, columns and classes, not {[p.shape for p in model.outputs]}"
         )
-    number, tail = chain_to(graph, graph.outputs[0], having(Trait.SQUASHES_SCORES | Trait.CONVERTS), 4)
-    return (
-        model.with_ports([number], model.network.input_shapes)
-        if any(map(having(Trait.SQUASHES_SCORES), tail))
-        else model
-    )
+    number, squash = logits_of(graph, graph.outputs[0])
+    return model.with_ports([number], model.network.input_shapes) if squash else model
 
 
 def _size_of(model: Model) -> tuple[int, int]:

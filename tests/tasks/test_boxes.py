@@ -19,6 +19,7 @@ from ontrain.tasks.detection.detector import Found
 from ontrain.tasks.detection.precision import Precision, hits
 from tests.support import litert
 from tests.support.operators import ints, run_litert
+from tests.support.shared import model_files, needs_models
 
 WANTED = np.array([[(n, *np.divide(box[1:], 32)) for n, box in enumerate(scene(seed)[1])] for seed in range(80)])
 PHOTOS = np.array([scene(seed)[0] for seed in range(80)], np.float32) / 127.5 - 1
@@ -226,3 +227,19 @@ def test_a_grid_with_both_boxes_and_outlines_needs_the_task(data):
     path.write_text(path.read_text().replace('"bbox"', '"segmentation": [[0, 0, 9, 9, 0, 9]], "bbox"'))
     with pytest.raises(ontrain.OptionError, match="boxes or masks: choose with --task"):
         ontrain.fine_tune(fomo(), data, "mine.tflite")
+
+
+@needs_models
+@pytest.mark.parametrize(
+    "name, shape", [("yolov8n_192", (6, 756)), ("fomo_face", (12, 12, 3)), ("ssd_mobilenet", (10, 4))]
+)
+def test_published_detectors_take_new_classes(name, shape):
+    (path,) = model_files(f"quantized/{name}*")
+    model = detector_of(ontrain.load(path)).with_classes(["a", "b"], 3)
+    detector, photo = detector_of(model), np.zeros((1, *model.inputs[0].shape))
+    assert litert.run_all(bytes(model.source.data), photo)[0].shape[1:] == shape
+    assert (detector.classes, tuple(detector.labels), len(detector.frozen)) == (
+        2,
+        ("a", "b"),
+        2 * name.startswith("yolo"),
+    )

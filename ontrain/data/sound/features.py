@@ -14,6 +14,7 @@ from ontrain.graph.quantization import real_range
 from ontrain.ops.spectra import cosines, mel_bands, mfcc_bands
 
 _MICRO_BANDS, _MICRO_SCALE, _MICRO_TOP = 40, 10 / 256, 26  # training scales its values so, into 0 to about 26
+_AT_ONCE = 4  # clips, whose frames then stay in the cache
 _FEWEST_SAMPLES = 2000  # of an input that is taken for a waveform
 _DEFAULTS: dict[str, dict[str, float]] = {
     "waveform": {},
@@ -67,6 +68,8 @@ class Features:
     def __call__(self, clips: np.ndarray) -> np.ndarray:
         if self.kind == "waveform":
             return clips
+        if len(clips) > _AT_ONCE:
+            return np.concatenate([self(clips[start : start + _AT_ONCE]) for start in range(0, len(clips), _AT_ONCE)])
         (window, step), given = self.in_samples(), self.settings
         frames, limits = (
             sliding_window_view(clips, window, axis=1)[:, ::step],

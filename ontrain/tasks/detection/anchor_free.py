@@ -9,11 +9,11 @@ from ontrain.data.boxes import areas, as_corners, overlaps, present
 from ontrain.data.geometry import geometry_of
 from ontrain.formats.editor import Editor
 from ontrain.formats.packed.metadata import AXIS_LABELS
-from ontrain.graph import Graph, chain_to
+from ontrain.graph import Graph
 from ontrain.model.head.new_scores import layers_behind
 from ontrain.model.model import Model
-from ontrain.ops import Trait, having
-from ontrain.tasks.detection.detector import MOST_FOUND, RARE, Detector, Found, logistic, logits_of, suppressed
+from ontrain.passes.outputs import before_copies, logits_of
+from ontrain.tasks.detection.detector import MOST_FOUND, RARE, Detector, Found, logistic, suppressed
 from ontrain.training.trainer import Trainer
 
 _STRIDES, _BEST_CELLS, _OVERLAP, _BOX_WEIGHT = (8, 16, 32), 10, 0.7, 5.0
@@ -31,7 +31,7 @@ def _cells(model: Model) -> np.ndarray:
 
 def _logits(graph: Graph) -> int | None:
     """Of the scores that are joined to the boxes."""
-    joined = graph.producers.get(chain_to(graph, graph.outputs[0], having(Trait.CONVERTS), 4)[0])
+    joined = graph.producers.get(before_copies(graph, graph.outputs[0]))
     number, squash = logits_of(graph, joined.inputs[-1]) if joined and joined.kind == "CONCATENATION" else (0, None)
     return number if squash else None
 

@@ -16,6 +16,7 @@ from ontrain.formats.packed.metadata import VALUE_LABELS
 from ontrain.graph.quantization import real_values
 from ontrain.model.head.new_scores import layers_behind
 from ontrain.model.model import Model
+from ontrain.passes.outputs import logits_of
 from ontrain.passes.weights import route_to
 from ontrain.tasks.detection.detector import (
     LEAST_SCORE,
@@ -24,7 +25,6 @@ from ontrain.tasks.detection.detector import (
     Detector,
     Found,
     logistic,
-    logits_of,
     softmax,
     suppressed,
 )

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ontrain.data.boxes import areas, overlaps
-from ontrain.graph import Graph, Operator, chain_to
 from ontrain.model.model import Model
-from ontrain.ops import Trait, has, having
 
 RARE = -4.6  # the logit of 1%, at which a new class starts, since most places hold nothing
 MOST_FOUND, LEAST_SCORE = 100, 1e-3
@@ -42,12 +40,6 @@ class Detector(ABC):
     @abstractmethod
     def found(self, outputs: Sequence[np.ndarray]) -> Found:
         """Of one photo, as the file or its app will decode them."""
-
-
-def logits_of(graph: Graph, scores: int) -> tuple[int, Operator | None]:
-    """The tensor before any softmax or logistic, and that operator."""
-    number, tail = chain_to(graph, scores, having(Trait.SQUASHES_SCORES | Trait.CONVERTS), 4)
-    return number, next((each for each in tail if has(each, Trait.SQUASHES_SCORES)), None)
 
 
 def logistic(logits: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ from ontrain.formats.editor import Editor
 from ontrain.formats.packed import task_metadata
 from ontrain.model.head.new_scores import layers_behind
 from ontrain.model.model import Model
-from ontrain.tasks.detection.detector import MOST_FOUND, RARE, Detector, Found, logits_of, softmax
+from ontrain.passes.outputs import logits_of
+from ontrain.tasks.detection.detector import MOST_FOUND, RARE, Detector, Found, softmax
 
 _OBJECT_WEIGHT = 10  # of a cell with a centre, against an empty one
 
