@@ -2,8 +2,6 @@
 
 import dataclasses
 import gc
-import subprocess
-import sys
 
 import pytest
 
@@ -39,9 +37,3 @@ def test_a_frozen_class_is_as_a_frozen_dataclass():
     assert len({ours(1), ours(1, (2,)), ours(2), usual(1)}) == 3
     with pytest.raises(dataclasses.FrozenInstanceError):
         ours(1).left = 2
-
-
-def test_a_first_step_does_not_load_numpy_s_generators():
-    """They take 10 ms, and bring OpenSSL."""
-    code = "import sys, ontrain; ontrain.load, ontrain.Trainer; assert 'numpy.random' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -4,6 +4,7 @@ import pytest
 import ontrain
 from ontrain.tasks.fine_tuning.holdout import Groups, held_out
 from ontrain.tasks.fine_tuning.judging import Score
+from ontrain.tasks.fine_tuning.parts import bears_mirrors
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -49,3 +50,12 @@ def test_one_sample_a_class_is_refused():
 def test_wilsons_interval():
     np.testing.assert_allclose(Score(10, 0.8, 0, 0).interval, (0.4902, 0.9433), atol=1e-4)
     np.testing.assert_allclose(Score(20, 1.0, 0, 0).interval, (0.8389, 1), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "sides, bears", [([0] * 8, True), ([1, 1, *[0] * 6], True), ([1, -1, *[0] * 6], False), ([1] * 8, False)]
+)
+def test_mirrors_are_left_out_where_they_would_mislead(sides, bears):
+    classes = np.repeat(np.arange(8), 40)
+    leanings = np.array(sides)[classes, None, None, None] * np.arange(8)[:, None]
+    assert bears_mirrors(np.random.default_rng(0).normal(size=(320, 8, 8, 1)) + leanings, classes) == bears

@@ -22,6 +22,7 @@ _NEAR_ROWS = 0.05, 0.05
 _NEAR_FEATURES = 0.45, 0.4
 _NEAR_THUMBNAILS = 0.25, 0.4
 _VALUE_STRATA, _LOOKED_AT = 5, 256
+_OPPOSITE = -0.7  # a cosine
 _ONE_SIDED = 0.7  # the share that leans as the others do, less two standard errors
 
 
@@ -53,21 +54,23 @@ def divide(task: Task, seed: int, threads: int | None, say: Say) -> Parts:
     unit = model.network.samples_per_invocation
     training, validation = _in_units(data, rows, unit), _in_units(validation, np.arange(len(validation)), unit)
     test = task.test and _in_units(task.test, np.arange(len(task.test)), unit)
-    bears_mirrors = thumbnails is not None and _bears_mirrors(thumbnails, _strata(task))
+    may_flip = thumbnails is not None and bears_mirrors(thumbnails, _strata(task))
     return Parts(
-        task.for_training(training), validation, test, head, float(np.abs(features).sum(1).mean()), bears_mirrors
+        task.for_training(training), validation, test, head, float(np.abs(features).sum(1).mean()), may_flip
     )
 
 
-def _bears_mirrors(thumbnails: np.ndarray, classes: np.ndarray) -> bool:
-    """Not where the pictures of a class lean to one side, as digits, arrows and spectrograms do."""
+def bears_mirrors(thumbnails: np.ndarray, classes: np.ndarray) -> bool:
+    """Not where most pictures lean to one side, as digits and spectrograms do, or two classes to opposite ones."""
     leanings = (thumbnails - thumbnails[:, :, ::-1]).reshape(len(classes), -1).astype(np.float64)
     leanings /= np.linalg.norm(leanings, axis=1, keepdims=True) + 1e-30
     sums = np.zeros((classes.max() + 1, leanings.shape[1]))
     np.add.at(sums, classes, leanings)
     agrees = np.einsum("ij,ij->i", leanings, sums[classes] - leanings) > 0
     counts, agreeing = (np.append(each, each.sum()) for each in (np.bincount(classes), np.bincount(classes, agrees)))
-    return bool((agreeing - np.sqrt(counts) <= _ONE_SIDED * counts).all())
+    *of_classes, of_all = agreeing - np.sqrt(counts) > _ONE_SIDED * counts
+    directions = sums[of_classes] / np.linalg.norm(sums[of_classes], axis=1, keepdims=True)
+    return not of_all and bool((directions @ directions.T).min(initial=0) > _OPPOSITE)
 
 
 def _in_units(data: Dataset, rows: np.ndarray, unit: int) -> Dataset:
