@@ -55,9 +55,7 @@ def divide(task: Task, seed: int, threads: int | None, say: Say) -> Parts:
     training, validation = _in_units(data, rows, unit), _in_units(validation, np.arange(len(validation)), unit)
     test = task.test and _in_units(task.test, np.arange(len(task.test)), unit)
     may_flip = thumbnails is not None and bears_mirrors(thumbnails, _strata(task))
-    return Parts(
-        task.for_training(training), validation, test, head, float(np.abs(features).sum(1).mean()), may_flip
-    )
+    return Parts(task.for_training(training), validation, test, head, float(np.abs(features).sum(1).mean()), may_flip)
 
 
 def bears_mirrors(thumbnails: np.ndarray, classes: np.ndarray) -> bool:
