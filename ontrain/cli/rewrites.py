@@ -1,4 +1,4 @@
-"""The options that rewrite a model for training: from scratch, with adapters, or over whole sequences."""
+"""The options that rewrite a model for training: from scratch, or with adapters."""
 
 from __future__ import annotations
 

@@ -51,12 +51,6 @@ def read_sequences(args: argparse.Namespace, model: ontrain.Model, path: str) ->
     return extent and ontrain.read_text(path, model, tokenizer=args.tokenizer)
 
 
-def sequence_loss() -> ontrain.Loss:
-    from ontrain.data.readers.text.sequences import UNSCORED
-
-    return ontrain.SparseCategoricalCrossentropy(ignore_class=UNSCORED)
-
-
 def read_task(args: argparse.Namespace, model: ontrain.Model, path: str, new_head: bool, say: Say) -> Task | None:
     """None for photos, tables and arrays, which `data_options` reads."""
     given = vars(args)

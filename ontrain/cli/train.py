@@ -133,8 +133,10 @@ def read_job(args: argparse.Namespace, say: Callable[[str], None]) -> Job:
 
     model = load_model(args).before_decisions()
     if sequences := task_options.read_sequences(args, model, args.inputs[0]):
+        from ontrain.tasks.language.recipe import LOSS
+
         held = task_options.read_sequences(args, model, args.validation_inputs[0]) if args.validation_inputs else None
-        return Job(rewrites.rewritten(args, model), sequences, held, None, task_options.sequence_loss())
+        return Job(rewrites.rewritten(args, model), sequences, held, None, LOSS)
     if task := task_options.read_task(args, model, args.inputs[0], args.new_head is not None, say):
         return _task_job(args, task, say)
     if args.vary:
@@ -167,6 +169,7 @@ def read_job(args: argparse.Namespace, say: Callable[[str], None]) -> Job:
 def _task_job(args: argparse.Namespace, task: Task, say: Callable[[str], None]) -> Job:
     import numpy as np
 
+    from ontrain.data.groups import in_first_groups
     from ontrain.data.jitter import Jitter
     from ontrain.tasks.fine_tuning.task import part
 
@@ -182,19 +185,13 @@ def _task_job(args: argparse.Namespace, task: Task, say: Callable[[str], None]) 
         validation = other.data
     rows = np.arange(len(task.data))
     if args.validation_split and task.groups is not None and validation is None:
-        is_held = np.isin(task.groups, _held_groups(task.groups, args.validation_split, args.seed))
+        # Whole recordings or speakers, since a split by sample would put overlapping windows on both sides.
+        order = np.random.default_rng(args.seed).permutation(task.groups.max() + 1)
+        is_held = in_first_groups(task.groups, order, args.validation_split * len(rows))
         rows, validation, args.validation_split = rows[~is_held], part(task.data, rows[is_held]), 0.0
     data = task.for_training(part(task.data, rows, args.vary or jitter))
     held = None if validation is None or args.validation_split else task.for_training(validation)
     return Job(rewrites.rewritten(args, task.model), data, held, None, task.loss(True) if task.has_places else None)
-
-
-def _held_groups(groups: Any, share: float, seed: int) -> Any:
-    """Whole recordings or speakers, since a split by sample would put overlapping windows on both sides."""
-    import numpy as np
-
-    order = np.random.default_rng(seed).permutation(groups.max() + 1)
-    return order[: np.searchsorted(np.bincount(groups)[order].cumsum(), share * len(groups)) + 1][: len(order) - 1]
 
 
 def make_trainer(args: argparse.Namespace, job: Job) -> ontrain.Trainer:

@@ -50,9 +50,8 @@ class Varying(LazyArray):
         read: Callable[[np.ndarray, Randoms], np.ndarray],
         varies: bool = False,
         conventions: Any = None,
-        dtype: Any = np.float32,
     ) -> None:
-        super().__init__(shape, lambda rows: read(rows, [None] * len(rows)), dtype)
+        super().__init__(shape, lambda rows: read(rows, [None] * len(rows)))
         self._draw, self.varies, self.conventions = read, varies, conventions
 
     def augmented(self, indices: np.ndarray, seed: int) -> np.ndarray:
@@ -63,7 +62,7 @@ class Varying(LazyArray):
         def read(indices: np.ndarray, randoms: Randoms) -> np.ndarray:
             return self._draw(rows[indices], randoms)
 
-        return Varying((len(rows), *self.shape[1:]), read, bool(varies), self.conventions, self.dtype)
+        return Varying((len(rows), *self.shape[1:]), read, bool(varies), self.conventions)
 
 
 def selected(array: Any, rows: np.ndarray) -> LazyArray:

@@ -148,6 +148,11 @@ class Network:
         """Whether the file computes in codes, and does not merely store its weights so."""
         return any(is_quantized(self.stored.tensors[number]) for number in reached_from_inputs(self.stored))
 
+    @property
+    def adapters(self) -> list[str]:
+        """The names of the weights that LoRA has added."""
+        return [weight.name for weight in self.weights if "/lora_" in weight.name]
+
     def is_coarse(self, weight: Weight) -> bool:
         """Whether it is stored in under 8 bits, whose steps are wider than most updates."""
         return self.stored_form(weight).dtype in PACKED_BITS

@@ -9,6 +9,7 @@ import numpy as np
 from ontrain._hashing import sha256
 from ontrain._options import flag, integer
 from ontrain.data.dataset import Dataset
+from ontrain.data.groups import numbered_groups
 from ontrain.data.pictures import pillow
 from ontrain.data.readers.folders import files_in, part_folders
 from ontrain.data.readers.opening import FilePath, reading
@@ -20,7 +21,7 @@ from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, numbered_for
 from ontrain.tasks.fine_tuning.heads import with_head
-from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task, numbered_groups, part
+from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task, part
 
 _USUAL_RATE = 16_000
 

@@ -14,6 +14,7 @@ from ontrain._options import integer
 from ontrain._text import name_key
 from ontrain.data.classes import named_classes
 from ontrain.data.dataset import Dataset, as_list
+from ontrain.data.groups import numbered_groups
 from ontrain.data.lazy import LazyArray, spread
 from ontrain.data.readers.folders import files_in, part_places
 from ontrain.data.readers.opening import FilePath, reading
@@ -31,7 +32,7 @@ from ontrain.passes.attention import projections
 from ontrain.tasks.classes import Classes, check_arguments, numbered_for
 from ontrain.tasks.fine_tuning.heads import with_head
 from ontrain.tasks.fine_tuning.judging import Predicting, as_deployed
-from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task, numbered_groups
+from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task
 from ontrain.tasks.language.models import extent_of, table_rows
 
 _log = logging.getLogger("ontrain")
@@ -171,12 +172,12 @@ class TextTask(Task):
 
     def for_tuning(self) -> Task:
         """An encoder has too many weights to move them all, and int8 would round the moves away."""
-        if projections(self.model.network.graph) and not self.has_adapters:
+        if projections(self.model.network.graph) and not self.model.network.adapters:
             return replace(self, model=self.model.with_lora(targets="attention"))
         return self
 
     def deep_epochs(self, samples: int) -> int:
-        return min(max(round(_SEEN / samples), 1), 20) if self.has_adapters else super().deep_epochs(samples)
+        return min(max(round(_SEEN / samples), 1), 20) if self.model.network.adapters else super().deep_epochs(samples)
 
     def deployed(self, written: Model, threads: int | None) -> Predicting:
         if self.model.network.has_other_inputs:

@@ -7,7 +7,7 @@ from pathlib import Path
 from ontrain.data.classes import numbered
 from ontrain.data.dataset import Dataset
 from ontrain.data.pictures import PictureOptions, Pictures, RangeSource
-from ontrain.data.readers.folders import class_names, entries, files_under, is_plain
+from ontrain.data.readers.folders import PARTS, class_names, entries, files_under, is_plain
 from ontrain.data.readers.image_files import ImageFiles, is_image
 from ontrain.data.readers.opening import FilePath, reading
 from ontrain.data.readers.pairing import Key, Side
@@ -25,7 +25,7 @@ _UNREAD_SUFFIXES = {
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef"),
     *(".jxl", ".svg", ".psd", ".dcm", ".tga", ".exr", ".hdr"),
 }
-_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_SPLITS = {name for names in PARTS.values() for name in names}
 
 
 class FolderReader(Reader):

@@ -12,6 +12,7 @@ import numpy as np
 from ontrain._text import name_key
 from ontrain.data.classes import numbered
 from ontrain.data.dataset import Dataset
+from ontrain.data.groups import numbered_groups
 from ontrain.data.lazy import Randoms, Varying
 from ontrain.data.readers.folders import by_class, class_in_name, files_in, subfolders, within
 from ontrain.data.readers.spool import ragged
@@ -52,7 +53,7 @@ def window_of(port: Port) -> tuple[int, int, bool] | None:
     return (max(sizes), min(sizes), sizes[0] < sizes[1]) if len(sizes) == 2 else None
 
 
-def log_dataset(path: Path, port: Port, options: TableOptions, varies: bool = False) -> tuple[Dataset, np.ndarray]:
+def log_dataset(path: Path, port: Port, options: TableOptions) -> tuple[Dataset, np.ndarray]:
     """The windows, and for each a number that it shares with all that come from the same recording or time."""
     if (window := window_of(port)) is None:
         raise DataError(f"{port.name!r} takes {port.shape}, which is no window of steps and channels")
@@ -84,11 +85,9 @@ def log_dataset(path: Path, port: Port, options: TableOptions, varies: bool = Fa
     names = [
         f"{each.name}, from row {each.first + start + 1}" for each, start in zip(own, table[:, 2].tolist(), strict=True)
     ]
-    x = Varying((len(table), *port.shape), read, varies, Conventions(columns=logs.columns))
-    recordings = {key: n for n, key in enumerate(dict.fromkeys(each.recording for each in own))}
-    groups = (
-        np.array([recordings[each.recording] for each in own]) if len(recordings) >= _FEWEST_STRETCHES else table[:, 0]
-    )
+    x = Varying((len(table), *port.shape), read, conventions=Conventions(columns=logs.columns))
+    recordings = numbered_groups(each.recording for each in own)
+    groups = recordings if recordings.max() + 1 >= _FEWEST_STRETCHES else table[:, 0]
     return Dataset(x, *numbered([each.label for each in own]), columns=logs.columns, names=names), groups
 
 

@@ -47,7 +47,7 @@ class WithLora(Rewrite):
     targets: tuple[str, ...] | None
 
     def apply(self, network: Network) -> Network:
-        if any("/lora_" in weight.name for weight in network.weights):
+        if network.adapters:
             raise OptionError("the model has adapters already")
         layers, rewriter, values = _adaptable(network), Rewriter(network.graph), dict[str, np.ndarray]()
         adapters = _chosen(network, layers, self.targets)

@@ -79,8 +79,7 @@ class ForSequences(Rewrite):
     length: int
 
     def apply(self, network: Network) -> Network:
-        if network.cut_at is not None or network.has_other_inputs:
-            raise OptionError("a model for sequences cannot be cut, or be made from another such")
+        _check_whole(network)
         if network.is_quantized:
             raise UnsupportedModelError("a language model that computes in integer codes cannot take whole sequences")
         ports = decode_ports(network)
@@ -103,13 +102,17 @@ class ForClips(Rewrite):
     length: int
 
     def apply(self, network: Network) -> Network:
-        if network.cut_at is not None or network.has_other_inputs:
-            raise OptionError("a model for sequences cannot be cut, or be made from another such")
+        _check_whole(network)
         if network.is_quantized and network.new_head:
             raise UnsupportedModelError("a quantized stream's ranges cannot move, so it must keep its own head")
         if self.length > MOST_ITERATIONS:
             raise OptionError(f"a clip has at most {MOST_ITERATIONS:,} invocations, not {self.length:,}")
         return replace(network, graph=streamed(network.graph, network.stored, self.length))
+
+
+def _check_whole(network: Network) -> None:
+    if network.cut_at is not None or network.has_other_inputs:
+        raise OptionError("a model for sequences cannot be cut, or be made from another such")
 
 
 def _with_masks_fixed(network: Network) -> Network:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ontrain._arithmetic import ceil_div
 from ontrain.data.boxes import areas, as_corners, overlaps, present
 from ontrain.data.geometry import geometry_of
 from ontrain.formats.editor import Editor
@@ -24,7 +25,7 @@ def _cells(model: Model) -> np.ndarray:
     geometry, rows = geometry_of(model.inputs[0].shape), []
     for stride in _STRIDES if geometry else ():
         assert geometry is not None
-        y, x = np.indices((-(-geometry.height // stride), -(-geometry.width // stride))).reshape(2, -1) + 0.5
+        y, x = np.indices((ceil_div(geometry.height, stride), ceil_div(geometry.width, stride))).reshape(2, -1) + 0.5
         rows.append(np.column_stack([x, y, x * 0 + 1, y * 0 + 1]) * stride / ([geometry.width, geometry.height] * 2))
     return np.vstack([np.zeros((0, 4)), *rows]).astype(np.float32)
 

@@ -47,7 +47,7 @@ def _in_own_classes(model: Model, data: Dataset) -> Dataset | None:
 
 def kept_numbers(names: Sequence[str], labels: Sequence[str] | None, count: int, options: Options) -> list[int] | None:
     """For a model with `count` classes at many places: its number for each name, or None if it needs a new head."""
-    found = [Labels(labels).find(name) for name in names] if labels else []
+    found = list(map(Labels(labels).find, names)) if labels else []
     numbers = [own[0] for own in found] if found and all(found) else None
     if numbers is None and not labels and len(names) == count:
         numbers = list(range(count))

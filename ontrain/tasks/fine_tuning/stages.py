@@ -80,7 +80,7 @@ def deep_stage(task: Task, parts: Parts, weights: Mapping[str, np.ndarray], roun
     The rate also falls towards the input, whose features are the most general.
     """
     epochs = task.deep_epochs(len(parts.training))
-    if adapters := [each.name for each in task.model.network.weights if "/lora_" in each.name]:
+    if adapters := task.model.network.adapters:
         head = dict.fromkeys(parts.head, head_stage(task, parts).rate / 10)
         return _at_rates("adapters", epochs, dict.fromkeys(adapters, _ADAPTER_RATE) | head, rounds)
     names = set(select(task.model, range(len(task.model.outputs)), "layers")) - set(task.frozen)

@@ -81,10 +81,6 @@ class Task:
     def has_new_head(self) -> bool:
         return bool(self.model.network.new_head)
 
-    @property
-    def has_adapters(self) -> bool:
-        return any("/lora_" in weight.name for weight in self.model.network.weights)
-
     def for_tuning(self) -> "Task":
         """With whatever the recipe adds to the model."""
         return self
@@ -172,8 +168,3 @@ def part(data: Dataset, rows: np.ndarray, variation: Any = None) -> Dataset:
     x = list(map(chosen, as_list(data.x)))
     names = [data.names[row] if data.names else f"row {row + 1}" for row in rows.tolist()]
     return replace(data, x=x if isinstance(data.x, list) else x[0], y=chosen(data.y), names=names)
-
-
-def numbered_groups(keys: Any) -> np.ndarray:
-    numbers: dict[Any, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])

@@ -5,11 +5,11 @@ import numpy as np
 from ontrain._arithmetic import round_up
 from ontrain._options import integer
 from ontrain._startup import frozen
+from ontrain.data.groups import in_first_groups, numbered_groups
 from ontrain.data.readers.opening import FilePath
 from ontrain.data.readers.text.dialect import Dialect
 from ontrain.data.readers.text.sequences import Tokens, fitted, read_sequences
 from ontrain.errors import DataError
-from ontrain.tasks.fine_tuning.task import numbered_groups
 from ontrain.tasks.language.models import Extent
 
 _LONGEST, _WINDOW = 1024, 128  # unless a length is given
@@ -47,6 +47,4 @@ def _held_out(sequences: list[Tokens], seed: int) -> np.ndarray:
     order = np.arange(kinds)[::-1] if is_plain else np.random.default_rng(seed).permutation(kinds)
     quota = min(_HELD_SHARE * len(sequences), _MOST_HELD)
     sizes = np.bincount(groups)
-    order = order[sizes[order] <= max(quota, sizes.min())]
-    count = int(np.searchsorted(sizes[order].cumsum(), quota)) + 1
-    return np.isin(groups, order[: min(count, kinds - 1)])
+    return in_first_groups(groups, order[sizes[order] <= max(quota, sizes.min())], quota)

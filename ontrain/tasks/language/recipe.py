@@ -29,6 +29,7 @@ from ontrain.training.optimizers import Adam
 from ontrain.training.rate_schedules import CosineDecay
 from ontrain.training.trainer import Trainer
 
+LOSS = SparseCategoricalCrossentropy(ignore_class=UNSCORED)
 _BATCH, _RATE, _WARM_UP = 4, 2e-3, 0.1
 _SEEN, _MOST_EPOCHS = 600, 10  # examples, over all the epochs of a small set
 _SAMPLES, _SAMPLE_TOKENS, _LEAD = 3, 24, 16  # the last is how much of a plain text is its prompt
@@ -77,10 +78,10 @@ def adapt(
 
 
 def _with_adapters(model: Model, job: Job) -> Model:
-    if not any(isinstance(rewrite, WithLora) for rewrite, *_ in model.lineage.applied):
+    if not model.network.adapters:
         model = model.with_lora(targets="attention" if projections(model.network.graph) else "all")
     rank = next(rewrite.rank for rewrite, *_ in model.lineage.applied if isinstance(rewrite, WithLora))
-    layers = {weight.name.partition("/")[0] for weight in model.network.weights if "/lora_" in weight.name}
+    layers = {name.partition("/")[0] for name in model.network.adapters}
     job.say(f"adapters of rank {rank} on {len(layers)} layers, over sequences of {model.inputs[0].shape[0]} tokens")
     return model
 
@@ -106,8 +107,7 @@ def _answers(model: Model, extent: Extent, dialect: Dialect, examples: Sequence[
 
 
 def _trainer(model: Model, **options: Any) -> Trainer:
-    loss = SparseCategoricalCrossentropy(ignore_class=UNSCORED)
-    return Trainer(model, loss=loss, metrics=["accuracy"], batch_size=_BATCH, **options)
+    return Trainer(model, loss=LOSS, metrics=["accuracy"], batch_size=_BATCH, **options)
 
 
 def measured(model: Model, data: Dataset, threads: int | None) -> tuple[float, float]:

@@ -27,7 +27,7 @@ class BlockedHead:
         last: Operator | None = last_computation(graph, output.tensor)
         if last is None or last.kind not in ("FULLY_CONNECTED", "STORED_DENSE") or last.options.get("clamp"):
             return None
-        head, node = BlockedHead(Node(last, graph.tensors)), Node(last, graph.tensors)
+        head = BlockedHead(node := Node(last, graph.tensors))
         is_frozen = all(not node.is_computed(n) and node.input(n).weight not in trainable for n in node.slots[1:])
         is_wanted = output.targets.pick_one_class and output.classes == node.shape(W)[0] and head.block < head.rows
         return head if is_frozen and is_wanted and head.input in computed_from(graph, graph.inputs) else None

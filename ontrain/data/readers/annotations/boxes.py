@@ -48,12 +48,12 @@ def read_boxed(top: Path) -> tuple[dict[str, list[Boxed]], Sequence[str]]:
         found = list(_of_yolo(photos, order))
     if not any(each.names for each in found):
         raise DataError(f"{top} has no boxes in the format of Pascal VOC, COCO or YOLO")
-    if (count := len({each.photo for each in found})) < len(found):
-        seen: set[Path] = set()
-        twice = next(each for each in found if each.photo in seen or seen.add(each.photo))  # type: ignore[func-returns-value]
-        raise DataError(f"{twice.photo} is annotated twice, also in {twice.annotation}")
-    if count < len(photos.paths):
-        bare = sorted(set(photos.paths) - {each.photo for each in found})
+    annotated: set[Path] = set()
+    for each in found:
+        if each.photo in annotated:
+            raise DataError(f"{each.photo} is annotated twice, also in {each.annotation}")
+        annotated.add(each.photo)
+    if bare := sorted(set(photos.paths) - annotated):
         _log.warning(f"photos with no annotation are left out: {len(bare)}, such as {bare[0]}")
     parts: dict[str, list[Boxed]] = {}
     for each in _with_sound_boxes(found):

@@ -22,11 +22,8 @@ class CocoPhoto(NamedTuple):
 
 
 def coco_files(top: Path) -> list[Path]:
-    return [
-        each
-        for each in files_in(top, {".json"})
-        if all(key in text_of(each) for key in ('"annotations"', '"categories"'))
-    ]
+    texts = ((each, text_of(each)) for each in files_in(top, {".json"}))
+    return [each for each, text in texts if '"annotations"' in text and '"categories"' in text]
 
 
 @contextmanager
