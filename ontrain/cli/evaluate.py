@@ -34,27 +34,29 @@ def run(args: argparse.Namespace, terminal: Terminal) -> dict[str, Any]:
     if args.confusion_matrix:
         confusion.check_picture(args.confusion_matrix)
     model = load_model(args).before_decisions()
+    if args.no_rounding and not model.network.is_quantized:
+        raise ontrain.OptionError("--no-rounding needs a quantized model, and this one computes in float")
+    rounds, execution = model.network.is_quantized and not args.no_rounding, trainer_options.execution_arguments(args)
     if sequences := task_options.read_sequences(args, model, args.inputs[0]):
         from ontrain.tasks.language.recipe import measured
 
-        perplexity, accuracy = measured(model, sequences, args.threads)
+        trainer_options.refuse_loss_options(args, "a language model")
+        perplexity, accuracy = measured(model, sequences, quantization_aware=rounds, **execution)
         terminal.say(f"{len(sequences):,} examples - perplexity: {perplexity:.4g} - accuracy: {accuracy:.4f}")
         return {"samples": len(sequences), "perplexity": perplexity, "accuracy": accuracy}
     if task := task_options.read_task(args, model, args.inputs[0], False, terminal.note):
-        data = task.test or task.validation or task.data
-        score, classes, _ = task.judge(task.deployed(task.model.reloaded(model.source.data), args.threads), data)
+        trainer_options.refuse_loss_options(args, f"the task {task.name!r}")
+        data, written = task.test or task.validation or task.data, task.model.reloaded(model.source.data)
+        score, classes, _ = task.judge(task.deployed(written, rounds=rounds, **execution), data)
         terminal.say(f"{len(data):,} samples - {score}")
         show_classes(terminal, classes)
         return {**score.as_dict(), "classes": classes}
     model.network.check_runnable()
-    if args.no_rounding and not model.network.is_quantized:
-        raise ontrain.OptionError("--no-rounding needs a quantized model, and this one computes in float")
     how = data_options.reading(args, model, ("test", "val", "valid", "validation"))
     outputs = trainer_options.chosen_outputs(args, model)
     data = data_options.read(args.inputs, args.targets, model, outputs, how)
     data = data_options.match(data, data_options.labels(args, model), outputs, model)
     options = trainer_options.with_accuracy(trainer_options.trainer_arguments(args, model, data), model, data)
-    rounds = model.network.is_quantized and not args.no_rounding
     trainer = ontrain.Trainer(model, **options, trainable="none", quantization_aware=rounds)
     figures = trainer.evaluate(data.x, data.y)  # first, since the targets may settle the loss
     has_classes = len(outputs) == 1 and confusion.applies(trainer, data, outputs[0])

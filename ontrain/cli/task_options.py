@@ -27,7 +27,9 @@ _FOR_OTHER_DATA = (
     "decimal",
     "encoding",
     "confusion_matrix",
+    "pair_by_position",
 )
+_FOR_NO_SEQUENCES = ("features", "sample_rate", "input_range", "target_column", "input_columns")
 
 
 def add_task(parser: argparse.ArgumentParser) -> None:
@@ -46,9 +48,12 @@ def read_sequences(args: argparse.Namespace, model: ontrain.Model, path: str) ->
         return None
     from ontrain.tasks.language.models import extent_of
 
-    if (extent := extent_of(model)) and not extent.is_fixed:
+    if (extent := extent_of(model)) is None:
+        return None
+    if not extent.is_fixed:
         raise ontrain.OptionError("a language model needs --length, the tokens of a sequence")
-    return extent and ontrain.read_text(path, model, tokenizer=args.tokenizer)
+    _refuse(args, (*_FOR_OTHER_DATA, *_FOR_NO_SEQUENCES), "a language model")
+    return ontrain.read_text(path, model, tokenizer=args.tokenizer)
 
 
 def read_task(args: argparse.Namespace, model: ontrain.Model, path: str, new_head: bool, say: Say) -> Task | None:
@@ -57,18 +62,21 @@ def read_task(args: argparse.Namespace, model: ontrain.Model, path: str, new_hea
     may_be = len(args.inputs) == 1 and not args.targets and os.path.exists(path)
     kind = _kind(model, path, args.task) if may_be or args.task else None
     if kind is None:
-        if idle := [name for name in NAMES[1:] if given[name] is not None]:
-            raise ontrain.OptionError(f"--{idle[0].replace('_', '-')} does not apply to this data")
+        _refuse(args, NAMES[1:], "this data")
         return None
     from ontrain.tasks.fine_tuning.task import Options
 
-    if idle := [name for name in _FOR_OTHER_DATA if given.get(name) not in (None, False)]:
-        raise ontrain.OptionError(f"--{idle[0].replace('_', '-')} does not apply to the task {kind.name!r}")
+    _refuse(args, _FOR_OTHER_DATA, f"the task {kind.name!r}")
     say(f"the task is {kind.name}")
     names = ("target_column", "input_columns", *NAMES[1:])
     return kind.read(
         model, Path(path), Options(say, new_head, input_range(args.input_range), **{n: given[n] for n in names})
     )
+
+
+def _refuse(args: argparse.Namespace, names: tuple[str, ...], subject: str) -> None:
+    if idle := [name for name in names if vars(args).get(name) not in (None, False)]:
+        raise ontrain.OptionError(f"--{idle[0].replace('_', '-')} does not apply to {subject}")
 
 
 def _kind(model: ontrain.Model, path: str, name: str | None) -> type[Task] | None:

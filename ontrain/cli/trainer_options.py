@@ -52,7 +52,9 @@ _NEEDS = {
     "ema_momentum": "use_ema",
     "ema_overwrite_frequency": "use_ema",
 }
-_PLAIN = ("learning_rate", "batch_size", "metrics", "seed", "threads", "parallel", "memory_budget", "planner")
+_EXECUTION = ("batch_size", "threads", "parallel", "memory_budget", "planner")
+_PLAIN = ("learning_rate", "metrics", "seed", *_EXECUTION)
+_LOSS_OPTIONS = ("loss", "loss_weights", "metrics", *_LOSS_FIELDS)
 FROM_DATA = 0  # --new-head with no number
 
 
@@ -171,6 +173,11 @@ def trainer_arguments(
     return {name: value for name, value in options.items() if value is not None}
 
 
+def execution_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of `Trainer` that are for speed and memory."""
+    return {name: value for name in _EXECUTION if (value := getattr(args, name)) is not None}
+
+
 def _losses(
     args: argparse.Namespace, model: ontrain.Model, data: ontrain.Dataset | None, usual: list[Any]
 ) -> list[Any]:
@@ -217,6 +224,11 @@ def _with_fields(objects: list[Any], fields: dict[str, Any], given: dict[str, An
 
 def _given(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
     return [_flag(name) for name in names if getattr(args, name, None) is not None]
+
+
+def refuse_loss_options(args: argparse.Namespace, subject: str) -> None:
+    if idle := _given(args, _LOSS_OPTIONS):
+        raise ontrain.OptionError(f"{idle[0]} does not apply to {subject}, which has figures of its own")
 
 
 def given_options(args: argparse.Namespace) -> list[str]:

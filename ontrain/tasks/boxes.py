@@ -121,8 +121,8 @@ class BoxTask(PlacesTask):
     def head_epochs(self, samples: int) -> int:
         return math.ceil(super().head_epochs(samples) / 2)  # behind a function, the frozen layers run in each
 
-    def deployed(self, written: Model, threads: int | None) -> Predicting:
-        return as_deployed(detector_of(written).model, threads)
+    def deployed(self, written: Model, **options: Any) -> Predicting:
+        return as_deployed(detector_of(written).model, **options)
 
     def judge(self, trainer: Predicting, data: Dataset) -> Judgement:
         names, found, taken, mistakes = data.classes or (), [], [], list[dict[str, Any]]()

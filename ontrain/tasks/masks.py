@@ -102,8 +102,8 @@ class MaskTask(PlacesTask):
         kind = BinaryCrossentropy if self.model.outputs[0].shape[-1] == 1 else CategoricalCrossentropy
         return cross_entropy_and_dice if trains_deeply else kind(from_logits=True, ignore_class=VOID)
 
-    def deployed(self, written: Model, threads: int | None) -> Predicting:
-        return as_deployed(_at_logits(written), threads)
+    def deployed(self, written: Model, **options: Any) -> Predicting:
+        return as_deployed(_at_logits(written), **options)
 
     def judge(self, trainer: Predicting, data: Dataset) -> Judgement:
         names, worst = data.classes or (), list[dict[str, Any]]()

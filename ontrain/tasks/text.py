@@ -117,9 +117,10 @@ class _Texts:
 class _ByLength:
     """Runs each text at the file's own length only if it needs that."""
 
-    def __init__(self, whole: Model, length: int, threads: int | None) -> None:
+    def __init__(self, whole: Model, length: int, **options: Any) -> None:
         self._length, self._mask = length, roles_of(whole.inputs, whole.source.metadata()).index(MASK)
-        self._whole, self._short = (as_deployed(each, threads) for each in (whole, whole.rewritten(Shortened(length))))
+        self._whole = as_deployed(whole, **options)
+        self._short = as_deployed(whole.rewritten(Shortened(length)), **options)
 
     def predict(self, x: Any) -> Any:
         answers = np.empty((len(x[0]), *self._whole.model.outputs[0].shape), np.float32)
@@ -179,10 +180,10 @@ class TextTask(Task):
     def deep_epochs(self, samples: int) -> int:
         return min(max(round(_SEEN / samples), 1), 20) if self.model.network.adapters else super().deep_epochs(samples)
 
-    def deployed(self, written: Model, threads: int | None) -> Predicting:
+    def deployed(self, written: Model, **options: Any) -> Predicting:
         if self.model.network.has_other_inputs:
-            return _ByLength(written, self.model.inputs[0].shape[0], threads)
-        return super().deployed(written, threads)
+            return _ByLength(written, self.model.inputs[0].shape[0], **options)
+        return super().deployed(written, **options)
 
     def input_meaning(self, port: Port) -> str:
         role = roles_of(self.model.inputs, self.model.source.metadata())[
@@ -214,10 +215,10 @@ def _shortened(model: Model, texts: _Texts, options: Options) -> Model:
     if len(whole) != 1 or length >= whole[0] or not len(rows) or model.network.is_quantized:
         return model
     x = [each[rows[spread(len(rows), 4)]] for each in as_list(texts.for_model(model).x)]
-    wanted = as_deployed(model, None).predict(x)
+    wanted = as_deployed(model).predict(x)
     with contextlib.suppress(Error):  # another axis is as long as the tokens'
         short = model.rewritten(Shortened(length))
-        got = as_deployed(short, None).predict([each[:, :length] for each in x])
+        got = as_deployed(short).predict([each[:, :length] for each in x])
         if got.shape == wanted.shape and np.abs(got - wanted).max() <= 1e-3 * np.ptp(wanted):
             share = len(rows) / len(lengths)
             options.say(f"training on {length} of the file's {whole[0]} tokens, enough for {share:.0%} of the texts")

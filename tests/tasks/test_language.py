@@ -143,6 +143,12 @@ def test_chats_that_open_alike_are_not_all_held_out():
     assert tuned(time=1e-3).held_out == 7
 
 
+@pytest.mark.parametrize("option", ["--loss mse", "--confusion-matrix matrix.png", "--sample-rate 8000"])
+def test_evaluate_refuses_what_does_not_apply_to_chats(option, capsys):
+    assert main(f"evaluate model.litertlm --inputs chats.jsonl --length 12 {option}".split()) == 2
+    assert f"{option.split()[0]} does not apply to a language model" in capsys.readouterr().err
+
+
 def test_train_and_evaluate_take_chats(figures):
     before = figures("evaluate model.litertlm --inputs chats.jsonl --length 12")["perplexity"]
     figures("train model.litertlm --inputs chats.jsonl --length 12 --lora 4 --learning-rate 0.01 -o mine.litertlm")

@@ -1,10 +1,12 @@
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import ontrain
 from examples.tasks import logs
+from ontrain.cli import main
 from ontrain.tasks.fine_tuning.parts import divide
 from ontrain.tasks.fine_tuning.task import Options
 from ontrain.tasks.logs import LogTask
@@ -29,6 +31,19 @@ def test_the_written_file_tells_the_motions_in_litert(data, figures):
         figures("train mine.tflite --inputs data --vary --validation-split 0.2 --epochs 1 -o b.tflite")["samples"]
         == 12 * 17
     )
+
+
+def test_evaluate_heeds_each_option_or_refuses_it(data, figures, capsys):
+    logs.write_data(data)
+    figures("fine-tune model.tflite data -o mine.tflite --dtype int8 --time 0.001", logs.model())
+    line = "evaluate mine.tflite --inputs data"
+    with mock.patch("ontrain.tasks.fine_tuning.judging.Trainer", wraps=ontrain.Trainer) as made:
+        assert figures(line)["accuracy"] == figures(f"{line} --no-rounding --planner bump")["accuracy"] == 1
+    given = [(call.kwargs["quantization_aware"], call.kwargs.get("planner")) for call in made.call_args_list]
+    assert given == [(True, None), (False, "bump")]
+    for option in ("--loss mse", "--metrics auc", "--label-smoothing 0.1", "--pair-by-position"):
+        assert main(f"{line} {option}".split()) == 2
+        assert f"{option.split()[0]} does not apply to the task 'logs'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("runs", [1, 5])

@@ -55,7 +55,7 @@ class BestFile:
         self.seconds_to_judge = time.monotonic() - began
 
     def _judged(self, file: bytes, data: Dataset) -> Judgement:
-        return self._task.judge(self._task.deployed(self._model.reloaded(file), self._threads), data)
+        return self._task.judge(self._task.deployed(self._model.reloaded(file), threads=self._threads), data)
 
     def _export(self, trainer: Trainer) -> bytes:
         training, unit = self._parts.training, self._model.network.samples_per_invocation

@@ -102,9 +102,10 @@ def answers_of(trainer: Predicting, data: Dataset) -> np.ndarray:
     return probabilities(rows) if data.classes else rows
 
 
-def as_deployed(model: Model, threads: int | None) -> Trainer:
-    """It rounds wherever the runtime will."""
-    return Trainer(model, loss="mse", trainable="none", quantization_aware=model.network.is_quantized, threads=threads)
+def as_deployed(model: Model, rounds: bool = True, **options: Any) -> Trainer:
+    """It rounds wherever the runtime will. `options` are a trainer's, for speed and memory."""
+    rounds &= model.network.is_quantized
+    return Trainer(model, loss="mse", trainable="none", quantization_aware=rounds, **options)
 
 
 def _by_class(answers: np.ndarray, data: Dataset) -> list[dict[str, Any]]:

@@ -126,9 +126,9 @@ class Task:
         """What the arrays' `part` is given, so that training varies them, and the same in words."""
         return Jitter(), ""
 
-    def deployed(self, written: Model, threads: int | None) -> Predicting:
-        """What `judge` takes, for a file that was written for `model`."""
-        return as_deployed(written.before_decisions(), threads)
+    def deployed(self, written: Model, **options: Any) -> Predicting:
+        """What `judge` takes, for a file that was written for `model`. `options` are those of `as_deployed`."""
+        return as_deployed(written.before_decisions(), **options)
 
     def judge(self, trainer: Predicting, data: Dataset) -> Judgement:
         return judged(trainer, data)

@@ -59,7 +59,7 @@ def adapt(
         raise
     written, best = training.finish(), training.best
     del training  # so that two plans never hold their memory at once
-    perplexity, accuracy = measured(of_length(written, extent, examples.length), best.held_out, job.threads)
+    perplexity, accuracy = measured(of_length(written, extent, examples.length), best.held_out, threads=job.threads)
     samples = [
         {"prompt": _text(dialect, _prompt(each)), "wanted": _wanted(dialect, each), "before": old, "after": new}
         for each, old, new in zip(prompts, before, _answers(written, extent, dialect, prompts, job), strict=True)
@@ -107,12 +107,12 @@ def _answers(model: Model, extent: Extent, dialect: Dialect, examples: Sequence[
 
 
 def _trainer(model: Model, **options: Any) -> Trainer:
-    return Trainer(model, loss=LOSS, metrics=["accuracy"], batch_size=_BATCH, **options)
+    return Trainer(model, loss=LOSS, metrics=["accuracy"], **{"batch_size": _BATCH, **options})
 
 
-def measured(model: Model, data: Dataset, threads: int | None) -> tuple[float, float]:
+def measured(model: Model, data: Dataset, **options: Any) -> tuple[float, float]:
     """The perplexity, and how often the likeliest token is right."""
-    figures = _figures(_trainer(model, trainable="none", threads=threads), data)
+    figures = _figures(_trainer(model, trainable="none", **options), data)
     return _perplexity(figures["loss"]), figures["accuracy"]
 
 
