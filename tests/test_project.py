@@ -21,6 +21,15 @@ def test_importing_and_help_leave_numba_alone():
     assert "train" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 
+def test_a_plain_model_leaves_the_rarer_operators_unimported(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(schemes.build(schemes.classifier, "float32"))
+    code = (
+        f"import sys, ontrain; ontrain.plan_memory({str(path)!r}); print('ontrain.ops.lstm' in sys.modules);"
+        "from ontrain.ops import OPS; print('UNIDIRECTIONAL_SEQUENCE_LSTM' in OPS)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]
+
+
 def test_every_public_name_loads_and_is_in_the_manual():
     manual = (ROOT / "docs/api.md").read_text()
     for name in ontrain.__all__:

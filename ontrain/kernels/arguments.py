@@ -1,4 +1,4 @@
-"""A kernel's arguments: a dataclass in Python, a row of 64-bit words in compiled code.
+"""A kernel's arguments: named fields in Python, a row of 64-bit words in compiled code.
 
     class Scale(Arguments):
         x: In
@@ -12,10 +12,10 @@ of its values compiles a variant of the kernel.
 """
 
 import ctypes
-import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, ClassVar, NamedTuple, dataclass_transform, get_args
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
@@ -57,25 +57,26 @@ class Arguments:
     _defaults: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
-        # Generating each class's methods, and a docstring of its signature, would slow every start.
-        cls.__doc__ = cls.__doc__ or cls.__name__
-        dataclasses.dataclass(kw_only=True, init=False, eq=False, repr=False)(cls)
-        cls.layout, cls.words, cls._defaults = {}, 0, {}
-        for field in dataclasses.fields(cls):  # type: ignore[arg-type]
-            if field.default is not dataclasses.MISSING:
-                cls._defaults[field.name] = field.default
-            hint: Any = field.type
-            if get_args(hint):
-                role, kind = get_args(hint)[1:]
+        # Making each of these many classes a dataclass would slow every start.
+        owners = [each for each in reversed(cls.__mro__) if Arguments in each.__mro__[1:]]
+        hints = {name: hint for owner in owners for name, hint in inspect.get_annotations(owner).items()}
+        cls.layout, cls.words = {}, 0
+        cls._defaults = {name: getattr(cls, name) for name in hints if hasattr(cls, name)}
+        for name, hint in hints.items():
+            if marks := getattr(hint, "__metadata__", None):
+                role, kind = marks
             else:
                 role, kind = "nested" if issubclass(hint, Arguments) else hint.__name__, hint
-            cls.layout[field.name] = _Field(field.name, role, kind, cls.words)
+            cls.layout[name] = _Field(name, role, kind, cls.words)
             cls.words += kind.words if role == "nested" else {"static": 0, "axes": MOST_AXES}.get(role, 1)
 
     def __init__(self, **values: Any) -> None:
         self.__dict__ = self._defaults | values
         if wrong := self.__dict__.keys() ^ self.layout.keys():
             raise TypeError(f"{type(self).__name__} lacks, or does not take, {sorted(wrong)}")
+
+    def replaced(self, **changes: Any) -> Self:
+        return type(self)(**vars(self) | changes)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self)})"

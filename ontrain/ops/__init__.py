@@ -1,8 +1,5 @@
 """The operators, each with all that is known of it: its facts, checks, shape rule, forward and backward pass."""
 
-import importlib
-import pkgutil
-
 from ontrain.ops.common.products import ProductLayer
 from ontrain.ops.facts import Trait
 from ontrain.ops.node import Node
@@ -10,7 +7,3 @@ from ontrain.ops.op import Op
 from ontrain.ops.registry import OPS, Unsupported, has, having, op_of
 
 __all__ = ["OPS", "Node", "Op", "ProductLayer", "Trait", "Unsupported", "has", "having", "op_of"]
-
-# Each family registers itself on import, so a new file needs no entry here.
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")

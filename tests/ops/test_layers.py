@@ -11,7 +11,7 @@ from ontrain.kernels.calls.elementwise import compute
 from ontrain.ops import OPS, Op, Unsupported, op_of
 from ontrain.ops.common.products import BIAS, W, X, bias_gradient, check_bias, flipped, matmul
 from ontrain.ops.facts import Types, Weights
-from ontrain.ops.registry import register
+from ontrain.ops.registry import RUNNABLE, register
 from tests.support.layers import Drawn, check_layer
 from tests.support.operators import ints
 
@@ -75,8 +75,8 @@ VOLUME = [(1, 2, 3, 4, 5), Drawn(1, 1, 1, 5, 6), Drawn(6)]
 @pytest.fixture
 def registry():
     """Whatever a test registers is gone after it."""
-    with mock.patch.dict(OPS):
-        OPS.pop("CONV_3D", None)
+    with mock.patch.dict(RUNNABLE, dict(OPS)):
+        RUNNABLE.pop("CONV_3D", None)
         yield
 
 
@@ -121,7 +121,7 @@ def test_the_check_finds_a_weight_with_no_role(registry):
 
 
 def test_a_class_takes_the_place_of_an_unsupported_entry(registry):
-    OPS.pop("SVDF", None)
+    RUNNABLE.pop("SVDF", None)
     assert isinstance(op_of("SVDF"), Unsupported)
     register("SVDF")(Conv3D)
     assert isinstance(op_of("SVDF"), Conv3D)

@@ -4,7 +4,6 @@ x is [images, height, width, channels], and w is [1, taps_y, taps_x, channels * 
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from ontrain._arithmetic import ceil_div, round_up
@@ -23,7 +22,7 @@ _PER_CYCLE = 4  # multiply-adds, for choosing how many threads share a call
 
 
 def _changed(window: Any, **changes: int) -> Window:
-    return replace(window, **changes)
+    return window.replaced(**changes)
 
 
 def _tile_pixels(width: int, spread: int = 1) -> int:
@@ -84,8 +83,7 @@ def correlate_codes(
     """`forms` are those of x and of the result. If x holds codes, its grid starts at zero."""
     source, made = forms
     step = source.grid.scale if source.per_word else 1.0
-    arguments = replace(
-        _arguments(x, w, result, window, (1, 1)),
+    arguments = _arguments(x, w, result, window, (1, 1)).replaced(
         factor=step / made.grid.scale if made.per_word else step,
         bias_factor=1 / step,
         rounding=made.rounding(result.clamp),
@@ -120,7 +118,7 @@ def correlate_back(
     parts, shares = layer.parts(cost * layer.samples / _PER_CYCLE), None
     if x is not None:
         sums = layer.scratch((parts, w.taps_y * w.taps_x + 1, round_up(w.channels, LINE)))
-        arguments = replace(arguments, source=x, sums=sums, padded_channels=sums.shape[2], learns=True)
+        arguments = arguments.replaced(source=x, sums=sums, padded_channels=sums.shape[2], learns=True)
         shares = sums[:, -2::-1, : w.channels], sums[:, -1:, : w.channels]
     layer.call(depthwise, arguments, parts, flops=2 * cost, overwrites=result.spent_gate(dy, filters) if result else ())
     return shares

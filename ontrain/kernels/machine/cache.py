@@ -50,10 +50,11 @@ def _digest(*pieces: bytes) -> str:
 
 def sources_digest(package: Path) -> str:
     """A hash of all that a copy of ontrain compiles kernels from. `calls/` only chooses among them."""
-    kernels = package / "kernels"
-    loops = [path for path in kernels.rglob("*.py") if not path.is_relative_to(kernels / "calls")]
-    paths = [package / "_arithmetic.py", *sorted(loops, key=Path.as_posix)]
-    return _digest(__version__.encode(), *map(Path.read_bytes, paths))
+    paths = [package / "_arithmetic.py"]
+    for folder, inner, names in os.walk(package / "kernels"):
+        inner[:] = sorted(set(inner) - {"calls", "__pycache__"})
+        paths += [Path(folder, name) for name in sorted(names) if name.endswith(".py")]
+    return _digest(__version__.encode(), *(_digest(path.read_bytes()).encode() for path in paths))
 
 
 # Read when the loops are imported, which may be long before they compile: after an upgrade, a process that still runs
