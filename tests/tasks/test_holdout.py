@@ -26,6 +26,15 @@ def test_shots_of_one_scene_stay_on_one_side(seed):
     assert np.bincount(strata[is_held]).tolist() == [60, 60, 60]
 
 
+def test_a_class_that_is_far_from_the_others_is_not_taken_for_one_scene():
+    rng, strata = np.random.default_rng(0), np.arange(200) // 40
+    points = 10 * rng.normal(size=(5, 32))[strata] + rng.normal(size=(200, 32))
+    points[1] = points[0] + 0.1
+    groups = Groups(strata)
+    groups.join_near(points, 0.45, 0.4)
+    assert np.bincount(groups.numbers()).tolist() == [2] + [1] * 198
+
+
 def test_copies_are_joined_however_far_apart():
     points = np.random.default_rng(0).normal(size=(5000, 3))
     points[-1] = points[0]

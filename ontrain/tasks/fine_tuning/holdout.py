@@ -16,7 +16,7 @@ class Groups:
 
     def __init__(self, strata: np.ndarray) -> None:
         self._parents, self._sizes = list(range(len(strata))), [1] * len(strata)
-        self._class_sizes = np.bincount(strata)[strata].tolist()
+        self._strata, self._class_sizes = strata, np.bincount(strata)[strata].tolist()
 
     def numbers(self) -> np.ndarray:
         return np.unique([self._root(sample) for sample in range(len(self._parents))], return_inverse=True)[1]
@@ -29,10 +29,11 @@ class Groups:
     def join_near(self, points: np.ndarray, distance: float, largest: float) -> None:
         """The nearest first, while a group has at most the share `largest` of its class.
 
-        `distance` is a share of the usual one between two samples. Without the limit, a chain of small steps could
-        join a whole class, and leave nothing to hold out.
+        `distance` is a share of the usual one between two samples of a class: by that between classes, all trousers
+        are near. Without the limit, a chain of small steps could join a whole class, and leave nothing to hold out.
         """
-        for first, second in _near_pairs(points, distance):
+        centred = (points - points.mean(0)).astype(np.float32)
+        for first, second in _near_pairs(centred, distance**2 * _usual_squared_distances(centred, self._strata)):
             self._join(first, second, max(2, largest * min(self._class_sizes[first], self._class_sizes[second])))
 
     def _root(self, sample: int) -> int:
@@ -48,19 +49,27 @@ class Groups:
             self._parents[second], self._sizes[first] = first, size
 
 
-def _near_pairs(points: np.ndarray, distance: float) -> list[list[int]]:
-    centred = (points - points.mean(0)).astype(np.float32)
-    squares = np.einsum("ij,ij->i", centred, centred)
-    limit, pairs, gaps = distance**2 * 2 * squares.mean(), [], []
+def _usual_squared_distances(points: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """For each sample, the mean over the pairs of its class."""
+    sizes = np.bincount(strata)
+    sums = np.zeros((len(sizes), points.shape[1]), points.dtype)
+    np.add.at(sums, strata, points)
+    offsets = points - sums[strata] / sizes[strata, None].astype(points.dtype)
+    return (2 * np.bincount(strata, np.einsum("ij,ij->i", offsets, offsets)) / np.maximum(sizes - 1, 1))[strata]
+
+
+def _near_pairs(centred: np.ndarray, limits: np.ndarray) -> list[list[int]]:
+    """Those whose squared distance is under the limits of both, the nearest first."""
+    squares, pairs, gaps = np.einsum("ij,ij->i", centred, centred), [], []
     step = _WINDOW // 4
-    for start in range(0, len(points), step):
+    for start in range(0, len(centred), step):
         own, others = slice(start, start + step), slice(start, start + step + _WINDOW)
         apart = squares[own, None] + squares[others] - 2 * centred[own] @ centred[others].T
         apart[np.tri(*apart.shape, dtype=np.bool_)] = np.inf
         count = min(_NEIGHBOURS, apart.shape[1])
         nearest = np.argpartition(apart, count - 1, axis=1)[:, :count]
         found = np.take_along_axis(apart, nearest, 1)
-        rows, places = np.nonzero(found < limit)
+        rows, places = np.nonzero(found < np.minimum(limits[own, None], limits[nearest + start]))
         pairs.append(np.stack([rows, nearest[rows, places]], 1) + start)
         gaps.append(found[rows, places])
     return np.concatenate(pairs)[np.argsort(np.concatenate(gaps), kind="stable")].tolist()

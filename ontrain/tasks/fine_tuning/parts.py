@@ -20,7 +20,7 @@ _THUMBNAIL = 8  # cells a side
 # How near two samples must be, as a share of the usual distance, and the largest share of a class that is joined so.
 _NEAR_ROWS = 0.05, 0.05
 _NEAR_FEATURES = 0.45, 0.4
-_NEAR_THUMBNAILS = 0.25, 0.4
+_NEAR_THUMBNAILS, _NEAR_SCENES = (0.15, 0.4), (0.25, 0.4)
 _VALUE_STRATA, _LOOKED_AT = 5, 256
 _OPPOSITE = -0.7  # a cosine
 _ONE_SIDED = 0.7  # the share that leans as the others do, less two standard errors
@@ -131,7 +131,9 @@ def _groups(task: Task, strata: np.ndarray, features: np.ndarray, thumbnails: np
         groups.join_near(rows / np.where(spreads > 0, spreads, 1), *_NEAR_ROWS)
     else:
         groups.join_copies(thumbnails)
-        groups.join_near(thumbnails.reshape(len(data), -1), *_NEAR_THUMBNAILS)
-        if not task.has_places:  # the mean over all places says little of a scene
+        if task.has_places:  # the features' mean over all places says little of a scene
+            groups.join_near(thumbnails.reshape(len(data), -1), *_NEAR_SCENES)
+        else:
+            groups.join_near(thumbnails.reshape(len(data), -1), *_NEAR_THUMBNAILS)
             groups.join_near(features, *_NEAR_FEATURES)
     return groups.numbers()
