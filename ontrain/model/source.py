@@ -11,7 +11,6 @@ from ontrain.errors import ModelError, OptionError
 from ontrain.formats import conventions, mapped_copy, schema
 from ontrain.formats.conventions import Conventions
 from ontrain.formats.packed import traininfo
-from ontrain.formats.packed.archive import packed_files
 from ontrain.formats.packed.metadata import METADATA_NAME, Metadata
 from ontrain.formats.packed.traininfo import TrainingInfo
 from ontrain.formats.reader import graph_of
@@ -80,7 +79,7 @@ class Source:
         """For looking only. What is damaged reads as none."""
         if self.metadata_damage or METADATA_NAME not in self.entries:
             return Metadata(None, {})
-        return Metadata(self.entry(METADATA_NAME), packed_files(self.data))
+        return _metadata(self)
 
     def check_metadata(self, remedy: str) -> None:
         """For whoever is about to do without labels or a normalization that the file may once have had."""
@@ -98,12 +97,18 @@ class Source:
         return {**vars(self), "data": bytes(self.data), "bundle": bundle}
 
 
+def _metadata(source: Source) -> Metadata:
+    from ontrain.formats.packed.archive import packed_files  # zipfile takes 0.4 MiB, and most files have no use for it
+
+    return Metadata(source.entry(METADATA_NAME), packed_files(source.data))
+
+
 def _with_conventions(source: Source) -> Source:
     """Inference needs no metadata, so a model whose metadata is damaged still loads, without it."""
     input_range = labels = damage = None
     try:
         if METADATA_NAME in source.entries:
-            described = Metadata(source.entry(METADATA_NAME), packed_files(source.data))
+            described = _metadata(source)
             input_range, labels = described.input_range(), described.labels()
         found = conventions.read(source.entry(conventions.ENTRY_NAME), input_range, labels)
     except ModelError as problem:
