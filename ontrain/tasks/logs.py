@@ -19,12 +19,13 @@ from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.tasks.classes import numbered_for
 from ontrain.tasks.fine_tuning.heads import with_head
+from ontrain.tasks.fine_tuning.pace import Pace
 from ontrain.tasks.fine_tuning.page import COLOURS
 from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task
 
 
 class LogTask(Task):
-    name, kinship, rate = "logs", "of the same recording or time", 6e-2
+    name, kinship, pace = "logs", "of the same recording or time", Pace(6e-2)
 
     @classmethod
     def fits(cls, model: Model, path: Path) -> bool:

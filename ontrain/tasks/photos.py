@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,15 @@ from ontrain.model.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, numbered_for
 from ontrain.tasks.fine_tuning.heads import with_head
 from ontrain.tasks.fine_tuning.judging import Score
+from ontrain.tasks.fine_tuning.pace import Pace
 from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task, part
 from ontrain.tasks.range_evidence import shown_range
 
-_CROP, _COLOUR, _THUMBNAIL = 0.8, 0.4, 96
+_THUMBNAIL = 96
+_SNAPSHOTS = Jitter(flip=True, crop=0.82, colour=0.3)
+_FRAMED_ALIKE = Jitter(crop=0.92, colour=0.25)
+_PLACES = Jitter(crop=0.8, colour=0.4)
+_SMALL_BATCH, _SMALL_SET = 16, 2000
 _USUAL_ERROR = 0.25  # of a head on features that suit
 _FEW, _HEAD_PHOTOS = 8, 1500
 
@@ -60,6 +66,7 @@ def read_images(
 
 class PhotoTask(Task):
     name = "photos"
+    pace = Pace(first_layer=0.05, narrow=math.inf, bias=4, head=2, head_start=0.3, clipnorm=1, drift=7)
 
     @classmethod
     def fits(cls, model: Model, path: Path) -> bool:
@@ -77,12 +84,19 @@ class PhotoTask(Task):
         validation, test = (read_images(folders[n], model, **given) if n in folders else None for n in HELD_PARTS)
         return cls(model, data, validation, test)
 
+    def deep_batch_size(self, samples: int) -> int:
+        """A few photos gain from more steps. Many have enough, and larger batches are faster."""
+        small = round_up(_SMALL_BATCH, self.model.network.samples_per_invocation)
+        return min(small, self.batch_size) if samples < _SMALL_SET else self.batch_size
+
     def lengthening(self, head: Score) -> float:
         """The worse the source's features suit the data, the more they must change."""
         return 1 if self.has_places else min(max((1 - head.value) / _USUAL_ERROR, 1), 2)
 
     def variation(self, bears_mirrors: bool) -> tuple[Jitter, str]:
-        jitter = Jitter(flip=bears_mirrors, crop=_CROP, colour=_COLOUR)
+        jitter = _SNAPSHOTS if bears_mirrors else _FRAMED_ALIKE
+        if self.has_places:
+            jitter = replace(_PLACES, flip=bears_mirrors)
         return jitter, f"{'flips, ' * jitter.flip}crops to {jitter.crop}, colour {jitter.colour}"
 
     def input_meaning(self, port: Port) -> str:
@@ -103,7 +117,7 @@ class PhotoTask(Task):
 class PlacesTask(PhotoTask):
     """A photo has many targets, so batches are small and epochs few."""
 
-    has_places, calibrating = True, 64
+    has_places, calibrating, pace = True, 64, Pace()
 
     @classmethod
     def in_parts(cls, model: Model, data: Dataset, parts: Sequence[str], **others: Any) -> Task:

@@ -15,6 +15,7 @@ from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.tasks.classes import Classes, check_arguments, known_labels, numbered_for
 from ontrain.tasks.fine_tuning.heads import with_head
+from ontrain.tasks.fine_tuning.pace import Pace
 from ontrain.tasks.fine_tuning.task import Options, Task
 from ontrain.tasks.photos import range_source
 from ontrain.training.default_losses import BINARY, CLASSES, family_of, usual_loss
@@ -45,7 +46,7 @@ def read_table(
 
 
 class TableTask(Task):
-    name, rate = "table", 3e-2
+    name, pace = "table", Pace(3e-2)
 
     @classmethod
     def fits(cls, model: Model, path: Path) -> bool:

@@ -32,6 +32,7 @@ from ontrain.passes.attention import projections
 from ontrain.tasks.classes import Classes, check_arguments, numbered_for
 from ontrain.tasks.fine_tuning.heads import with_head
 from ontrain.tasks.fine_tuning.judging import Predicting, as_deployed
+from ontrain.tasks.fine_tuning.pace import Pace
 from ontrain.tasks.fine_tuning.task import HELD_PARTS, Options, Task
 from ontrain.tasks.language.models import extent_of, table_rows
 
@@ -134,7 +135,7 @@ class _ByLength:
 
 
 class TextTask(Task):
-    name, kinship, rate = "text", "that say the same", 6e-2
+    name, kinship, pace = "text", "that say the same", Pace(6e-2)
 
     @classmethod
     def fits(cls, model: Model, path: Path) -> bool:

@@ -15,6 +15,7 @@ from ontrain.data.dataset import Dataset, as_list
 from ontrain.errors import DivergenceError
 from ontrain.tasks.fine_tuning.best_epoch import BestEpoch
 from ontrain.tasks.fine_tuning.best_file import BestFile
+from ontrain.tasks.fine_tuning.drift import scaled_to_drift
 from ontrain.tasks.fine_tuning.job import SLACK, Job, fit_quietly
 from ontrain.tasks.fine_tuning.judging import Predicting, Score
 from ontrain.tasks.fine_tuning.parts import Parts, divide
@@ -80,6 +81,9 @@ class _Run:
         weights = head.parts.engine.session.weight_views
         if (stage := deep_stage(self.task, self.parts, weights, rounds)) is None:
             return
+        fitted = {name: weights[name] for name in self.parts.head}
+        if self.task.pace.drift and monotonic() < self.deadline:
+            stage = scaled_to_drift(stage, self.task, self.parts.training, fitted, self.threads)
         floor, (jitter, varied) = self._score(head), self.task.variation(self.parts.bears_mirrors)
         stage = replace(stage, epochs=round(stage.epochs * self.task.lengthening(floor)))
         training = part(self.parts.training, np.arange(len(self.parts.training)), jitter)
@@ -94,7 +98,7 @@ class _Run:
         stage = replace(stage, epochs=epochs)
         self.say(f"training {stage}{varied and '; '}{varied}")
         trainer, chooser = self._trainer(stage), BestEpoch(self._score, floor, deadline)
-        trainer.set_weights({name: weights[name] for name in self.parts.head})
+        trainer.set_weights({name: self.task.pace.head_start * values for name, values in fitted.items()})
         options = {"callbacks": [chooser, *(callbacks or ())], "checkpoint": unfinished.checkpoint, "resume": True}
         try:
             fit_quietly(trainer, training, epochs=epochs, **options)

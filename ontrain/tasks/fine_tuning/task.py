@@ -17,6 +17,7 @@ from ontrain.errors import OptionError
 from ontrain.graph import Port
 from ontrain.model.model import Model
 from ontrain.tasks.fine_tuning.judging import Judgement, Predicting, Score, as_deployed, judged
+from ontrain.tasks.fine_tuning.pace import Pace
 from ontrain.training.confusion import is_binary
 from ontrain.training.default_losses import BINARY, squash_of
 from ontrain.training.losses import BinaryCrossentropy, CategoricalCrossentropy, MeanSquaredError
@@ -62,7 +63,7 @@ class Task:
     name: ClassVar[str]
     kinship: ClassVar[str] = "that they resemble"  # what the samples of a group have in common
     has_places: ClassVar[bool] = False  # whether targets lie over the picture
-    rate: ClassVar[float] = 1e-2  # for all layers, as a share of the size of each one's weights
+    pace: ClassVar[Pace] = Pace()
     calibrating: ClassVar[int] = 256  # samples
 
     @classmethod
@@ -117,6 +118,9 @@ class Task:
 
     def deep_epochs(self, samples: int) -> int:
         return min(max(round(1000 / math.sqrt(samples)), 4), 100)
+
+    def deep_batch_size(self, samples: int) -> int:
+        return self.batch_size
 
     def lengthening(self, head: Score) -> float:
         """A factor on those epochs, given how well the head alone has done."""
