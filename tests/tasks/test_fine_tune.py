@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,9 @@ from PIL import Image
 import ontrain
 from examples.tasks.common import Net
 from ontrain.cli import main
+from ontrain.tasks.fine_tuning.best_epoch import BestEpoch
+from ontrain.tasks.fine_tuning.judging import Score
+from ontrain.tasks.fine_tuning.pace import Pace
 from ontrain.tasks.photos import PhotoTask
 from tests.support import litert, schemes
 from tests.support.training_models import blobs, drawn, mlp
@@ -95,11 +99,37 @@ def test_an_int8_file_is_trained_and_measured_with_its_rounding(scheme, dtype):
 
 
 def test_a_stage_that_does_harm_is_dropped(monkeypatch):
-    monkeypatch.setattr(PhotoTask, "rate", 1e3)
+    monkeypatch.setattr(PhotoTask, "pace", Pace(1e3))
     result = fine_tune(data="photos/train")
     assert result.kept == "the head"
     assert result.score == result.stages[0].score
     assert "leans high" in result.summary()
+
+
+def test_the_rate_follows_the_network_and_not_its_first_guess(monkeypatch):
+    def top_rate(guess):
+        monkeypatch.setattr(PhotoTask, "pace", replace(PhotoTask.pace, rate=guess, drift=0.03))
+        stage = next(line for line in fine_tune().choices if line.startswith("training all layers"))
+        return float(re.search(r"Adam at (\S+)", stage)[1])
+
+    assert top_rate(0.005) == pytest.approx(top_rate(0.02), rel=0.1)
+
+
+def test_the_most_accurate_epoch_stands_in_for_a_best_whose_file_loses(monkeypatch):
+    scored, epochs = BestEpoch._scored, iter(range(1000))  # noqa: SLF001
+
+    def flattering_ruined_weights(self):
+        weights = scored(self)[1]
+        if (epoch := next(epochs)) == 60:
+            return Score(18, 1.0, 0.5, 0), weights
+        return Score(18, 0.99, 1 / (100 + epoch), 0), {name: 0 * values for name, values in weights.items()}
+
+    monkeypatch.setattr(BestEpoch, "_scored", flattering_ruined_weights)
+    monkeypatch.setattr(PhotoTask, "head_epochs", lambda self, samples: 1)
+    result = fine_tune()
+    assert "dropped" in result.choices[-2]
+    assert [(stage.name, stage.best_epoch) for stage in result.stages] == [("the head", None), ("all layers", 60)]
+    assert result.accuracy > 0.8
 
 
 def test_the_files_own_classes_keep_its_head_and_their_order():

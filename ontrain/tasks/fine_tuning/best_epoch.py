@@ -19,13 +19,23 @@ class BestEpoch(Callback):
 
     Among many epochs, the highest figure on a few samples is mostly luck. So the best is the latest whose error is
     within noise of the least. One that is less accurate than `floor` never displaces one that is not.
+    The most accurate epoch is kept as a second choice, since an export's rounding can cost the best its narrow lead.
     """
 
     def __init__(self, judge: Callable[[Predicting], Score], floor: Score, deadline: float) -> None:
         self._judge, self._floor, self._deadline = judge, floor, deadline
         self.scores: list[Score] = []
         self.epoch: int | None = None
-        self.weights: dict[str, np.ndarray] = {}
+        self.weights: dict[int, dict[str, np.ndarray]] = {}  # of the `choices`
+
+    @property
+    def choices(self) -> list[int]:
+        """The best epoch, and then the most accurate, if that is another."""
+        if self.epoch is None:
+            return []
+        latest_first = [self.epoch, *reversed(range(len(self.scores)))]
+        peak = max(latest_first, key=lambda epoch: self.scores[epoch].accuracy or 0)
+        return list(dict.fromkeys([self.epoch, peak]))
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         if time.monotonic() > self._deadline:
@@ -42,7 +52,8 @@ class BestEpoch(Callback):
             return (each.accuracy or 0) >= (self._floor.accuracy or 0), -max(each.squared_error, tolerated)
 
         if self.epoch is None or rank(score) >= rank(self.scores[self.epoch]):
-            self.weights, self.epoch = weights, len(self.scores) - 1
+            self.epoch = len(self.scores) - 1
+        self.weights = {each: self.weights.get(each, weights) for each in self.choices}
         patience = max(self.params["epochs"] // 2, 3)
         if all(each.squared_error > tolerated for each in self.scores[-patience:]):
             self.stop_training()
@@ -60,9 +71,12 @@ class BestEpoch(Callback):
             trainer.set_optimizer_state({AVERAGE: average})
 
     def get_state(self) -> dict[str, Any]:
-        weights = {f"best/{name}": values for name, values in self.weights.items()}
+        weights = {f"{epoch}/{name}": values for epoch, own in self.weights.items() for name, values in own.items()}
         return {"scores": [asdict(score) for score in self.scores], "epoch": self.epoch, **weights}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.scores, self.epoch = [Score(**score) for score in state["scores"]], state["epoch"]
-        self.weights = {name.removeprefix("best/"): each for name, each in state.items() if name.startswith("best/")}
+        self.weights = {
+            epoch: {name.partition("/")[2]: each for name, each in state.items() if name.startswith(f"{epoch}/")}
+            for epoch in self.choices
+        }

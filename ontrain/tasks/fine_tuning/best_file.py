@@ -34,24 +34,27 @@ class BestFile:
         return None if self._best is None else self._best[0].name
 
     def offer(self, name: str, trainer: Trainer, epochs: BestEpoch | None = None) -> None:
-        """The trainer is left with the weights of the best of those `epochs`."""
-        began = time.monotonic()
-        if epochs is not None:
-            trainer.set_weights(epochs.weights)
-        try:
-            data = self._export(trainer)
-        except (ModelError, DataError) as problem:
-            self._refusal = problem
-            self._say(f"{name} gives no file: {problem}")
-            return
-        judgement = self._judged(data, self._parts.validation)
-        score = judgement.score
-        outcome = Outcome(name, score, epochs.scores, epochs.epoch) if epochs else Outcome(name, score)
-        self._outcomes.append(outcome)
-        if is_better := score.beats(self._best[0].score if self._best else None):
-            self._best = outcome, data, judgement
-        epoch = "" if outcome.best_epoch is None else f" after epoch {outcome.best_epoch + 1}"
-        self._say(f"{name}{epoch}: {score}{'' if is_better else ', which is no better, and is dropped'}")
+        """With `epochs`, their choices are tried until one is the best so far. The trainer gets their weights."""
+        began, last = time.monotonic(), None
+        for epoch in epochs.choices if epochs else [None]:
+            if epochs and epoch is not None:
+                trainer.set_weights(epochs.weights[epoch])
+            try:
+                data = self._export(trainer)
+            except (ModelError, DataError) as problem:
+                self._refusal = problem
+                self._say(f"{name} gives no file: {problem}")
+                continue
+            judgement = self._judged(data, self._parts.validation)
+            last = Outcome(name, judgement.score, epochs.scores if epochs else [], epoch)
+            is_better = last.score.beats(self._best[0].score if self._best else None)
+            when = "" if epoch is None else f" after epoch {epoch + 1}"
+            self._say(f"{name}{when}: {last.score}{'' if is_better else ', which is no better, and is dropped'}")
+            if is_better:
+                self._best = last, data, judgement
+                break
+        if last:
+            self._outcomes.append(last)
         self.seconds_to_judge = time.monotonic() - began
 
     def _judged(self, file: bytes, data: Dataset) -> Judgement:

@@ -105,7 +105,7 @@ class _Run:
         except DivergenceError as problem:
             self.say(f"{stage.name} diverged: {problem}")
         finally:
-            if chooser.weights:
+            if chooser.choices:
                 self.best.offer(stage.name, trainer, chooser)
 
     def _score(self, trainer: Predicting) -> Score:
