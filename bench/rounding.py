@@ -1,8 +1,10 @@
-"""What quantization-aware training gains: a float classifier goes on training with and without it, into an int8 file.
+"""What quantization-aware training gains where rounding hurts: how often an int8 file answers as the float one does.
 
-    python -m bench.rounding MODEL PHOTOS [--epochs 10]
+    python -m bench.rounding MODEL PHOTOS [--input-range -1 1]
 
-MODEL is float and has the classes of PHOTOS, which has `train` and `test` folders. The files are judged in LiteRT.
+MODEL is a float classifier. PHOTOS has `train` and `test` folders, whose classes are not used: the targets are the
+model's own answers, so that training has nothing to gain but what rounding costs. The files are judged in LiteRT, on
+the test photos and their mirror images.
 """
 
 import argparse
@@ -14,31 +16,38 @@ import numpy as np
 import ontrain
 from tests.support import litert
 
+SEEDS, VARIANTS, EPOCHS, BATCH, RATE = range(3), 6, 4, 32, 2e-5
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--input-range", type=float, nargs=2)
     args = parser.parse_args()
     model = ontrain.load(args.model)
-    data, test = (
-        ontrain.read_images(args.photos / "train", model, crop=0.8),
-        ontrain.read_images(args.photos / "test", model),
-    )
-    for is_aware in (False, True):
-        rate, loss = (
-            ontrain.CosineDecay(5e-5, args.epochs * len(data) // 32),
-            ontrain.CategoricalCrossentropy(label_smoothing=0.1),
-        )
-        trainer = ontrain.Trainer(model, loss=loss, learning_rate=rate, quantization_aware=is_aware)
-        trainer.fit(data.x, data.y, epochs=args.epochs, verbose=False)
+    reading = {"model": model, "classes": "data", "input_range": args.input_range}
+    photos = ontrain.read_images(args.photos / "train", **reading, flip=True, crop=0.6, colour=0.3).x
+    tests = np.asarray(ontrain.read_images(args.photos / "test", **reading).x[:])
+    tests = np.concatenate([tests, tests[:, :, ::-1]])
+    x = np.concatenate([photos.augmented(np.arange(len(photos)), seed) for seed in range(VARIANTS)])
+    source = ontrain.Trainer(model)
+    y, wanted = source.predict(x), source.predict(tests)
+
+    def judge(title: str, trainer: ontrain.Trainer) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            trainer.export(path := Path(folder, "small.tflite"), dtype="int8", calibration=data.x)
-            trained, written = (
-                np.mean(each.argmax(1) == test.y) for each in (trainer.predict(test.x), litert.run(path, test.x[:]))
-            )
-        print(f"{'aware' if is_aware else 'plain'}: {trained:.1%} as trained, {written:.1%} in the file", flush=True)
+            trainer.export(path := Path(folder, "small.tflite"), dtype="int8", calibration=photos)
+            got = litert.run(path, [tests])
+        same, off = np.mean(got.argmax(1) == wanted.argmax(1)), np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+        print(f"{title}: the same class for {same:.1%} of {len(tests)}, and scores {off:.1%} off", flush=True)
+
+    judge("rounded only", source)
+    for seed in SEEDS:
+        rate = ontrain.CosineDecay(RATE, EPOCHS * len(x) // BATCH)
+        options = {"loss": "categorical_crossentropy", "trainable": "layers", "batch_size": BATCH, "seed": seed}
+        trainer = ontrain.Trainer(model, learning_rate=rate, quantization_aware=True, **options)
+        trainer.fit(x, y, epochs=EPOCHS, verbose=False)
+        judge(f"aware, seed {seed}", trainer)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,10 @@ _NEVER_NEGATIVE = (FUSED_RELU, FUSED_RELU6)
 _FINEST = 1 << 22  # steps in a range, which float32 can still count
 
 
+def range_name(tensor: int) -> str:
+    return f"range/{tensor}"
+
+
 def range_ends(coded: Tensor) -> np.ndarray:
     """[high, -low] of a tensor with one scale."""
     low, high = range_of(coded)
@@ -157,7 +161,7 @@ def with_rounding(
 
     def following(number: int, output: int) -> int:
         coded, add = file.tensors[output], rewriter.add
-        both = rewriter.new_tensor(Tensor(coded.name, (2,), weight=f"range/{output}"))
+        both = rewriter.new_tensor(Tensor(coded.name, (2,), weight=range_name(output)))
         if output not in fresh:
             factor = shrinking.get(output)
             both = add("MAXIMUM", both, range_ends(coded) if factor is None else add("MUL", factor, range_ends(coded)))
@@ -190,7 +194,7 @@ def with_rounding(
             watched.append(rewriter.new_tensor(Tensor("zero", (), data=np.zeros((), np.float32))))
         else:
             watched.append(rewriter.add("REDUCE_MAX", rewriter.add("NEG", exact), axes))
-        ranges[f"range/{output}"] = range_ends(file.tensors[output])
+        ranges[range_name(output)] = range_ends(file.tensors[output])
         result = following(exact, output) if output in movable else _on_grid(rewriter, exact, file.tensors[output])
         rewriter.operators.append(Operator(operator.index, "IDENTITY", (result,), (output,)))
     return Rounded(replace(rewriter.finish(), outputs=(*graph.outputs, *watched)), ranges)

@@ -15,6 +15,7 @@ from ontrain.model.coarse_ranges import extremes_probe
 from ontrain.model.export import NARROW_TYPES, Export, export, export_bytes, format_for
 from ontrain.model.model import Model
 from ontrain.model.probe import Invocations
+from ontrain.model.quantizing.aware import trained_ranges
 from ontrain.model.quantizing.from_float import Scheme, check_forms, quantized
 from ontrain.model.quantizing.verification import Outputs
 from ontrain.model.rewrite import Values
@@ -32,6 +33,7 @@ class Learned:
     weights: Values
     logit_losses: Mapping[int, Loss | None]  # by tensor, for each output that its loss takes as logits
     is_quantization_aware: bool
+    followed_ranges: Mapping[str, np.ndarray]
 
 
 def write_trained(
@@ -55,7 +57,8 @@ def write_trained(
             _check_samples_serve(model, scheme)
             inputs = calibration.evidence(learned.weights, samples).samples if calibration else _inputs(model, samples)
             is_aware = learned.is_quantization_aware and scheme.dtype == "int8"
-            return quantized(model.reloaded(file.pack()), scheme, inputs, is_aware)
+            ranges = trained_ranges(model, learned.followed_ranges) if is_aware else None
+            return quantized(model.reloaded(file.pack()), scheme, inputs, ranges)
         is_aware, is_coarse = learned.is_quantization_aware, file.has_coarse_changes
         if file.is_float32 or (calibration is None and (is_aware or not is_coarse)):
             return file.pack()

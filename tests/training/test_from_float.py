@@ -209,6 +209,21 @@ def test_training_a_float_model_with_its_rounding(tmp_path):
     assert size(got - aware.predict(x)) < 0.02 and np.mean(got.argmax(1) == y) > 0.95
 
 
+def test_the_file_has_the_ranges_that_were_trained_with_while_they_suit_the_weights(tmp_path):
+    model, (x, y) = mlp(), blobs(96)
+    trainer = ontrain.Trainer(model, quantization_aware=True, learning_rate=0.01)
+    trainer.fit(x, y, epochs=20, verbose=False)
+
+    def hidden_scale(samples):
+        file = ontrain.load(exported(trainer, tmp_path, dtype="int8", calibration=samples)).network.stored
+        return file.tensors[file.operators[0].outputs[0]].quantization.scale[0]
+
+    scale = hidden_scale(x)
+    assert hidden_scale(0.9 * x) == scale
+    trainer.set_weights({name: 4 * values for name, values in trainer.get_weights().items() if name.startswith("0/")})
+    assert hidden_scale(x) > 3 * scale
+
+
 def test_a_range_is_clipped_for_rare_outliers_alone():
     random = np.random.default_rng(0)
     even, tailed = random.uniform(-1, 2, 10**5), np.append(random.normal(0, 1, 10**6), 30)

@@ -1,5 +1,8 @@
 """Training with the file's rounding in the forward pass."""
 
+from collections import Counter
+from collections.abc import Mapping
+
 import numpy as np
 
 from ontrain.graph import Graph
@@ -11,7 +14,7 @@ from ontrain.model.rewrite import Rewrite
 from ontrain.model.storing.ranges import movable_tensors
 from ontrain.passes.dependence import downstream
 from ontrain.passes.prepare import prepare
-from ontrain.passes.rounding import as_the_file_runs, with_rounding
+from ontrain.passes.rounding import as_the_file_runs, range_name, with_rounding
 
 
 def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarray]]:
@@ -26,6 +29,18 @@ def rounded_graph(model: Model, real: Graph) -> tuple[Graph, dict[str, np.ndarra
     movable = set(movable_tensors(model.source.graph, copies=True))
     rounded = with_rounding(real, model.network.stored, stored, movable, behind_blank_head(model))
     return rounded.graph, rounded.ranges
+
+
+def trained_ranges(model: Model, followed: Mapping[str, np.ndarray]) -> dict[str, tuple[float, float]]:
+    """Those that a float model has trained with. They go by the tensors' names, which an export does not change."""
+    tensors = () if model.network.is_quantized else model.network.stored.tensors
+    uses = Counter(tensor.name for tensor in tensors)
+    ends = ((tensor.name, followed.get(range_name(number))) for number, tensor in enumerate(tensors))
+    return {
+        name: (min(-float(each[1]), 0), max(float(each[0]), 0))
+        for name, each in ends
+        if each is not None and each.any() and uses[name] == 1
+    }
 
 
 def behind_blank_head(model: Model) -> set[int]:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,9 @@ _MOST_SAMPLES, _MOST_COMPARED = 512, 128
 _ROOM_IN_INT16 = 2  # for inputs that the samples do not show: it costs one bit of sixteen
 _WORTH_FLOAT = 0.7  # the share of the error that must remain, at most, for operators to be left in float
 _MOST_ERROR = 0.5  # of the outputs' size
+_STALE = 1.5  # times the error of measured ranges, beyond which trained ones no longer suit the weights
+
+Ranges = Mapping[str, tuple[float, float]]  # by tensor name
 
 
 @frozen
@@ -53,8 +56,8 @@ class Scheme:
             )
 
 
-def quantized(model: Model, scheme: Scheme, samples: Invocations | None, is_aware: bool = False) -> bytes:
-    """`model` is a whole float32 file. With `is_aware`, it was trained with its kernels rounded to nearest."""
+def quantized(model: Model, scheme: Scheme, samples: Invocations | None, trained: Ranges | None = None) -> bytes:
+    """`model` is a whole float32 file. It may have been `trained` with these ranges, and kernels rounded to nearest."""
     model.network.check_static()
     samples = samples and samples.at_most(_MOST_SAMPLES)
     if scheme.dtype in _ACTIVATIONS:
@@ -62,7 +65,7 @@ def quantized(model: Model, scheme: Scheme, samples: Invocations | None, is_awar
             raise DataError(
                 f"an {scheme.dtype} file needs the ranges of its tensors: pass some inputs as calibration=x"
             )
-        return _Quantizer(model, scheme, samples, is_aware).best()
+        return _Quantizer(model, scheme, samples, trained).best()
     if samples is None:
         return with_narrow_weights(model, scheme.dtype, {})
     moments = calibrate(model, (), narrowed_weights(model, scheme.dtype), samples).moments
@@ -132,10 +135,13 @@ class _Judge:
 
 
 class _Quantizer:
-    """It tries whole ranges and clipped ones, and a norm's variance in float, and keeps the file that is nearest."""
+    """It tries whole ranges and clipped ones, and a norm's variance in float, and keeps the file that is nearest.
 
-    def __init__(self, model: Model, scheme: Scheme, samples: Invocations, is_aware: bool) -> None:
-        self._model, self._scheme, self._dtype, self._is_aware = model, scheme, _ACTIVATIONS[scheme.dtype], is_aware
+    Ranges that were trained with come first: the weights have learned to make up for those grids and no others.
+    """
+
+    def __init__(self, model: Model, scheme: Scheme, samples: Invocations, trained: Ranges | None) -> None:
+        self._model, self._scheme, self._dtype, self._trained = model, scheme, _ACTIVATIONS[scheme.dtype], trained
         self._file, self._coded, self._samples = model.network.stored, check_forms(model, scheme), samples
         ends = [
             number for number in self._file.inputs + self._file.outputs if number in computable(model.network.graph)
@@ -151,7 +157,7 @@ class _Quantizer:
         groups = integer_forms.sharing_groups(self._file, self._coded)
         tensors = dict.fromkeys([*self._ends, *(number for group in groups for number in group)])
         constants = {n: data for n in tensors if (data := self._file.tensors[n].data) is not None}
-        layers = {each.index for each in self._coded if op_of(each.kind).adds_bias and not self._is_aware}
+        layers = {each.index for each in self._coded if op_of(each.kind).adds_bias and self._trained is None}
         kernels = [each for each in self._model.network.weights if each.layer in layers and not each.is_bias]
         found = calibrate(self._model, (n for n in tensors if n not in constants), kernels, self._samples)
         for number, data in constants.items():
@@ -160,14 +166,19 @@ class _Quantizer:
 
     def best(self) -> bytes:
         judge, coded = _Judge(self._model, self._samples), self._coded
-        choices = [self._forms(coded, clips) for clips in ([False, True] if self._dtype == "int8" else [False])]
-        kernels = self._kernels(choices[-1])
+        rules = [self._whole, self._clipped] if self._dtype == "int8" else [self._whole]
+        rules += [self._as_trained] * bool(self._trained)
+        choices = [self._forms(coded, rule) for rule in rules]
+        kernels = self._kernels(choices)
         tried = [self._tried(judge, coded, forms, kernels) for forms in choices]
-        (error, data), clips = min((pair, n > 0) for n, pair in enumerate(tried))
+        chosen = tried.index(min(tried))
+        if self._trained and tried[-1][0].mean <= _STALE * tried[chosen][0].mean:
+            chosen = -1
+        error, data = tried[chosen]
         delicate = divisors(self._file)
         fewer = {each for each in coded if delicate.isdisjoint(each.inputs + each.outputs)}
         if fewer != coded and not self._scheme.integer_only:
-            other_error, other = self._tried(judge, fewer, self._forms(fewer, clips), kernels)
+            other_error, other = self._tried(judge, fewer, self._forms(fewer, rules[chosen]), kernels)
             if other_error.mean < _WORTH_FLOAT * error.mean:
                 error, data, coded = other_error, other, fewer
         judge.accept(error, self._scheme.dtype)
@@ -182,7 +193,18 @@ class _Quantizer:
         data = IntegerFile(self._model, coded, forms, kernels).to_bytes(ends)
         return judge.error(data), data
 
-    def _forms(self, coded: Collection[Operator], clips: bool) -> dict[int, Form]:
+    def _whole(self, tensors: list[int]) -> tuple[float, float]:
+        return whole_range([self._values[number] for number in tensors])
+
+    def _clipped(self, tensors: list[int]) -> tuple[float, float]:
+        return clipped_range([self._values[number] for number in tensors], 255)
+
+    def _as_trained(self, tensors: list[int]) -> tuple[float, float]:
+        found = self._trained or {}
+        lows, highs = zip(*(found.get(self._file.tensors[n].name) or self._whole([n]) for n in tensors), strict=True)
+        return min(lows), max(highs)
+
+    def _forms(self, coded: Collection[Operator], rule: Callable[[list[int]], tuple[float, float]]) -> dict[int, Form]:
         file, groups = self._file, integer_forms.sharing_groups(self._file, coded)
         grouped = {number for group in groups for number in group}
         forms: dict[int, Form] = {}
@@ -193,8 +215,7 @@ class _Quantizer:
             is_exact = any(
                 n in self._ends or file.tensors[n].data is not None for n in group
             )  # an answer is no outlier
-            members = [self._values[number] for number in sources]
-            span = clipped_range(members, 255) if clips and not is_exact else whole_range(members)
+            span = self._whole(sources) if is_exact else rule(sources)
             form = fixed.pop() if len(fixed) == 1 else None
             forms |= dict.fromkeys(group, form or self._covering(*span))
         return forms
@@ -223,8 +244,8 @@ class _Quantizer:
             "int16", symmetric(max(_ROOM_IN_INT16 * max(-low, high) / CODE_RANGES["int16"][1], SMALLEST_SCALE))
         )
 
-    def _kernels(self, forms: Mapping[int, Form]) -> dict[int, CodedKernel]:
-        """By layer. `forms` are the finest that will be tried, so that every bias fits its type."""
+    def _kernels(self, choices: Collection[Mapping[int, Form]]) -> dict[int, CodedKernel]:
+        """By layer. Every bias fits its type with any of the `choices` of forms."""
         layers: dict[tuple[int, int], list[Operator]] = {}
         for layer in (each for each in self._file.operators if each in self._coded and op_of(each.kind).adds_bias):
             slots = op_of(layer.kind).weights
@@ -234,11 +255,13 @@ class _Quantizer:
         for (number, axis), users in layers.items():
             slots, values = op_of(users[0].kind).weights, self._file.tensors[number].data
             assert values is not None
-            if self._is_aware:
+            if self._trained is not None:
                 values = dequantize(*coded_kernel(values, axis)[:2])
             room = BIAS_CODES[BIAS_TYPE[self._dtype]]
             needs = (
-                np.abs(bias_of(self._model, each)) / (room * forms[each.inputs[slots.input]].scale) for each in users
+                np.abs(bias_of(self._model, each)) / (room * forms[each.inputs[slots.input]].scale)
+                for each in users
+                for forms in choices
             )
             least = np.max(np.broadcast_arrays(*needs), 0)
             moments = self._moments.get(names.get((users[0].index, slots.kernel), "")) if len(users) == 1 else None

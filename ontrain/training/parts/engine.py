@@ -139,7 +139,7 @@ class Engine:
 
         session = self.session
         logit_losses = {output.tensor: output.loss for output in session.trained_outputs if output.gives_logits}
-        return Learned(session.held_weights, logit_losses, self.settings.quantization_aware)
+        return Learned(session.held_weights, logit_losses, self.settings.quantization_aware, session.extra_state)
 
     def session_for(self, settings: Settings) -> Session:
         """The present session if it serves these settings, and else a new one, in the state of the model's file."""
