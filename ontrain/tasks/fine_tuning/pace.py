@@ -12,4 +12,4 @@ class Pace:
     head: float = 1  # likewise
     head_start: float = 1  # the fitted head is scaled by this, so that it need not unlearn what suited the old features
     clipnorm: float | None = None
-    drift: float | None = None  # if given, the rates are scaled until the first steps move the logits by this factor
+    drift: float | None = None  # if given, the rates are scaled so that trial steps would move the logits so far
