@@ -132,6 +132,18 @@ def test_the_most_accurate_epoch_stands_in_for_a_best_whose_file_loses(monkeypat
     assert result.accuracy > 0.8
 
 
+def test_each_choice_has_its_own_epochs_weights_after_a_tie(monkeypatch):
+    scores = [Score(20, 0.9, 0.2, 0), Score(20, 0.9, 0.3, 0), Score(20, 0.8, 0.1, 0)]
+    monkeypatch.setattr(BestEpoch, "_scored", lambda self: (scores[len(self.scores)], {"0/bias": len(self.scores)}))
+    chooser, resumed = (BestEpoch(None, Score(20, 0.5, 1, 0), np.inf) for _ in range(2))
+    chooser.params = {"epochs": 3}
+    for epoch in range(3):
+        chooser.on_epoch_end(epoch, {})
+    resumed.set_state(chooser.get_state())
+    for each in (chooser, resumed):
+        assert (each.choices, each.weights) == ([2, 0], {2: {"0/bias": 2}, 0: {"0/bias": 0}})
+
+
 def test_the_files_own_classes_keep_its_head_and_their_order():
     order = ["spot", "<b>across", "down"]
     ontrain.Trainer(ontrain.load("model.tflite").with_new_head(order)).export("own.tflite")

@@ -31,11 +31,7 @@ class BestEpoch(Callback):
     @property
     def choices(self) -> list[int]:
         """The best epoch, and then the most accurate, if that is another."""
-        if self.epoch is None:
-            return []
-        latest_first = [self.epoch, *reversed(range(len(self.scores)))]
-        peak = max(latest_first, key=lambda epoch: self.scores[epoch].accuracy or 0)
-        return list(dict.fromkeys([self.epoch, peak]))
+        return sorted(self.weights, key=lambda epoch: epoch != self.epoch)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         if time.monotonic() > self._deadline:
@@ -53,7 +49,9 @@ class BestEpoch(Callback):
 
         if self.epoch is None or rank(score) >= rank(self.scores[self.epoch]):
             self.epoch = len(self.scores) - 1
-        self.weights = {each: self.weights.get(each, weights) for each in self.choices}
+        held = self.weights | {len(self.scores) - 1: weights}
+        peak = max(held, key=lambda each: (self.scores[each].accuracy or 0, each == self.epoch, each))
+        self.weights = {each: held[each] for each in (self.epoch, peak)}
         patience = max(self.params["epochs"] // 2, 3)
         if all(each.squared_error > tolerated for each in self.scores[-patience:]):
             self.stop_training()
@@ -76,7 +74,8 @@ class BestEpoch(Callback):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.scores, self.epoch = [Score(**score) for score in state["scores"]], state["epoch"]
-        self.weights = {
-            epoch: {name.partition("/")[2]: each for name, each in state.items() if name.startswith(f"{epoch}/")}
-            for epoch in self.choices
-        }
+        self.weights = {}
+        for key, values in state.items():
+            epoch, _, name = key.partition("/")
+            if epoch.isdigit():
+                self.weights.setdefault(int(epoch), {})[name] = values
